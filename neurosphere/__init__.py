@@ -1,0 +1,3 @@
+"""Spherical neural operators for brain imaging."""
+
+__version__ = "0.1.0"
