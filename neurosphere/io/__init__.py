@@ -1,0 +1,25 @@
+"""Reading and writing scans, gradient tables and images."""
+
+from neurosphere.io.gradient_files import read_directions, write_fsl_gradients
+from neurosphere.io.gradients import Gradients, Shell
+from neurosphere.io.images import read_image, read_mask, read_on_grid, write_image
+from neurosphere.io.outputs import staged_file, staged_output
+from neurosphere.io.scans import Scan, read_scan, write_scan
+from neurosphere.io.tables import read_matrix
+
+__all__ = [
+    "Gradients",
+    "Scan",
+    "Shell",
+    "read_directions",
+    "read_image",
+    "read_mask",
+    "read_matrix",
+    "read_on_grid",
+    "read_scan",
+    "staged_file",
+    "staged_output",
+    "write_fsl_gradients",
+    "write_image",
+    "write_scan",
+]

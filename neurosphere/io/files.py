@@ -1,0 +1,52 @@
+"""One-line messages for files that cannot be read."""
+
+import gzip
+import os
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Check that ``path`` is a file with content, and word whatever goes wrong while it is read."""
+    try:
+        _require_content(path)
+        yield
+    except FileNotFoundError:
+        raise
+    except EOFError:
+        raise ValueError(f"{path} is truncated; copy or download it again.") from None
+    except (zlib.error, gzip.BadGzipFile):
+        raise ValueError(f"{path} is corrupt or is not gzip data; copy or download it again.") from None
+    except MemoryError:
+        raise ValueError(f"{path} does not fit in memory; crop it or use a larger machine.") from None
+    except OSError as error:
+        cause = error.strerror or "read error"
+        raise ValueError(f"{path} cannot be read ({cause}); check the path and its permissions.") from None
+
+
+def _require_content(path: Path) -> None:
+    if not path.exists():
+        if path.is_symlink():
+            raise FileNotFoundError(
+                f"{path} is a link to a file that is not there; fetch it (in a DataLad study, `datalad get`)."
+            )
+        raise FileNotFoundError(f"{path} does not exist; check the path.")
+    if not path.is_file():
+        raise ValueError(f"{path} is {'a folder, ' if path.is_dir() else ''}not a file; give a file's path.")
+    if path.stat().st_size == 0:
+        raise ValueError(f"{path} is empty; copy or download it again.")
+
+
+def listing(items: Iterable[object], limit: int = 6) -> str:
+    """Join the first few items for a message.
+
+    >>> listing(range(5), limit=3)
+    '0, 1, 2 and 2 more'
+    """
+    words = [str(item) for item in items]
+    return ", ".join(words[:limit]) + (f" and {len(words) - limit} more" if len(words) > limit else "")

@@ -1,0 +1,83 @@
+"""Outputs that appear whole or not at all."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from neurosphere.io.files import PathLike
+
+
+@contextmanager
+def staged_output(folder: PathLike, *, force: bool, names: Iterable[str]) -> Iterator[Path]:
+    """Yield a temporary folder whose files move into ``folder`` once the block has succeeded.
+
+    Parameters
+    ----------
+    folder : path
+        Made if need be, and removed again if the block then fails. Other files in it are left alone.
+    force : bool
+        Replace files that exist.
+    names : iterable of str
+        The files to come. They are checked on entry, so that a refusal comes before the costly work.
+    """
+    folder = Path(folder)
+    new_folders = [each for each in (folder, *folder.parents) if not os.path.lexists(each)]
+    staging = None
+    try:
+        with _writing(folder):
+            _check_free([folder / name for name in names], force)
+            folder.mkdir(parents=True, exist_ok=True)
+            # Inside the folder, because a rename is atomic only within one file system.
+            staging = Path(tempfile.mkdtemp(prefix=".partial-", dir=folder))
+        yield staging
+        moves = {
+            file: folder / file.relative_to(staging) for file in sorted(staging.rglob("*")) if file.is_file()
+        }
+        with _writing(folder):
+            _check_free(moves.values(), force)
+            for target in moves.values():
+                target.parent.mkdir(parents=True, exist_ok=True)
+            for file, target in moves.items():
+                file.replace(target)
+        new_folders.clear()
+    finally:
+        if staging is not None:
+            shutil.rmtree(staging, ignore_errors=True)
+        for each in new_folders:
+            with suppress(OSError):  # another job may have begun to use it
+                each.rmdir()
+
+
+@contextmanager
+def staged_file(path: PathLike, *, force: bool) -> Iterator[Path]:
+    """Yield a temporary path of the same name, which becomes ``path`` once the block has succeeded."""
+    path = Path(path)
+    with staged_output(path.parent, force=force, names=[path.name]) as staging:
+        yield staging / path.name
+
+
+def _check_free(targets: Iterable[Path], force: bool) -> None:
+    for target in targets:
+        if target.is_dir():
+            raise FileExistsError(
+                f"{target} is a folder, where a file is to be written; choose another output."
+            )
+        if os.path.lexists(target) and not force:
+            raise FileExistsError(
+                f"{target} already exists; use --force to replace it, or choose another output."
+            )
+
+
+@contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None:  # already worded
+            raise
+        in_the_way = isinstance(error, FileExistsError | NotADirectoryError)
+        cause = "a file is in its place" if in_the_way else error.strerror
+        raise ValueError(f"The folder {folder} cannot be written ({cause}); choose another output.") from None

@@ -1,0 +1,119 @@
+"""Where an image's values lie in a file, and reading them within the stated limits."""
+
+import gzip
+import io
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neurosphere.io.files import reading
+
+MAX_VOXELS = 512**3
+MAX_VOLUMES = 4096
+MAX_VALUES = 2**33
+
+_CHUNK_VALUES = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class StoredImage:
+    """What a header says, checked before any memory is taken for the values.
+
+    Attributes
+    ----------
+    shape : tuple of int
+        Three spatial axes in their stored order, then any others.
+    affine : array, shape (4, 4)
+        From voxel indices to scanner axes (RAS+), in mm.
+    parts : tuple of (Path, int)
+        The files that share the values equally, each with the byte at which its share starts.
+    dtype : dtype
+        Of a stored value; ``bool`` stands for packed bits.
+    ranks : tuple of int
+        Each axis's place in the file, 0 for the one that runs fastest.
+    backwards : tuple of int
+        The axes to reverse after reading.
+    gradient_table : array, shape (N, 4), optional
+        Rows of x, y, z in scanner axes and b, where the header holds them.
+    """
+
+    path: Path
+    shape: tuple[int, ...]
+    affine: NDArray[np.float64]
+    parts: tuple[tuple[Path, int], ...]
+    dtype: np.dtype
+    ranks: tuple[int, ...]
+    backwards: tuple[int, ...] = ()
+    slope: float = 1.0
+    intercept: float = 0.0
+    gradient_table: NDArray[np.float64] | None = None
+    warnings: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        size = describe_shape(self.shape)
+        if min(self.shape) < 1 or math.prod(self.shape) % len(self.parts):
+            raise ValueError(f"{self.path} has a corrupt header (its size is {size}); convert it again.")
+        voxels = math.prod(self.shape[:3])
+        if voxels > MAX_VOXELS or self.n_volumes > MAX_VOLUMES or voxels * self.n_volumes > MAX_VALUES:
+            raise ValueError(
+                f"{self.path} claims to be {size}, past the limits of {MAX_VOXELS:,} voxels, "
+                f"{MAX_VOLUMES:,} volumes and {MAX_VALUES:,} values; check its header or crop it."
+            )
+        if sum(length > 1 for length in self.shape[3:]) > 1:
+            raise ValueError(f"{self.path} is {size}; give an image with at most four axes.")
+        if self.dtype.kind not in "biuf":
+            raise ValueError(
+                f"{self.path} holds complex or colour values; give a real-valued (magnitude) image."
+            )
+        if not np.isfinite(self.affine).all() or np.linalg.matrix_rank(self.affine[:3, :3]) < 3:
+            raise ValueError(f"{self.path} has a singular or non-finite affine; repair its header.")
+
+    @property
+    def n_volumes(self) -> int:
+        """The number of 3-D volumes."""
+        return math.prod(self.shape[3:])
+
+    def read(self) -> NDArray[np.float32]:
+        """Read the scaled values: (X, Y, Z), or (X, Y, Z, N) if the header has further axes."""
+        with reading(self.path):
+            values = np.empty(math.prod(self.shape), dtype=np.float32)
+        for (path, offset), share in zip(self.parts, np.split(values, len(self.parts)), strict=True):
+            with reading(path), open_bytes(path) as stream:
+                stream.seek(offset)
+                self._fill(share, stream)
+                stream.read(_CHUNK_VALUES)  # gzip compares its checksum only on reaching the end
+        slowest_first = np.argsort(self.ranks)[::-1]
+        array = values.reshape([self.shape[axis] for axis in slowest_first]).transpose(
+            np.argsort(slowest_first)
+        )
+        array = np.flip(array, self.backwards)
+        return array.reshape(*self.shape[:3], self.n_volumes) if array.ndim > 4 else array
+
+    def _fill(self, values: NDArray[np.float32], stream: io.BufferedIOBase) -> None:
+        """Convert in chunks, so that the whole image is in memory only once."""
+        packed = self.dtype.kind == "b"
+        for start in range(0, values.size, _CHUNK_VALUES):
+            chunk = values[start : start + _CHUNK_VALUES]
+            n_bytes = (chunk.size + 7) // 8 if packed else chunk.size * self.dtype.itemsize
+            raw = stream.read(n_bytes)
+            if len(raw) < n_bytes:
+                raise EOFError
+            stored = np.frombuffer(raw, np.uint8 if packed else self.dtype)
+            if packed:
+                stored = np.unpackbits(stored, count=chunk.size)
+            with np.errstate(over="ignore", invalid="ignore"):
+                unscaled = (self.slope, self.intercept) == (1, 0)
+                chunk[:] = stored if unscaled else stored * self.slope + self.intercept
+
+
+def open_bytes(path: Path) -> io.BufferedIOBase:
+    """Open a file for reading, through gzip if its name ends in ``.gz``."""
+    return gzip.open(path, "rb") if path.suffix.lower() == ".gz" else path.open("rb")
+
+
+def describe_shape(shape: tuple[int, ...]) -> str:
+    """Write a shape as messages show it."""
+    return "×".join(map(str, shape))

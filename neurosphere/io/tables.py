@@ -1,0 +1,94 @@
+"""Small numeric text tables, as scanners, scripts, editors and spreadsheets save them."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neurosphere.io.files import PathLike, reading
+
+MAX_TABLE_BYTES = 2**20
+
+# Typographic minus signs, quotes, the brackets of a pasted array, and invisible marks.
+_PLAIN = str.maketrans(dict.fromkeys("−–", "-") | dict.fromkeys("\"'[]\ufeff\u200b\x1a", " "))
+_NUMBER = re.compile(r"[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+
+_Rows = dict[int, list[str]]
+
+
+def read_matrix(path: PathLike, *, allow_nan: bool = False) -> NDArray[np.float64]:
+    """Read a table of numbers as an array of shape (rows, columns).
+
+    Values may be parted by spaces, tabs, commas or semicolons. Empty lines, ``#`` comments and
+    lines of words above the first row are skipped.
+    """
+    path = Path(path)
+    with reading(path):
+        if path.stat().st_size > MAX_TABLE_BYTES:
+            raise ValueError(
+                f"{path} is over 1 MiB, the limit for a text table; check that it is the right file."
+            )
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
+    if "\0" in text:
+        raise ValueError(f"{path} is binary or UTF-16, not plain text; save it as UTF-8 or ASCII text.")
+    rows = _split(_data_lines(text), path)
+    if not rows:
+        raise ValueError(f"{path} holds no numbers; check that it is the right file.")
+    first = min(rows)
+    for line, row in rows.items():
+        for field in row:
+            if (
+                not _NUMBER.fullmatch(field)
+                or np.isinf(value := float(field))
+                or (np.isnan(value) and not allow_nan)
+            ):
+                raise ValueError(f"{path}, line {line}: {field[:30]!r} is not a finite number; correct it.")
+        if len(row) != len(rows[first]):
+            raise ValueError(
+                f"{path} has {len(rows[first])} values on line {first} but {len(row)} on line {line}; "
+                "check that the file is complete."
+            )
+    return np.array([[float(field) for field in row] for row in rows.values()])
+
+
+def _data_lines(text: str) -> dict[int, str]:
+    """Give the lines below any title or column names, by line number."""
+    lines: dict[int, str] = {}
+    for number, whole in enumerate(text.translate(_PLAIN).splitlines(), start=1):
+        line = whole.partition("#")[0].strip()
+        fields = re.findall(r"[^\s,;]+", line)
+        if fields and (lines or not _is_heading(fields)):
+            lines[number] = line
+    return lines
+
+
+def _is_heading(fields: list[str]) -> bool:
+    # Mostly numbers means a row with a typing error, which must be reported and not skipped.
+    numbers = [bool(_NUMBER.fullmatch(field)) for field in fields]
+    return not numbers[0] and any(map(str.isalpha, fields[0])) and 2 * sum(numbers) <= len(fields)
+
+
+def _split(lines: dict[int, str], path: Path) -> _Rows:
+    """Cut lines into fields, telling commas between values from commas inside them."""
+    rows = {number: re.findall(r"[^\s;]+", line) for number, line in lines.items()}
+    with_comma = [(number, field) for number, row in rows.items() for field in row if "," in field]
+    inside = [(number, field) for number, field in with_comma if re.fullmatch(r"[-+]?\d+,[-+\deE]+", field)]
+    inside = [(number, field) for number, field in inside if _NUMBER.fullmatch(field)]
+    if not inside or len(inside) < len(with_comma):
+        return {number: _split_at_commas(line, f"{path}, line {number}") for number, line in lines.items()}
+    if any("." in line for line in lines.values()) or all(_THOUSANDS.fullmatch(field) for _, field in inside):
+        number, field = inside[0]
+        raise ValueError(
+            f"{path}, line {number}: the comma in {field[:30]!r} could mark decimals or thousands; "
+            "write decimals with a point and thousands with no mark."
+        )
+    return {number: [field.replace(",", ".") for field in row] for number, row in rows.items()}
+
+
+def _split_at_commas(line: str, where: str) -> list[str]:
+    line = line.strip(",; \t")
+    if re.search(r"[,;]\s*[,;]", line):
+        raise ValueError(f"{where}: a value is missing between two separators; fill it in.")
+    return re.findall(r"[^\s,;]+", line)

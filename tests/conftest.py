@@ -1,0 +1,39 @@
+"""Fixtures for what a test may need from outside: real data and MRtrix3."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+
+def _unavailable(reason):
+    # In CI a skip would hide that the check never ran.
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real data sets, which holds ``dmri/``."""
+    folder = os.environ.get("NEUROSPHERE_DATA")
+    if not folder or not Path(folder).is_dir():
+        _unavailable("NEUROSPHERE_DATA does not name the folder of real data")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def mrtrix():
+    """Run an MRtrix3 command quietly and return what it prints: ``mrtrix("mrinfo", path, "-size")``."""
+    if shutil.which("mrinfo") is None:
+        _unavailable("MRtrix3 is not installed")
+
+    def run(command, *arguments):
+        result = subprocess.run([command, *map(str, arguments), "-quiet"], capture_output=True, text=True)
+        if result.returncode:
+            pytest.fail(f"{command} failed: {result.stderr}")
+        return result.stdout
+
+    return run
