@@ -1,0 +1,5 @@
+"""Which degrees a network learns first."""
+
+from .monitor import FrequencyMonitor
+
+__all__ = ["FrequencyMonitor"]

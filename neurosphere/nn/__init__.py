@@ -1,0 +1,16 @@
+"""Neural operators and implicit representations on the sphere."""
+
+from .fused import FusedOperator
+from .kernels import Coupling, Pattern, PerDegree
+from .operators import AnisotropicOperator, EquivariantOperator, GreenOperator, InvariantOperator
+
+__all__ = [
+    "AnisotropicOperator",
+    "Coupling",
+    "EquivariantOperator",
+    "FusedOperator",
+    "GreenOperator",
+    "InvariantOperator",
+    "Pattern",
+    "PerDegree",
+]

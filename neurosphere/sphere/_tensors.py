@@ -1,0 +1,55 @@
+"""What the torch layers share: exact constants, input checks and memory order."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class Constant:
+    """A fixed array, kept in float64 and cast once for each precision and device that asks for it.
+
+    A module's buffer would do the same until ``.float().double()`` silently cost it eight digits.
+    """
+
+    def __init__(self, values: np.ndarray) -> None:
+        self.values = np.ascontiguousarray(values)
+        self._casts: dict[tuple[torch.device, torch.dtype], Tensor] = {}
+
+    def like(self, tensor: Tensor) -> Tensor:
+        """Give the values on the device of ``tensor`` and, unless they are indices, in its precision."""
+        dtype = torch.int64 if self.values.dtype.kind == "i" else tensor.dtype
+        key = tensor.device, dtype
+        if key not in self._casts:
+            # A cast first made during validation must still be usable in training.
+            with torch.inference_mode(False):
+                self._casts[key] = torch.from_numpy(self.values).to(tensor.device, dtype)
+        return self._casts[key]
+
+    def __reduce__(self) -> tuple[type, tuple[np.ndarray]]:
+        return Constant, (self.values,)
+
+
+def check_tensor(tensor: Tensor, name: str, trailing: tuple[int, ...], reason: str = "") -> None:
+    """Raise unless ``tensor`` is a real floating tensor whose shape ends in ``trailing``."""
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"Expected {name} as a torch.Tensor, received {type(tensor).__name__}.")
+    if not tensor.is_floating_point():
+        raise TypeError(f"Expected {name} of a real floating dtype, received {tensor.dtype}.")
+    if tensor.shape[-len(trailing) :] != trailing:
+        expected = ", ".join(map(str, trailing))
+        raise ValueError(
+            f"Expected {name} of shape (..., {expected}){reason}, received {tuple(tensor.shape)}."
+        )
+
+
+def last_axis_is_outermost(tensor: Tensor) -> bool:
+    """Tell whether ``tensor`` is a permuted view of memory whose slowest axis is its last."""
+    return not tensor.is_contiguous() and tensor.stride(-1) == max(tensor.stride())
+
+
+def multiply(tensor: Tensor, matrix: Tensor) -> Tensor:
+    """Compute ``tensor @ matrix`` in one product that keeps the memory order of ``tensor``."""
+    if not last_axis_is_outermost(tensor):
+        return tensor @ matrix
+    product = matrix.T @ tensor.movedim(-1, 0).flatten(1)
+    return product.unflatten(1, tensor.shape[:-1]).movedim(0, -1)
