@@ -71,9 +71,11 @@ def _mean_image(scan: Scan, volumes: NDArray[np.intp]) -> _Image:
 def _without_noise_floor(weighted: _Image, b0: _Image, has_signal: _Mask) -> _Image:
     """Remove the level that magnitude noise adds, measured in air, which diffusion weighting does not dim."""
     air = has_signal & (ndimage.uniform_filter(b0, 3) < 1.25 * ndimage.uniform_filter(weighted, 3))
-    if air.sum() < 0.05 * has_signal.sum():
+    if not 0.05 < air.sum() / has_signal.sum() < 0.99:
         return weighted
-    return np.sqrt((weighted**2 - (1.1 * np.median(weighted[air])) ** 2).clip(min=0))
+    # Fat is not dimmed either, and may be all there is to measure where the scanner has blanked the air.
+    floor = min(1.1 * np.median(weighted[air]), 0.8 * np.median(weighted[has_signal & ~air]))
+    return np.sqrt((weighted**2 - floor**2).clip(min=0))
 
 
 def _tissue_threshold(values: _Image) -> float:

@@ -1,0 +1,41 @@
+"""Work on voxels a chunk at a time, on several threads, with progress."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from threadpoolctl import threadpool_limits
+
+
+def available_threads() -> int:
+    """The cores that this process may use, which on a cluster is the allocation and not the node."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclass(frozen=True)
+class Workers:
+    """How to compute: on how many threads (None for all), and whom to tell (task, done, total)."""
+
+    threads: int | None = None
+    progress: Callable[[str, int, int], None] | None = None
+
+    def report(self, task: str, done: int, total: int) -> None:
+        if self.progress:
+            self.progress(task, done, total)
+
+    def run(self, task: str, work: Callable[[slice], None], total: int, *, chunk: int = 512) -> None:
+        """Call ``work`` on consecutive slices of ``range(total)``."""
+        slices = [slice(start, min(start + chunk, total)) for start in range(0, total, chunk)]
+        threads = min(self.threads or available_threads(), len(slices))
+        if threads <= 1:
+            for rows in slices:
+                work(rows)
+                self.report(task, rows.stop, total)
+            return
+        with threadpool_limits(1, user_api="blas"), ThreadPoolExecutor(threads) as pool:
+            for rows, _ in zip(slices, pool.map(work, slices), strict=True):
+                self.report(task, rows.stop, total)
+
+
+ALL_CORES = Workers()

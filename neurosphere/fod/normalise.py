@@ -1,0 +1,59 @@
+"""Multi-tissue intensity normalisation in the log domain (Raffelt et al., ISMRM 2017, 3541)."""
+
+from itertools import product
+
+import numpy as np
+
+REFERENCE = 1 / np.sqrt(4 * np.pi)
+_MOST_VOXELS = 30_000  # ample for 20 coefficients
+_SPAN_PER_ORDER = 14.0  # mm of standard deviation along an axis; a whole brain has 25 to 40
+
+
+def bias_field(amounts: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """The smooth field (voxels,) that, divided out, brings the balanced tissue sum to 1/√(4π).
+
+    Parameters
+    ----------
+    amounts : ndarray, shape (voxels, tissues)
+        Each tissue's l=0 term.
+    positions : ndarray, shape (voxels, 3)
+        Voxel centres in mm. A whole brain gets a cubic polynomial. A crop or slab gets a lower order along
+        its short axes, where a cubic would follow the anatomy.
+    """
+    usable = np.flatnonzero(amounts.sum(axis=1) > 0)
+    if not usable.size:
+        return np.ones(len(amounts), dtype=np.float32)
+    usable = usable[:: -(-len(usable) // _MOST_VOXELS)]
+    terms = _polynomial_terms(positions)
+    basis, tissues = terms[usable].astype(float), amounts[usable].astype(float)
+    # A tissue that is all but absent has no balance factor to be found.
+    balanced = tissues.mean(axis=0) > 0.02 * tissues.sum(axis=1).mean()
+    balance, field = np.ones(tissues.shape[1]), np.ones(len(tissues))
+    for iteration in range(15):
+        scaled = tissues / field[:, None]
+        for _ in range(3):
+            inliers = _inliers(np.log(scaled @ balance), 1.5 if iteration else 3)
+            factors = np.linalg.lstsq(scaled[inliers][:, balanced], np.ones(inliers.sum()))[0]
+            if (factors > 0).all():
+                balance[balanced] = factors / np.exp(np.log(factors).mean())
+        chosen = basis[inliers]
+        logs = np.log(tissues[inliers] @ balance / REFERENCE)
+        weights = np.linalg.lstsq(chosen.T @ chosen, chosen.T @ logs, rcond=1e-9)[0]
+        field = np.exp(basis @ weights)
+    return np.exp(terms @ weights.astype(np.float32))
+
+
+def _inliers(values: np.ndarray, ranges: float) -> np.ndarray:
+    low, high = np.percentile(values, [25, 75])
+    margin = ranges * (high - low) + 1e-9
+    return (values >= low - margin) & (values <= high + margin)
+
+
+def _polynomial_terms(positions: np.ndarray) -> np.ndarray:
+    centred = positions - positions.mean(axis=0)
+    variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
+    spans = np.sqrt(variances.clip(1e-6))
+    x, y, z = (centred @ axes / spans).T.astype(np.float32)
+    limits = np.full(3, 3) if spans.min() > _SPAN_PER_ORDER else spans // _SPAN_PER_ORDER
+    powers = [power for power in product(range(4), repeat=3) if sum(power) <= 3 and (power <= limits).all()]
+    return np.stack([x**i * y**j * z**k for i, j, k in powers], axis=1)

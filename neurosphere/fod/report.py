@@ -1,0 +1,144 @@
+"""The report of one prediction: a self-contained HTML page for checking it by eye."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neurosphere.fod import figures
+from neurosphere.io.files import PathLike
+from neurosphere.io.gradients import Gradients
+from neurosphere.io.pages import embed_figure, embed_pixels, write_page
+from neurosphere.io.planes import Stack, anatomical_stacks
+
+__all__ = ["ReportContent", "write_report"]
+
+_Floats = NDArray[np.floating]
+
+
+@dataclass(frozen=True, eq=False)
+class ReportContent:
+    """What a report shows. The V rows are the mask's voxels, in the order of ``array[mask]``.
+
+    Attributes
+    ----------
+    name : str
+        The page's heading.
+    affine : array, shape (4, 4)
+    mask : array of bool, shape (X, Y, Z)
+    before, after : array, shape (V, 45)
+        The model's input and output FODs, in scanner axes and on one intensity scale.
+    confidence : array, shape (V,)
+        The expected ACC, from 0 to 1.
+    responses : mapping or None
+        ``"wm"`` (shells, zonal degrees 0, 2, ...), ``"gm"`` and ``"csf"`` (shells, 1), b=0 first.
+    gradients : Gradients or None
+        Like ``responses``, None when the input was a FOD image.
+    warnings : sequence of str
+    facts : mapping
+        A table of settings and quality figures.
+    methods : str
+        The closing paragraph.
+    """
+
+    name: str
+    affine: NDArray[np.float64]
+    mask: NDArray[np.bool_]
+    before: _Floats
+    after: _Floats
+    confidence: _Floats
+    responses: Mapping[str, _Floats] | None
+    gradients: Gradients | None
+    warnings: Sequence[str]
+    facts: Mapping[str, str]
+    methods: str
+
+
+@dataclass(frozen=True)
+class _Panel:
+    """A picture; ``width`` is its share of the room, and ``outline`` a box's CSS inset as shares of the picture."""
+
+    source: str
+    plane: str
+    labels: str
+    aspect: float
+    width: float
+    outline: tuple[float, ...] = ()
+
+
+def write_report(path: PathLike, content: ReportContent) -> None:
+    """Write the page to ``path``."""
+    _check_shapes(content)
+    before, after, confidence = map(_finite, (content.before, content.after, content.confidence))
+    confidence = confidence.clip(0, 1)
+    stacks = anatomical_stacks(content.mask, content.affine)
+    slices = [(stack, stack.central_slice()) for stack in stacks]
+    room = max(_size(stack, rows).max() for stack, rows in slices)
+    density = np.maximum(before[:, 0], after[:, 0])
+    full_density = float(np.quantile(density[density > 0], 0.95)) if (density > 0).any() else 1.0
+
+    def direction_map(fods: _Floats, stack: Stack, rows: NDArray[np.int32], room: float) -> _Panel:
+        return _map(stack, rows, figures.direction_colours(fods[rows[rows >= 0]], full_density), room)
+
+    patch = figures.find_crossings(stacks, after)
+    whole = patch.stack.rows[patch.index]
+    locator = direction_map(after, patch.stack, whole, _size(patch.stack, whole).max())
+    glyphs = [_glyph_panel(patch.stack, image) for image in figures.draw_glyphs(patch, [before, after])]
+    responses, gradients = content.responses, content.gradients
+    context = {
+        "title": "FOD prediction",
+        "name": content.name,
+        "warnings": content.warnings,
+        "facts": content.facts,
+        "methods": content.methods,
+        "maps_before": [direction_map(before, stack, rows, room) for stack, rows in slices],
+        "maps_after": [direction_map(after, stack, rows, room) for stack, rows in slices],
+        "maps_confidence": [
+            _map(stack, rows, figures.confidence_colours(confidence[rows[rows >= 0]]), room)
+            for stack, rows in slices
+        ],
+        "locator": replace(locator, outline=_inset(patch.window, whole.shape)),
+        "glyphs_before": glyphs[0],
+        "glyphs_after": glyphs[1],
+        "histogram": embed_figure(figures.plot_confidence(confidence)),
+        "responses": embed_figure(figures.plot_responses(responses, gradients)) if responses else None,
+        "shells": embed_figure(figures.plot_shells(gradients)) if gradients else None,
+    }
+    write_page(path, "fod/report.html", context)
+
+
+def _check_shapes(content: ReportContent) -> None:
+    count = int(content.mask.sum())
+    if content.mask.ndim != 3 or not count:
+        raise ValueError(f"The report on {content.name} needs a 3-D mask that is not empty.")
+    for field, shape in {"before": (count, 45), "after": (count, 45), "confidence": (count,)}.items():
+        if (found := getattr(content, field).shape) != shape:
+            raise ValueError(f"The report on {content.name} needs `{field}` of shape {shape}, not {found}.")
+
+
+def _finite(values: _Floats) -> _Floats:
+    return values if np.isfinite(values).all() else np.nan_to_num(values, posinf=0.0, neginf=0.0)
+
+
+def _size(stack: Stack, rows: NDArray[np.int32]) -> NDArray[np.float64]:
+    """Give a slice's height and width in mm."""
+    return np.multiply(rows.shape, stack.spacing)
+
+
+def _map(stack: Stack, rows: NDArray[np.int32], colours: _Floats, room: float) -> _Panel:
+    """Paint the masked voxels of a slice; ``room`` is the length in mm that fills a panel."""
+    image = np.zeros((*rows.shape, 3))
+    image[rows >= 0] = colours
+    height, width = _size(stack, rows)
+    return _Panel(embed_pixels(image), stack.name, stack.labels, width / height, width / room)
+
+
+def _glyph_panel(stack: Stack, image: _Floats) -> _Panel:
+    height, width, _ = image.shape
+    return _Panel(embed_pixels(image), stack.name, stack.labels, width / height, width / max(height, width, 400))
+
+
+def _inset(window: tuple[slice, slice], shape: tuple[int, ...]) -> tuple[float, ...]:
+    (down, across), (height, width) = window, shape
+    return down.start / height, 1 - across.stop / width, 1 - down.stop / height, across.start / width
