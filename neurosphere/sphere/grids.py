@@ -66,6 +66,17 @@ class Grid:
     def __repr__(self) -> str:
         return f"Grid.{self._name}"
 
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Grid)
+            and self._name == other._name
+            and np.array_equal(self.points, other.points)
+            and np.array_equal(self.weights, other.weights)
+        )
+
+    def __hash__(self) -> int:
+        return hash(self._name)
+
     @classmethod
     def gauss(cls, nlat: int, nlon: int | None = None) -> "Grid":
         """Build a Gauss-Legendre grid, exact to degree ``nlat - 1``. ``nlon`` defaults to ``2 * nlat``."""

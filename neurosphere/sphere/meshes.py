@@ -56,7 +56,7 @@ def check_faces(faces: ArrayLike, n_vertices: int) -> NDArray[np.int64]:
         raise ValueError(f"Expected integer faces of shape (n, 3), received {faces.dtype} of {faces.shape}.")
     if faces.min() < 0 or faces.max() >= n_vertices:
         raise ValueError(
-            f"Expected faces to index vertices 0 to {n_vertices - 1}, received {faces.min()} to {faces.max()}."
+            f"Expected faces that index 0 to {n_vertices - 1}, received {faces.min()} to {faces.max()}."
         )
     return faces.astype(np.int64)
 

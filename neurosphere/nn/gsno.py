@@ -1,0 +1,123 @@
+"""The Green's-function spherical neural operator, as one block of a network."""
+
+import copy
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from neurosphere.sphere._tensors import check_tensor, last_axis_is_outermost
+from neurosphere.sphere.grids import Grid
+from neurosphere.sphere.transform import SphericalTransform
+
+from .fused import ALL_BRANCHES, Branch, FusedOperator
+
+__all__ = ["GSNO"]
+
+
+class GSNO(nn.Module):
+    """Map values on a grid, (..., in_channels, n_points), to (..., out_channels, n_out_points).
+
+    g = activation(synthesis(operator(analysis(f))) + skip(f)), where ``operator`` is a `FusedOperator` and
+    ``skip`` is an affine mix of the channels at each point. On one grid, ``skip`` carries detail beyond
+    ``lmax``; between two grids, it carries degrees up to ``lmax``.
+
+    No weight depends on a grid: a ``state_dict`` loads into a block built on any other, and `on` gives such a
+    block directly.
+
+    Parameters
+    ----------
+    in_channels, out_channels : int
+    lmax : int
+        The highest degree that the operator sees, inclusive.
+    grid : Grid
+    out_grid : Grid, optional
+        Where the output lies, if not on ``grid``.
+    branches, even, isotropic
+        As for `FusedOperator`. With ``even``, a `Grid.hemisphere` is enough.
+    activation : callable
+        Makes the module that ends the block; ``torch.nn.Identity`` leaves the block affine.
+
+    Attributes
+    ----------
+    operator : FusedOperator
+    skip : torch.nn.Linear
+
+    Examples
+    --------
+    >>> block = GSNO(3, 4, 8, Grid.healpix(8), out_grid=Grid.healpix(4))
+    >>> block(torch.zeros(2, 3, 768)).shape
+    torch.Size([2, 4, 192])
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        lmax: int,
+        grid: Grid,
+        *,
+        out_grid: Grid | None = None,
+        branches: Sequence[Branch] = ALL_BRANCHES,
+        even: bool = False,
+        isotropic: bool = False,
+        activation: Callable[[], nn.Module] = nn.GELU,
+    ) -> None:
+        super().__init__()
+        self.operator = FusedOperator(
+            in_channels, out_channels, lmax, branches=branches, even=even, isotropic=isotropic
+        )
+        self.skip = nn.Linear(in_channels, out_channels)
+        self.activation = activation()
+        self._place(grid, out_grid)
+
+    @property
+    def grid(self) -> Grid:
+        """Where the input lies."""
+        return self._source.grid
+
+    @property
+    def out_grid(self) -> Grid:
+        """Where the output lies."""
+        return self._target.grid
+
+    def on(self, grid: Grid, *, out_grid: Grid | None = None) -> "GSNO":
+        """Give a block that shares these weights and works on other grids.
+
+        Examples
+        --------
+        >>> block = GSNO(3, 4, 8, Grid.healpix(4)).on(Grid.gauss(16))
+        >>> block(torch.zeros(3, 512)).shape
+        torch.Size([4, 512])
+        """
+        shared = (self.operator, self.skip, self.activation, self._source, self._target)
+        block = copy.deepcopy(self, {id(module): module for module in shared})
+        block._place(grid, out_grid)
+        return block
+
+    def forward(self, values: Tensor) -> Tensor:
+        """Map (..., in_channels, n_points) to (..., out_channels, n_out_points)."""
+        check_tensor(values, "values", (self.operator.in_channels, len(self.grid)), f" on {self.grid}")
+        coefficients = self._source.analysis(values)
+        spectral = self.operator(coefficients)
+        if self._target is self._source:
+            result = self._target.synthesis(spectral) + _mix_channels(self.skip.weight, values)
+        else:
+            result = self._target.synthesis(spectral + _mix_channels(self.skip.weight, coefficients))
+        return self.activation(result + self.skip.bias[:, None])
+
+    def _place(self, grid: Grid, out_grid: Grid | None) -> None:
+        lmax, even = self.operator.lmax, self.operator.even
+        self._source = SphericalTransform(grid, lmax, even=even)
+        if out_grid is None or out_grid == grid:
+            self._target = self._source
+        else:
+            self._target = SphericalTransform(out_grid, lmax, even=even)
+
+
+def _mix_channels(weight: Tensor, tensor: Tensor) -> Tensor:
+    """Compute ``weight @ tensor`` without changing the memory order of ``tensor``."""
+    if last_axis_is_outermost(tensor):
+        return (tensor.movedim(-1, 0) @ weight.T).movedim(0, -1)
+    # Expanding the weight stops matmul from transposing, and so copying, the data.
+    return torch.matmul(weight.expand(*tensor.shape[:-2], -1, -1).contiguous(), tensor)
