@@ -19,19 +19,26 @@ _ISOTROPIC_PRIORITY = 30.0  # settling the isotropic tissues first saves a tenth
 
 @dataclass(frozen=True, eq=False)
 class Tissues:
-    """A fit: the WM FOD (voxels, 45) in the gradients' frame, and the l=0 terms of GM and CSF (voxels,)."""
+    """A fit (voxels, 47): the WM FOD in the gradients' frame, followed by the l=0 terms of GM and CSF."""
 
-    wm: np.ndarray
-    gm: np.ndarray
-    csf: np.ndarray
+    coefficients: np.ndarray
+
+    @property
+    def wm(self) -> np.ndarray:
+        return self.coefficients[:, :N_COEFFS]
+
+    @property
+    def gm(self) -> np.ndarray:
+        return self.coefficients[:, -2]
+
+    @property
+    def csf(self) -> np.ndarray:
+        return self.coefficients[:, -1]
 
     @property
     def amounts(self) -> np.ndarray:
         """The three l=0 terms, (voxels, 3)."""
-        return np.stack([self.wm[:, 0], self.gm, self.csf], axis=1)
-
-    def divided_by(self, field: np.ndarray) -> "Tissues":
-        return Tissues(self.wm / field[:, None], self.gm / field, self.csf / field)
+        return self.coefficients[:, [0, -2, -1]]
 
 
 def nonnegativity(lmax: int, isotropic: int, directions: np.ndarray | None = None) -> np.ndarray:
@@ -59,7 +66,7 @@ def msmt_csd(
         fit[rows] = _without_residue(problem.solve(chunk), problem.tolerances(chunk))
 
     workers.run("MSMT-CSD", work, len(signals))
-    return Tissues(fit[:, :N_COEFFS], fit[:, -2], fit[:, -1])
+    return Tissues(fit)
 
 
 def ss3t_csd(
@@ -85,7 +92,7 @@ def ss3t_csd(
         fit[rows] = _without_residue(np.hstack([solution[:, :N_COEFFS], isotropic]), problem.tolerances(chunk))
 
     workers.run("SS3T-CSD", work, len(signals))
-    return Tissues(fit[:, :N_COEFFS], fit[:, -2], fit[:, -1])
+    return Tissues(fit)
 
 
 def ss3t_weights(gradients: Gradients) -> np.ndarray:

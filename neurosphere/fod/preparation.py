@@ -1,0 +1,78 @@
+"""From a multi-shell scan to training pairs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from neurosphere.fod.chunks import ALL_CORES, Workers
+from neurosphere.fod.csd import msmt_csd, ss3t_csd
+from neurosphere.fod.dhollander import estimate_responses
+from neurosphere.fod.directions import choose_spread
+from neurosphere.fod.prepared import Pair
+from neurosphere.fod.responses import N_COEFFS
+from neurosphere.fod.simulation.subjects import random_subject
+from neurosphere.fod.voxels import Measurements, Voxels
+from neurosphere.io.scans import Scan
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """The short scan to cut out of a long one: a shell, how many of its directions (None for all), and b=0s."""
+
+    bval: float
+    directions: int | None = None
+    b0_volumes: int = 1
+
+
+def shorten(scan: Scan, protocol: Protocol, variant: int = 0) -> Scan:
+    """Keep evenly spread directions of one shell. Each ``variant`` starts from another direction and b=0."""
+    single = scan.single_shell(protocol.bval)
+    b0, shell = single.gradients.shells
+    count = protocol.directions or len(shell.volumes)
+    if count > len(shell.volumes):
+        raise ValueError(
+            f"{scan.name} has {len(shell.volumes)} directions at b={shell.bval:.0f}, fewer than the {count} "
+            "asked for; lower --directions."
+        )
+    chosen = choose_spread(single.gradients.directions[shell.volumes], count, first=variant % len(shell.volumes))
+    unweighted = np.roll(b0.volumes, -variant)[: protocol.b0_volumes]
+    return single.select(np.concatenate([unweighted, shell.volumes[chosen]])).single_shell()
+
+
+def single_shell_voxels(scan: Scan, mask: np.ndarray, workers: Workers = ALL_CORES) -> tuple[Voxels, list[str]]:
+    """Estimate responses and run SS3T-CSD, as training and prediction both must. Also gives any warnings."""
+    responses, warnings = estimate_responses(scan, mask, workers=workers)
+    signals = scan.data[mask]
+    lar = ss3t_csd(signals, scan.gradients, responses, workers=workers).coefficients
+    return Voxels.in_mask(mask, scan.affine[:3, :3], lar, Measurements(signals, scan.gradients, responses)), warnings
+
+
+def training_pairs(
+    subject: str, scan: Scan, mask: np.ndarray, protocols: list[Protocol], workers: Workers = ALL_CORES
+) -> Iterator[Pair]:
+    """Give a pair for each protocol; they share one multi-shell fit."""
+    if len(scan.gradients.shells) < 3:
+        raise ValueError(f"{scan.name} has one shell, and the answers to train on need two or more.")
+    for protocol in protocols:
+        shorten(replace(scan, data=scan.data[:1, :1, :1]), protocol)  # refuse before the costly fit
+    responses, _ = estimate_responses(scan, mask, workers=workers)
+    har = msmt_csd(scan.data[mask], scan.gradients, responses, workers=workers).coefficients
+    for variant, protocol in enumerate(protocols):
+        voxels, _ = single_shell_voxels(shorten(scan, protocol, variant), mask, workers)
+        assert voxels.measurements is not None
+        short = voxels.measurements.responses
+        # The two estimates pick different voxels, and under a coil's bias those differ in brightness.
+        row = np.argmin([abs(shell.bval - protocol.bval) for shell in scan.gradients.shells])
+        units = [responses.wm[row, 0] / short.wm[1, 0]] * N_COEFFS
+        units += [responses.gm[0, 0] / short.gm[0, 0], responses.csf[0, 0] / short.csf[0, 0]]
+        yield Pair(subject, voxels, har * np.array(units, dtype=np.float32))
+
+
+def simulated_pair(seed: int, number: int, size: int) -> Pair:
+    """Simulate one subject, the same for the same arguments, and prepare it as a real one would be."""
+    rng = np.random.default_rng([seed, number])
+    subject = random_subject(rng, size)
+    protocol = Protocol(subject.bval, b0_volumes=int(rng.choice([1, 1, 1, 2, 5])))
+    mask = np.ones(subject.scan.data.shape[:3], dtype=bool)
+    return next(training_pairs(f"sim-{seed}-{number:04d}", subject.scan, mask, [protocol], Workers(1)))

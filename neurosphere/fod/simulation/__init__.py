@@ -1,0 +1,1 @@
+"""Diffusion scans of made-up tissue whose fibres are known."""

@@ -1,0 +1,94 @@
+"""What a scanner and the usual preprocessing make of a piece of tissue."""
+
+from itertools import product
+
+import numpy as np
+from scipy.ndimage import convolve1d
+from scipy.spatial.transform import Rotation
+
+from neurosphere.fod.directions import spread_axes
+from neurosphere.fod.microstructure import zeppelin
+from neurosphere.fod.responses import SQRT_4PI, convolution_matrix, shell_numbers
+from neurosphere.fod.simulation.anatomy import Anatomy
+from neurosphere.fod.simulation.fields import RandomFields, unit
+from neurosphere.io.gradients import Gradients
+
+_DENOISING_BLOCK = 7
+
+
+def shell_scheme(shells: dict[float, int], b0_volumes: int, rng: np.random.Generator) -> Gradients:
+    """A table with b=0 first and then, for each b-value, that many nearly even directions."""
+    directions = [np.zeros((b0_volumes, 3))]
+    for count in shells.values():
+        axes = spread_axes(count) @ Rotation.random(rng=rng).as_matrix()
+        directions.append(unit(axes + rng.uniform(0, 0.5) / np.sqrt(count) * rng.normal(size=axes.shape)))
+    return Gradients(np.vstack(directions), np.repeat([0.0, *shells], [b0_volumes, *shells.values()]))
+
+
+def tissue_signal(anatomy: Anatomy, gradients: Gradients, rng: np.random.Generator) -> np.ndarray:
+    """The noise-free signal (X, Y, Z, volumes) of tissue with random microstructure; about 1 in WM at b=0."""
+    bvals, rows = np.array([shell.bval for shell in gradients.shells]), shell_numbers(gradients)
+    fields = RandomFields(anatomy.gm.shape, anatomy.voxel_size, rng)
+
+    def varying(mean: float, spread: float) -> np.ndarray:
+        field = 0.8 * fields.scalar(25) + 0.6 * fields.scalar(7)
+        return (mean * np.exp(spread * field))[..., None]
+
+    def fibres(parallel: float, perpendicular: float) -> np.ndarray:
+        return anatomy.fod @ convolution_matrix(gradients, zeppelin(bvals, parallel, perpendicular)).T
+
+    if rng.random() < 0.12:
+        wm = fibres(rng.uniform(1.4, 1.9), rng.uniform(0.2, 0.45))
+    else:
+        axons = varying(rng.uniform(0.42, 0.7), 0.1).clip(0, 0.9)
+        outside = fibres(rng.uniform(1.3, 2.1), rng.uniform(0.5, 0.9))
+        wm = axons * fibres(rng.uniform(1.8, 2.5), 0) + (1 - axons) * outside
+    neurites = varying(rng.uniform(0.1, 0.4), 0.15)
+    sticks = zeppelin(bvals, 1.9, 0)[rows, 0] / SQRT_4PI
+    gm = neurites * sticks + (1 - neurites) * np.exp(-1e-3 * bvals[rows] * varying(rng.uniform(0.8, 1.15), 0.06))
+    csf = np.exp(-1e-3 * bvals[rows] * varying(rng.uniform(2.8, 3.3), 0.06))
+    contrast = rng.uniform(0, 1.2)  # how T2-weighted the scan is
+    return (
+        varying(1, 0.08) * wm
+        + varying(1 + contrast * rng.uniform(0.5, 1), 0.1) * anatomy.gm[..., None] * gm
+        + varying(1 + contrast * rng.uniform(2.5, 5), 0.08) * anatomy.csf[..., None] * csf
+    )
+
+
+def with_rician_noise(signal: np.ndarray, sigma: float | np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    real, imaginary = sigma * rng.standard_normal((2, *signal.shape), dtype=np.float32)
+    return np.hypot(signal + real, imaginary)
+
+
+def measure(signal: np.ndarray, voxel_size: np.ndarray, snr: float, rng: np.random.Generator) -> np.ndarray:
+    """Add a coil's bias, unsteadiness and noise, and then perhaps denoising and motion correction's blur."""
+    fields = RandomFields(signal.shape[:3], voxel_size, rng)
+    bias = np.exp(rng.uniform(0, 0.25) * fields.scalar(150))[..., None]
+    drift = 1 + rng.uniform(0, 0.015) * rng.normal(size=signal.shape[-1])
+    pulsation = 1 + rng.uniform(0, 0.03) * rng.standard_normal(signal.shape, dtype=np.float32)
+    clean = (signal * bias * drift * pulsation).astype(np.float32)
+    sigma = (np.exp(rng.uniform(0, 0.2) * fields.scalar(100))[..., None] / snr).astype(np.float32)
+    if rng.random() < 0.75:
+        data = with_rician_noise(clean, sigma, rng)
+    else:
+        data = clean + sigma * rng.standard_normal(signal.shape, dtype=np.float32)
+    if rng.random() < 0.25:
+        data = _denoised(data, float(sigma.mean()))
+    if rng.random() < 0.6:
+        for axis in range(3):
+            side = rng.uniform(0, 0.14)
+            data = convolve1d(data, [side, 1 - 2 * side, side], axis=axis, mode="nearest")
+    return data
+
+
+def _denoised(data: np.ndarray, sigma: float) -> np.ndarray:
+    """Drop each block's principal components that lie within the Marchenko-Pastur bulk, as MP-PCA does."""
+    result = np.empty_like(data)
+    cuts = [np.array_split(np.arange(size), -(-size // _DENOISING_BLOCK)) for size in data.shape[:3]]
+    for block in product(*cuts):
+        patch = data[np.ix_(*block)]
+        rows = patch.reshape(-1, patch.shape[-1])
+        power, components = np.linalg.eigh(rows.T @ rows)
+        kept = components[:, power > min(0.9 * sigma**2 * np.sqrt(rows.shape).sum() ** 2, power[-7])]
+        result[np.ix_(*block)] = patch @ kept @ kept.T
+    return result

@@ -1,0 +1,124 @@
+"""A random piece of brain: folded cortex, ventricles, deep nuclei, and bundles that bend, fan and cross."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+from scipy.special import softmax
+
+from neurosphere.fod.responses import LMAX, N_COEFFS, SQRT_4PI
+from neurosphere.fod.simulation.fields import RandomFields, log_uniform, unit
+from neurosphere.sphere.harmonics import degrees, real_harmonics
+
+_CELLS = 2  # along each edge of a voxel, so that borders give partial volumes and bends give fans
+_DEGREE = degrees(LMAX, even=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Anatomy:
+    """Fibres as an FOD (X, Y, Z, 45) in voxel axes whose integral is their volume share; the others' shares."""
+
+    fod: np.ndarray
+    gm: np.ndarray
+    csf: np.ndarray
+    voxel_size: np.ndarray
+
+    @property
+    def wm(self) -> np.ndarray:
+        return SQRT_4PI * self.fod[..., 0]
+
+
+@dataclass(frozen=True, eq=False)
+class _Layout:
+    """Shares of each cell, and the nearest border's normal with its hold on the fibres' course (0 to 1)."""
+
+    bundles: np.ndarray
+    cortex: np.ndarray
+    csf: np.ndarray
+    normal: np.ndarray
+    hold: np.ndarray
+
+
+def random_anatomy(shape: tuple[int, ...], voxel_size: np.ndarray, rng: np.random.Generator) -> Anatomy:
+    """Draw tissue for a grid of ``shape``. One draw in eight is as clean as a textbook phantom."""
+    fields = RandomFields(tuple(_CELLS * size for size in shape), voxel_size / _CELLS, rng)
+    disorder = 0.0 if rng.random() < 0.125 else rng.uniform(0.6, 1.4)
+    layout = _layout(fields, disorder)
+    axes = _bundle_axes(rng)
+    territory = np.stack([fields.scalar(rng.uniform(18, 50), axis) for axis in axes])
+    grain = np.stack([fields.scalar(7, axis) for axis in axes])
+    shares = softmax(log_uniform(rng, 0.9, 2.8) * (territory + 0.25 * disorder * grain), axis=0)
+    spread = disorder * rng.uniform(0.004, 0.018)
+
+    fod = np.zeros((*shape, N_COEFFS))
+    for axis, share in zip(axes, shares, strict=True):
+        course = _course(fields, axis, layout, disorder)
+        # Fibres are most orderly where their bundle has the voxel to itself.
+        blur = spread * np.exp(0.4 * fields.scalar(20)) * (1.6 - share)
+        fod += _fibres(course, share * layout.bundles, blur)
+    radial = disorder * rng.uniform(0.03, 0.2) * np.exp(0.4 * fields.scalar(15)) * layout.cortex
+    course = unit(layout.normal + 0.25 * fields.vector(8))
+    fod += _fibres(course, radial.clip(0, 0.7 * layout.cortex), np.full(fields.shape, rng.uniform(0.01, 0.05)))
+    csf = _pooled(layout.csf)
+    return Anatomy(fod, (1 - csf - SQRT_4PI * fod[..., 0]).clip(0), csf, voxel_size)
+
+
+def _layout(fields: RandomFields, disorder: float) -> _Layout:
+    rng = fields.rng
+    sulci, sulcal_normal = _signed_distance(fields, fields.scalar(rng.uniform(28, 50)))
+    # Sulci end where the deep white matter begins.
+    depth = np.abs(sulci) + 6 * np.logaddexp(0, 3 * (fields.scalar(70) + rng.uniform(-1.2, 0.5))) / 3
+    depth -= rng.uniform(0.1, 1.1) * np.exp(0.7 * fields.scalar(25))
+    cavity = fields.scalar(55)
+    ventricle, wall_normal = _signed_distance(fields, np.quantile(cavity, rng.uniform(0.82, 0.98)) - cavity)
+    csf = np.maximum(fields.inside(-depth), fields.inside(-ventricle))
+    below_cortex = depth - rng.uniform(2, 3.2) * np.exp(0.15 * fields.scalar(25))
+    white = fields.inside(below_cortex / (1 + disorder))
+    nuclei = fields.inside(6 * (fields.scalar(45) - rng.uniform(0.6, 2.2)))
+    cells = disorder * (0.06 + 0.04 * fields.scalar(15) + 0.2 * np.exp(-below_cortex.clip(0) / 2))
+    bundles = white * (1 - nuclei * rng.uniform(0.45, 0.9)) * (1 - cells.clip(0, 1))
+    by_wall = ventricle < below_cortex
+    return _Layout(
+        bundles=bundles * (1 - csf),
+        cortex=(1 - white) * (1 - csf),
+        csf=csf,
+        normal=np.where(by_wall[..., None], wall_normal, sulcal_normal),
+        hold=np.exp(-np.minimum(ventricle, below_cortex).clip(0) / rng.uniform(2, 6)) * (disorder > 0),
+    )
+
+
+def _signed_distance(fields: RandomFields, level: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """About how far, in mm, each cell is from where ``level`` is zero, and that surface's normal."""
+    slope = fields.gradient(level)
+    steepness = np.square(slope).sum(axis=-1)
+    return level / np.sqrt(0.7 * steepness + 0.3 * steepness.mean()), unit(slope)
+
+
+def _bundle_axes(rng: np.random.Generator) -> np.ndarray:
+    """Three roughly perpendicular axes, as the brain's large systems are, and up to three of any direction."""
+    frame = Rotation.random(rng=rng).as_matrix() + rng.uniform(0.1, 0.35) * rng.normal(size=(3, 3))
+    return unit(np.vstack([frame, rng.normal(size=(rng.integers(0, 4), 3))]))
+
+
+def _course(fields: RandomFields, axis: np.ndarray, layout: _Layout, disorder: float) -> np.ndarray:
+    """A bundle's direction in each cell."""
+    rng = fields.rng
+    course = unit(axis + rng.uniform(0.1, 0.55) * fields.vector(rng.uniform(35, 90)))
+    across = (course * layout.normal).sum(axis=-1, keepdims=True)
+    course = unit(course - rng.uniform(0.3, 0.95) * layout.hold[..., None] * across * layout.normal)
+    wobble = rng.uniform(0.03, 0.13) * fields.vector(rng.uniform(7, 16))
+    fan = rng.uniform(0, 0.3) * rng.normal(size=(*fields.shape, 1)) * unit(fields.vector(80))
+    return unit(course + disorder * (wobble + fan))
+
+
+def _fibres(course: np.ndarray, share: np.ndarray, blur: np.ndarray) -> np.ndarray:
+    """The voxels' FOD from the cells' fibres, each dispersed by a heat kernel of width ``blur``."""
+    present = share > 0.01
+    cells = np.zeros((*share.shape, N_COEFFS), dtype=np.float32)
+    cells[present] = real_harmonics(course[present], LMAX, even=True) * share[present, None]
+    return _pooled(cells) * np.exp(-_pooled(blur)[..., None] * _DEGREE * (_DEGREE + 1))
+
+
+def _pooled(cells: np.ndarray) -> np.ndarray:
+    x, y, z = (size // _CELLS for size in cells.shape[:3])
+    return cells.reshape(x, _CELLS, y, _CELLS, z, _CELLS, *cells.shape[3:]).mean(axis=(1, 3, 5))

@@ -1,0 +1,64 @@
+"""A single-shell scan's masked voxels, as the networks read them."""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from neurosphere.fod.responses import Responses
+from neurosphere.io.gradients import Gradients
+
+#: Steps to the voxel itself and then its 26 neighbours.
+STEPS = np.array(sorted(product((-1, 0, 1), repeat=3), key=any))
+
+
+@dataclass(frozen=True, eq=False)
+class Measurements:
+    """``signals`` (voxels, volumes) of b=0 and one shell, and the responses that deconvolve them."""
+
+    signals: np.ndarray
+    gradients: Gradients
+    responses: Responses
+
+
+@dataclass(frozen=True, eq=False)
+class Voxels:
+    """Rows in the order of ``array[mask]``. Any array may be memory-mapped.
+
+    Attributes
+    ----------
+    positions : ndarray of int, shape (voxels, 3)
+    index : ndarray of int, shape (X + 2, Y + 2, Z + 2)
+        Each voxel's row, and -1 outside the mask and in a border of one voxel.
+    axes : ndarray, shape (3, 3)
+        Its columns are one step along each storage axis, in mm, in the frame of the FODs.
+    lar : ndarray, shape (voxels, 47)
+        SS3T-CSD's FOD, followed by its GM and CSF terms. Only the FOD if there are no ``measurements``.
+    """
+
+    positions: np.ndarray
+    index: np.ndarray
+    axes: np.ndarray
+    lar: np.ndarray
+    measurements: Measurements | None = None
+
+    @classmethod
+    def in_mask(
+        cls, mask: np.ndarray, axes: np.ndarray, lar: np.ndarray, measurements: Measurements | None = None
+    ) -> "Voxels":
+        index = np.full(mask.shape, -1, dtype=np.int32)
+        index[mask] = np.arange(len(lar))
+        positions = np.argwhere(mask).astype(np.int32)
+        return cls(positions, np.pad(index, 1, constant_values=-1), axes, lar, measurements)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def around(self, rows: np.ndarray | slice, steps: np.ndarray = STEPS) -> np.ndarray:
+        """The rows (len(rows), len(steps)) that lie ``steps`` away from ``rows``; -1 where there is none."""
+        where = self.positions[rows][:, None] + steps + 1
+        return self.index[tuple(where.clip(0, np.array(self.index.shape) - 1).T)].T
+
+    def sample(self, most: int) -> slice:
+        """Evenly spaced rows, no more than ``most``."""
+        return slice(None, None, -(-len(self) // most))
