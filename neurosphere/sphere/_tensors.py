@@ -44,7 +44,7 @@ def check_tensor(tensor: Tensor, name: str, trailing: tuple[int, ...], reason: s
 
 def last_axis_is_outermost(tensor: Tensor) -> bool:
     """Tell whether ``tensor`` is a permuted view of memory whose slowest axis is its last."""
-    return not tensor.is_contiguous() and tensor.stride(-1) == max(tensor.stride())
+    return tensor.ndim > 1 and not tensor.is_contiguous() and tensor.stride(-1) == max(2, *tensor.stride())
 
 
 def multiply(tensor: Tensor, matrix: Tensor) -> Tensor:
@@ -53,3 +53,8 @@ def multiply(tensor: Tensor, matrix: Tensor) -> Tensor:
         return tensor @ matrix
     product = matrix.T @ tensor.movedim(-1, 0).flatten(1)
     return product.unflatten(1, tensor.shape[:-1]).movedim(0, -1)
+
+
+def take_columns(matrix: Tensor, columns: Constant) -> Tensor:
+    """Compute ``matrix[:, columns]``, by the fastest of torch's ways to do so."""
+    return matrix.gather(1, columns.like(matrix).expand(len(matrix), -1))

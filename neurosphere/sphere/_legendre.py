@@ -1,0 +1,120 @@
+"""The latitude half of the ring transform: a matrix product for each order.
+
+A harmonic is even or odd about the equator, so only northern rings are tabulated, against the sum and the
+difference of each ring and its mirror image. Orders come in blocks, each holding only the degrees l ≥ m that
+its first order needs. Each of the two about halves the work.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ._tensors import Constant
+from .harmonics import degrees, legendre_step, orders
+
+_ORDERS_PER_BLOCK = 32
+# Smaller entries change no result, and become denormal in float32, which some processors are slow at.
+_NEGLIGIBLE = 1e-20
+
+
+def legendre_tables(colatitudes: np.ndarray, lmax: int, even: bool) -> list[np.ndarray]:
+    """Tabulate, block by block, the harmonic of order m and degree m + parity + 2k at longitude 0.
+
+    Each block has shape (2 · n_orders, n_k, n_rings), with the parity running fastest on its first axis.
+    """
+    z, all_orders = np.cos(colatitudes), np.arange(1, lmax + 1)[:, None]
+    steps = -np.sqrt((2 * all_orders + 1) / (2 * all_orders) * (1 + (all_orders == 1))) * np.sin(colatitudes)
+    sectoral = np.cumprod(np.vstack([np.full_like(z, (4 * np.pi) ** -0.5), steps]), axis=0)
+    tables = []
+    for first in range(0, lmax + 1, _ORDERS_PER_BLOCK):
+        m = np.arange(first, min(first + _ORDERS_PER_BLOCK, lmax + 1))[:, None]
+        table = np.zeros((len(m), 2, (lmax - first) // 2 + 1, len(z)))
+        before, current = np.zeros((len(m), len(z))), sectoral[m[:, 0]]
+        for offset in range(lmax - first + 1):
+            if offset:
+                before, current = current, legendre_step(m + offset, m, z, current, before)
+            is_kept = (m + offset <= lmax) & ((m + offset) % (2 if even else 1) == 0)
+            table[:, offset % 2, offset // 2] = current * (is_kept & (abs(current) > _NEGLIGIBLE))
+        tables.append(table.reshape(2 * len(m), -1, len(z)))
+    return tables
+
+
+def least_squares_tables(
+    tables: list[np.ndarray], weights: np.ndarray, sizes: np.ndarray
+) -> list[np.ndarray]:
+    """Turn `legendre_tables` into those that fit each order by weighted least squares.
+
+    ``weights`` is the weight of one point of each ring, and ``sizes`` counts a ring's points with those of
+    its mirror image.
+    """
+    fitted = []
+    for table in tables:
+        weighted = table * weights
+        gram = (weighted * sizes / 2) @ table.mT
+        if not fitted:
+            gram[:2] *= 2  # cos² mφ averages a half, except at m = 0
+        unused = ~table.any(axis=-1)
+        fit = np.linalg.solve(gram + unused[..., None] * np.eye(unused.shape[1]), weighted)
+        fitted.append(fit * (abs(fit) > _NEGLIGIBLE))
+    return fitted
+
+
+class Legendre:
+    """Between sums on rings, (batch, n_rings, lmax + 1, 2), and coefficients, (n_coeffs, batch).
+
+    ``expand`` is the transpose of ``project``.
+    """
+
+    def __init__(self, tables: list[np.ndarray], n_rings: int, lmax: int, even: bool) -> None:
+        self.n_rings, self.n_northern, self.n_orders = n_rings, (n_rings + 1) // 2, lmax + 1
+        self._tables = [Constant(table) for table in tables]
+        lengths = np.concatenate([np.full(len(table), table.shape[1]) for table in tables])
+        self._n_rows = int(lengths.sum())
+        degree, order = degrees(lmax, even=even), orders(lmax, even=even)
+        k, parity = np.divmod(degree - abs(order), 2)
+        rows = (np.cumsum(lengths) - lengths)[2 * abs(order) + parity] + k
+        slots = 2 * rows + (order < 0)
+        # An unused slot meets only zeros, in its table or as sin 0φ, so any coefficient may fill it.
+        sources = np.zeros(2 * self._n_rows, dtype=np.int64)
+        sources[slots] = np.arange(len(slots))
+        self._slots, self._sources = Constant(slots), Constant(sources)
+
+    def project(self, sums: Tensor) -> Tensor:
+        batch, n_northern = len(sums), self.n_northern
+        by_order = sums.view(-1, 2 * self.n_orders).T.contiguous().view(self.n_orders, 2 * batch, -1)
+        north, south = by_order.narrow(2, 0, n_northern), by_order.narrow(2, -n_northern, n_northern).flip(2)
+        if self.n_rings % 2:
+            south[..., -1] = 0  # the equator is its own mirror image
+        folded = sums.new_empty(self.n_orders, 2, 2 * batch, n_northern)
+        symmetric, antisymmetric = folded.unbind(1)
+        torch.add(north, south, out=symmetric)
+        torch.sub(north, south, out=antisymmetric)
+        rows = sums.new_empty(self._n_rows, 2 * batch)
+        for table, ring_block, row_block in self._blocks(folded, rows):
+            torch.bmm(table, ring_block.mT, out=row_block)
+        return rows.view(-1, batch).index_select(0, self._slots.like(rows))
+
+    def expand(self, coefficients: Tensor) -> Tensor:
+        batch, n_northern = coefficients.shape[1], self.n_northern
+        rows = coefficients.index_select(0, self._sources.like(coefficients))
+        folded = rows.new_empty(self.n_orders, 2, 2 * batch, n_northern)
+        for table, ring_block, row_block in self._blocks(folded, rows):
+            torch.bmm(row_block.mT, table, out=ring_block)
+        symmetric, antisymmetric = folded.unbind(1)
+        south = (symmetric - antisymmetric).narrow(2, 0, self.n_rings - n_northern).flip(2)
+        by_order = torch.cat([symmetric + antisymmetric, south], 2)
+        return by_order.view(2 * self.n_orders, -1).T.contiguous().view(batch, -1, self.n_orders, 2)
+
+    def _blocks(self, folded: Tensor, rows: Tensor) -> list[tuple[Tensor, Tensor, Tensor]]:
+        """Give each table with the views of ``folded`` and ``rows``, both contiguous, that it joins."""
+        blocks, ring_offset, row_offset = [], 0, 0
+        width, n_rings = folded.shape[2:]
+        for constant in self._tables:
+            count, length, _ = constant.values.shape
+            ring_block = folded.as_strided(
+                (count, width, n_rings), (width * n_rings, n_rings, 1), ring_offset
+            )
+            row_block = rows.as_strided((count, length, width), (length * width, width, 1), row_offset)
+            blocks.append((constant.like(rows), ring_block, row_block))
+            ring_offset, row_offset = ring_offset + ring_block.numel(), row_offset + row_block.numel()
+        return blocks

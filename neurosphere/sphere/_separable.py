@@ -1,0 +1,127 @@
+"""The transform on grids of rings: Fourier sums along each ring, then Legendre sums across rings."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ._aliasing import AliasCorrection
+from ._legendre import Legendre, least_squares_tables, legendre_tables
+from ._longitudes import EqualRings, HealpixRings
+from ._tensors import Constant, last_axis_is_outermost, take_columns
+from .grids import Rings
+from .harmonics import n_coefficients
+
+# On a CPU, maps go through in chunks that stay in cache, yet are wide enough for fast matrix products.
+_POINTS_PER_CHUNK = 2**18
+_MIN_MAPS_PER_CHUNK = 16
+
+
+class SeparableTransform:
+    """Weighted least squares on rings that are symmetric about the equator, but for a lone north pole."""
+
+    def __init__(self, rings: Rings, lmax: int, even: bool) -> None:
+        is_healpix = rings.first_longitudes.any()
+        n_missing = int(not np.isclose(rings.colatitudes[0], np.pi - rings.colatitudes[-1]))
+        n_rings = len(rings.sizes) + n_missing
+        north = np.arange((n_rings + 1) // 2)
+        paired_sizes = rings.sizes[north] * np.where(2 * north + 1 == n_rings, 1, 2)
+        tables = legendre_tables(rings.colatitudes[north], lmax, even)
+        fits = least_squares_tables(tables, rings.point_weights[north], paired_sizes)
+        longitudes = (
+            HealpixRings(rings, lmax) if is_healpix else EqualRings(int(rings.sizes[0]), lmax, n_missing)
+        )
+        size = n_coefficients(lmax, even=even)
+        self._basis = basis = _RingMatrix(rings, longitudes, Legendre(tables, n_rings, lmax, even), size)
+        self._fit = fit = _RingMatrix(rings, longitudes, Legendre(fits, n_rings, lmax, even), size)
+        if is_healpix:
+            fit.correction = AliasCorrection(
+                lambda c: fit.multiply(basis.multiply(c.T, False), True).T,
+                lambda c: basis.multiply(fit.multiply(c.T, False), True).T,
+                lmax,
+                even,
+            )
+
+    def analysis(self, values: Tensor) -> Tensor:
+        return _Product.apply(values, self._fit, True)
+
+    def synthesis(self, coefficients: Tensor) -> Tensor:
+        return _Product.apply(coefficients, self._basis, False)
+
+
+class _RingMatrix:
+    """A matrix between points and coefficients, kept as its factors."""
+
+    def __init__(
+        self, rings: Rings, longitudes: EqualRings | HealpixRings, legendre: Legendre, n_coefficients: int
+    ) -> None:
+        self.n_points, self.n_coefficients = int(rings.sizes.sum()), n_coefficients
+        self.longitudes, self.legendre = longitudes, legendre
+        self.correction: AliasCorrection | None = None
+        self._to_rings = None if rings.order is None else Constant(np.argsort(rings.order))
+        self._from_rings = None if rings.order is None else Constant(rings.order)
+
+    def multiply(self, tensor: Tensor, to_coefficients: bool) -> Tensor:
+        """Apply the matrix, or its transpose, along the last axis; keep the dtype and the memory order."""
+        step, size = (
+            (self._project, self.n_coefficients) if to_coefficients else (self._expand, self.n_points)
+        )
+        batch = tensor.shape[:-1]
+        if last_axis_is_outermost(tensor):
+            n_axes = tensor.ndim
+            result = torch.empty_permuted(
+                (*batch, size), (n_axes - 1, *range(n_axes - 1)), dtype=tensor.dtype, device=tensor.device
+            )
+        else:
+            result = tensor.new_empty(*batch, size)
+        sources, targets = tensor.reshape(-1, tensor.shape[-1]), result.view(-1, size)
+        if tensor.element_size() < 4:
+            sources = sources.float()
+        count = len(sources)
+        chunk = max(_MIN_MAPS_PER_CHUNK, _POINTS_PER_CHUNK // self.n_points) * torch.get_num_threads()
+        if count > chunk and tensor.is_cpu:
+            n_chunks = -(-count // chunk)
+            for source, target in zip(sources.chunk(n_chunks), targets.chunk(n_chunks), strict=True):
+                target.copy_(step(source))
+        elif count:
+            targets.copy_(step(sources))
+        return result
+
+    def _project(self, values: Tensor) -> Tensor:
+        values = values.contiguous()
+        if self._to_rings is not None:
+            values = take_columns(values, self._to_rings)
+        coefficients = self.legendre.project(self.longitudes.project(values))
+        return (coefficients if self.correction is None else self.correction(coefficients)).T
+
+    def _expand(self, coefficients: Tensor) -> Tensor:
+        coefficients = coefficients.T.contiguous()
+        if self.correction is not None:
+            coefficients = self.correction(coefficients, transposed=True)
+        values = self.longitudes.expand(self.legendre.expand(coefficients))
+        return values if self._from_rings is None else take_columns(values, self._from_rings)
+
+
+class _Product(torch.autograd.Function):
+    """The derivative of a product with a fixed matrix is another such product, so nothing is saved."""
+
+    @staticmethod
+    def forward(tensor: Tensor, matrix: _RingMatrix, to_coefficients: bool) -> Tensor:
+        return matrix.multiply(tensor, to_coefficients)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        _, ctx.matrix, ctx.to_coefficients = inputs
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
+        return _Product.apply(gradients[0], ctx.matrix, not ctx.to_coefficients), None, None
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor) -> Tensor:
+        return _Product.apply(tangents[0], ctx.matrix, ctx.to_coefficients)
+
+    @staticmethod
+    def vmap(info: Any, in_dims: tuple[Any, ...], *inputs: Any) -> tuple[Tensor, int]:
+        return _Product.apply(inputs[0].movedim(in_dims[0], 0), *inputs[1:]), 0
