@@ -40,10 +40,10 @@ class Patch:
 
 
 def direction_colours(fods: _Floats, full_density: float) -> _Floats:
-    """Colour FODs by the direction of their main lobes, at full brightness where l=0 reaches ``full_density``."""
+    """Colour FODs by the direction of their main lobes, brightest where l=0 reaches ``full_density``."""
     directions = _hemisphere(100)
     lobes = (fods @ _basis(directions).T / full_density).clip(min=0)
-    hue = (lobes * lobes * lobes) @ np.abs(directions) ** 1.5
+    hue = (lobes * lobes * lobes) @ (directions * directions)
     hue /= np.maximum(hue.max(axis=-1, keepdims=True), 1e-20)
     return hue * (fods[..., :1] / full_density).clip(0, 1)
 
@@ -53,17 +53,19 @@ def confidence_colours(confidence: _Floats) -> _Floats:
     return colormaps["viridis"](confidence.astype(float))[..., :3]
 
 
-def find_crossings(stacks: list[Stack], fods: _Floats) -> Patch:
-    """Find the patch whose FODs (V, 45) have the most second lobes within its plane."""
+def find_crossings(stacks: list[Stack], fods: _Floats, weights: _Floats) -> Patch:
+    """Find the patch whose FODs (V, 45) have the most second lobes within its plane, by ``weights`` (V,)."""
     angles = np.linspace(0, np.pi, 18, endpoint=False)[:, None]
     candidates = []
     for stack in stacks:
         profile = _basis(np.cos(angles) * stack.frame[0] + np.sin(angles) * stack.frame[1]) @ fods.T
-        peaks = profile * ((profile > np.roll(profile, 1, axis=0)) & (profile >= np.roll(profile, -1, axis=0)))
+        peaks = profile * (
+            (profile > np.roll(profile, 1, axis=0)) & (profile >= np.roll(profile, -1, axis=0))
+        )
         first = peaks.max(axis=0)
         second = (peaks * (peaks < first)).max(axis=0)
         # The first lobe counts a little, so that a scan without crossings still shows its fibres.
-        score = np.append(second.clip(min=0) + 0.02 * first.clip(min=0) + 1e-9, 0.0)[stack.rows]
+        score = np.append(weights * (second.clip(min=0) + 0.02 * first.clip(min=0)) + 1e-9, 0.0)[stack.rows]
         cells = np.rint(np.array(_PATCH_CELLS) * min(stack.spacing) / stack.spacing)
         height, width = np.clip(cells, 1, score.shape[1:]).astype(int)
         totals = np.pad(score.cumsum(axis=1).cumsum(axis=2), ((0, 0), (1, 0), (1, 0)))
@@ -89,7 +91,9 @@ def draw_glyphs(patch: Patch, versions: list[_Floats]) -> list[_Floats]:
     top, left = (height - size) // 2, (width - size) // 2
     cells = np.zeros((len(versions), *rows.shape, height, width, 3), dtype=np.float32)
     glyphs = _cast_rays(fods.reshape(-1, fods.shape[-1]), patch.stack.frame, size)
-    cells[:, rows >= 0, top : top + size, left : left + size] = glyphs.reshape(len(versions), -1, size, size, 3)
+    cells[:, rows >= 0, top : top + size, left : left + size] = glyphs.reshape(
+        len(versions), -1, size, size, 3
+    )
     return list(cells.swapaxes(2, 3).reshape(len(versions), len(rows) * height, -1, 3))
 
 
@@ -132,7 +136,7 @@ def _cast_rays(fods: _Floats, frame: _Floats, size: int) -> _Floats:
     cover = (1 + closest[pixel, glyph] * size / 4).clip(0, 1) * (closest.max(axis=0) > 0)[glyph]
     images = np.zeros((len(fods), size, size, 3), dtype=np.float32)
     row, column = np.nonzero(disc)
-    images[glyph, row[pixel], column[pixel]] = (0.1 + 0.9 * hue) * (light * cover)[:, None]
+    images[glyph, row[pixel], column[pixel]] = (0.08 + 0.92 * hue**1.5) * (light * cover)[:, None]
     return images
 
 
@@ -142,9 +146,10 @@ def plot_confidence(confidence: _Floats) -> Figure:
     axes = _axes(figure, (0.06, 0.28, 0.92, 0.66), "Expected ACC", "Voxels (%)")
     counts, edges = np.histogram(confidence, bins=50, range=(0, 1))
     shares, centres = 100 * counts / counts.sum(), edges[:-1] + 0.01
-    axes.vlines(centres, 0, shares, colors=confidence_colours(centres), linewidth=13)
-    axes.imshow(confidence_colours(centres)[None], extent=(0, 1, -0.14 * shares.max(), 0), aspect="auto")
-    axes.set(xlim=(0, 1), ylim=(-0.14 * shares.max(), 1.05 * shares.max()))
+    colours, top = confidence_colours(centres), shares.max()
+    axes.vlines(centres, 0, shares, colors=colours, linewidth=13)
+    axes.imshow(colours[None], extent=(0, 1, -0.16 * top, -0.04 * top), aspect="auto")
+    axes.set(xlim=(0, 1), ylim=(-0.16 * top, 1.05 * top))
     return figure
 
 
@@ -188,7 +193,9 @@ def plot_shells(gradients: Gradients) -> Figure:
     for number, shell in enumerate(gradients.shells):
         colour = f"C{max(number - 1, 0)}" if shell.bval else _INK
         label = f"{len(shell.volumes)} × b={shell.bval:.0f}"
-        series.plot(shell.volumes, gradients.bvals[shell.volumes], "o", color=colour, markersize=5, label=label)
+        series.plot(
+            shell.volumes, gradients.bvals[shell.volumes], "o", color=colour, markersize=5, label=label
+        )
         if shell.bval:
             directions = gradients.directions[shell.volumes]
             x, y, z = (directions * np.where(directions[:, 2:] < 0, -1, 1)).T

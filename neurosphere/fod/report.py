@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from matplotlib import style
 from numpy.typing import NDArray
 
 from neurosphere.fod import figures
@@ -15,6 +16,8 @@ from neurosphere.io.planes import Stack, anatomical_stacks
 __all__ = ["ReportContent", "write_report"]
 
 _Floats = NDArray[np.floating]
+
+_SLIVER = 0.15  # a view is left out if its shorter side is below this share of the best view's
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +60,7 @@ class ReportContent:
 
 @dataclass(frozen=True)
 class _Panel:
-    """A picture; ``width`` is its share of the room, and ``outline`` a box's CSS inset as shares of the picture."""
+    """A picture; ``width`` is its share of the room, and ``outline`` a box's CSS inset, from 0 to 1."""
 
     source: str
     plane: str
@@ -72,20 +75,20 @@ def write_report(path: PathLike, content: ReportContent) -> None:
     _check_shapes(content)
     before, after, confidence = map(_finite, (content.before, content.after, content.confidence))
     confidence = confidence.clip(0, 1)
-    stacks = anatomical_stacks(content.mask, content.affine)
-    slices = [(stack, stack.central_slice()) for stack in stacks]
+    slices = _views(content.mask, content.affine)
     room = max(_size(stack, rows).max() for stack, rows in slices)
     density = np.maximum(before[:, 0], after[:, 0])
-    full_density = float(np.quantile(density[density > 0], 0.95)) if (density > 0).any() else 1.0
+    full_density = float(np.quantile(density[density > 0], 0.9)) if (density > 0).any() else 1.0
 
     def direction_map(fods: _Floats, stack: Stack, rows: NDArray[np.int32], room: float) -> _Panel:
         return _map(stack, rows, figures.direction_colours(fods[rows[rows >= 0]], full_density), room)
 
-    patch = figures.find_crossings(stacks, after)
+    patch = figures.find_crossings(
+        [stack for stack, _ in slices], after, _trust(after, confidence, full_density)
+    )
     whole = patch.stack.rows[patch.index]
     locator = direction_map(after, patch.stack, whole, _size(patch.stack, whole).max())
     glyphs = [_glyph_panel(patch.stack, image) for image in figures.draw_glyphs(patch, [before, after])]
-    responses, gradients = content.responses, content.gradients
     context = {
         "title": "FOD prediction",
         "name": content.name,
@@ -101,11 +104,34 @@ def write_report(path: PathLike, content: ReportContent) -> None:
         "locator": replace(locator, outline=_inset(patch.window, whole.shape)),
         "glyphs_before": glyphs[0],
         "glyphs_after": glyphs[1],
-        "histogram": embed_figure(figures.plot_confidence(confidence)),
-        "responses": embed_figure(figures.plot_responses(responses, gradients)) if responses else None,
-        "shells": embed_figure(figures.plot_shells(gradients)) if gradients else None,
+        **_plots(confidence, content.responses, content.gradients),
     }
     write_page(path, "fod/report.html", context)
+
+
+def _views(mask: NDArray[np.bool_], affine: NDArray[np.float64]) -> list[tuple[Stack, NDArray[np.int32]]]:
+    """Give each plane's stack and central slice, without the edge-on views of a thin slab."""
+    views = [(stack, stack.central_slice()) for stack in anatomical_stacks(mask, affine)]
+    sides = [min((rows >= 0).any(axis=axis).sum() for axis in (0, 1)) for _, rows in views]
+    return [
+        view for view, side in zip(views, sides, strict=True) if side > max(_SLIVER * max(sides), 1)
+    ] or views
+
+
+def _trust(fods: _Floats, confidence: _Floats, full_density: float) -> _Floats:
+    """Weigh voxels so that neither grey matter's noisy lobes nor a few bright voxels pass for crossings."""
+    return (0.01 + confidence**3) / np.maximum(fods[:, 0], full_density)
+
+
+def _plots(
+    confidence: _Floats, responses: Mapping[str, _Floats] | None, gradients: Gradients | None
+) -> dict[str, str | None]:
+    with style.context("default"):  # a user's matplotlibrc may ask for LaTeX or a dark background
+        return {
+            "histogram": embed_figure(figures.plot_confidence(confidence)),
+            "responses": embed_figure(figures.plot_responses(responses, gradients)) if responses else None,
+            "shells": embed_figure(figures.plot_shells(gradients)) if gradients else None,
+        }
 
 
 def _check_shapes(content: ReportContent) -> None:
@@ -136,7 +162,9 @@ def _map(stack: Stack, rows: NDArray[np.int32], colours: _Floats, room: float) -
 
 def _glyph_panel(stack: Stack, image: _Floats) -> _Panel:
     height, width, _ = image.shape
-    return _Panel(embed_pixels(image), stack.name, stack.labels, width / height, width / max(height, width, 400))
+    return _Panel(
+        embed_pixels(image), stack.name, stack.labels, width / height, width / max(height, width, 400)
+    )
 
 
 def _inset(window: tuple[slice, slice], shape: tuple[int, ...]) -> tuple[float, ...]:

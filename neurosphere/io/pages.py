@@ -26,7 +26,7 @@ def write_page(path: PathLike, template: str, context: Mapping[str, object]) -> 
         ``"fod/report.html"`` names ``report.html`` in the ``templates`` folder of ``neurosphere.fod``.
         It extends ``"io/page.html"`` and fills its block ``sections``.
     context : mapping
-        The template's values. The frame itself needs ``title``, ``name``, ``warnings``, ``facts`` and ``methods``.
+        The template's values. The frame needs ``title``, ``name``, ``warnings``, ``facts`` and ``methods``.
     """
     packages = {"io", template.partition("/")[0]}
     environment = Environment(
@@ -43,7 +43,9 @@ def write_page(path: PathLike, template: str, context: Mapping[str, object]) -> 
 def embed_figure(figure: Figure) -> str:
     """Give a figure as the ``src`` of an image."""
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=150, metadata={"Software": None}, pil_kwargs={"compress_level": 3})
+    figure.savefig(
+        buffer, format="png", dpi=150, metadata={"Software": None}, pil_kwargs={"compress_level": 3}
+    )
     return _data_address(buffer)
 
 
@@ -51,7 +53,14 @@ def embed_pixels(colours: NDArray[np.floating]) -> str:
     """Give RGB values (height, width, 3) in 0 to 1 as the ``src`` of an image."""
     buffer = io.BytesIO()
     pixels = np.rint(255 * colours.clip(0, 1)).astype(np.uint8, order="C")
-    imsave(buffer, pixels, format="png", origin="upper", metadata={"Software": None}, pil_kwargs={"compress_level": 3})
+    imsave(
+        buffer,
+        pixels,
+        format="png",
+        origin="upper",
+        metadata={"Software": None},
+        pil_kwargs={"compress_level": 3},
+    )
     return _data_address(buffer)
 
 
