@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from neurosphere.io.files import listing
 from neurosphere.io.gradients import B0_LIMIT, MIN_SHELL_VOLUMES, ZERO_LENGTH, Gradients
 
-_SAMPLED_VOXELS = 50_000
+_SAMPLED_VOXELS = 10_000
 
 
 def clean_table(
@@ -51,8 +51,8 @@ def clean_table(
         warnings.append(f"Left out as stray, being in no shell (b = {found}): {_volumes(stray)}.")
     if (np.abs(lengths[aimed] - 1) > 0.02).any():
         warnings.append(
-            f"The gradient vectors have lengths from {lengths[aimed].min():.3g} to {lengths[aimed].max():.3g}; "
-            "they were normalised and the b-values kept as written."
+            f"The gradient vectors have lengths from {lengths[aimed].min():.3g} to "
+            f"{lengths[aimed].max():.3g}; they were normalised and the b-values kept as written."
         )
     kept = np.flatnonzero(~aimless & ~stray)
     gradients = gradients.select(kept)
@@ -85,8 +85,10 @@ def fill_gaps(data: NDArray[np.float32], gradients: Gradients) -> list[str]:
 
 def _signal_levels(data: NDArray[np.float32]) -> NDArray[np.float64]:
     """Give each volume's mean over a sample of the brighter voxels."""
-    step = max(1, round((data[..., 0].size / _SAMPLED_VOXELS) ** (1 / 3)))
-    sample = data[::step, ::step, ::step].reshape(-1, data.shape[-1]).astype(np.float64)
+    size = data[..., 0].size
+    # At random, because a regular stride can fall between the few slices that hold signal.
+    places = np.random.default_rng(0).choice(size, min(size, _SAMPLED_VOXELS), replace=False)
+    sample = data[np.unravel_index(np.sort(places), data.shape[:3], order="F")].astype(np.float64)
     sample[~np.isfinite(sample)] = 0.0
     brightness = sample.mean(axis=1)
     return sample[brightness >= min(brightness.mean(), brightness.max())].mean(axis=0)
@@ -117,6 +119,11 @@ def _doubts(gradients: Gradients, levels: NDArray[np.float64]) -> list[str]:
         bvals = gradients.bvals[shell.volumes]
         if np.ptp(bvals) > max(0.2 * shell.bval, 160.0):
             doubts.append(f"The b-values from {bvals.min():g} to {bvals.max():g} were treated as one shell.")
+        if (blank := levels[shell.volumes] < 0.05 * np.median(levels[shell.volumes])).any():
+            doubts.append(
+                f"Almost no signal in {blank.sum()} of the {len(blank)} volumes at b={shell.bval:.0f}, "
+                "which distorts every FOD; remove them from the scan and its gradient table."
+            )
     if levels[b0.volumes].min() < 0.9 * max(levels[shell.volumes].max() for shell in shells):
         doubts.append(
             "A diffusion-weighted volume is brighter than a b=0 volume; "

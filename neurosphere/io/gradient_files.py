@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neurosphere.io.files import PathLike
-from neurosphere.io.gradients import Gradients
+from neurosphere.io.gradients import B0_LIMIT, Gradients
 from neurosphere.io.tables import read_matrix
 
 MAX_DIRECTIONS = 10_000
@@ -42,10 +42,13 @@ def read_mrtrix_table(path: PathLike) -> NDArray[np.float64]:
     table = read_matrix(path, allow_nan=True)
     if 4 not in table.shape:
         raise ValueError(
-            f"{path} has {table.shape[0]} rows of {table.shape[1]} values where rows of x y z b are expected; "
-            "give FSL's files with --bval and --bvec."
+            f"{path} has {table.shape[0]} rows of {table.shape[1]} values where rows of x y z b are "
+            "expected; give FSL's files with --bval and --bvec."
         )
-    return table if table.shape[1] == 4 else table.T
+    table = table if table.shape[1] == 4 else table.T
+    if (table[:, 0] > B0_LIMIT).any() and not (table[:, 3] > B0_LIMIT).any():
+        raise ValueError(f"{path} has its b-values first; give rows of x y z b, in scanner axes.")
+    return table
 
 
 def write_fsl_gradients(
@@ -64,14 +67,19 @@ def read_directions(path: PathLike) -> NDArray[np.float64]:
         table = table.T
     if table.shape[1] not in (2, 3):
         raise ValueError(
-            f"{path} has {table.shape[1]} columns where 2 (azimuth, inclination) or 3 (x, y, z) are expected; "
-            "write it with MRtrix3's dirgen."
+            f"{path} has {table.shape[1]} columns where 2 (azimuth, inclination) or 3 (x, y, z) are "
+            "expected; write it with MRtrix3's dirgen."
         )
     if len(table) > MAX_DIRECTIONS:
         raise ValueError(f"{path} has {len(table):,} directions; use at most {MAX_DIRECTIONS:,}.")
     if table.shape[1] == 2:
         if np.abs(table).max() > 2 * np.pi + 0.01:
             raise ValueError(f"{path} has angles up to {np.abs(table).max():g}; give them in radians.")
+        could_incline = (np.abs(table - np.pi / 2) < np.pi / 2 + 0.01).all(axis=0)
+        if could_incline[0] and not could_incline[1]:
+            raise ValueError(
+                f"{path} has inclinations outside 0 to π; give the azimuth first, then the angle from +z."
+            )
         azimuth, inclination = table.T
         radius = np.sin(inclination)
         return np.column_stack([radius * np.cos(azimuth), radius * np.sin(azimuth), np.cos(inclination)])

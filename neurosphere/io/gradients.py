@@ -61,8 +61,8 @@ class Gradients:
         lengths = np.linalg.norm(vectors, axis=1)
         if (aimless := np.flatnonzero(weighted & ~(np.isfinite(lengths) & (lengths > ZERO_LENGTH)))).size:
             raise ValueError(
-                f"{name} gives volume {aimless[0]} (counting from 0) b={bvals[aimless[0]]:g} but a zero or NaN "
-                "vector; correct the vector or remove the volume."
+                f"{name} gives volume {aimless[0]} (counting from 0) b={bvals[aimless[0]]:g} but a zero "
+                "or NaN vector; correct the vector or remove the volume."
             )
         gradients = cls(vectors / np.where(weighted, lengths, 1.0)[:, None], bvals)
         for shell in gradients.shells[1:]:

@@ -1,5 +1,6 @@
 """Outputs that appear whole or not at all."""
 
+import errno
 import os
 import shutil
 import tempfile
@@ -8,6 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from neurosphere.io.files import PathLike
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
@@ -32,7 +35,12 @@ def staged_output(folder: PathLike, *, force: bool, names: Iterable[str]) -> Ite
             folder.mkdir(parents=True, exist_ok=True)
             # Inside the folder, because a rename is atomic only within one file system.
             staging = Path(tempfile.mkdtemp(prefix=".partial-", dir=folder))
-        yield staging
+        try:
+            yield staging
+        except OSError as error:
+            if error.errno in _NO_ROOM:
+                raise _unwritable(folder, error) from None
+            raise
         moves = {
             file: folder / file.relative_to(staging) for file in sorted(staging.rglob("*")) if file.is_file()
         }
@@ -40,8 +48,7 @@ def staged_output(folder: PathLike, *, force: bool, names: Iterable[str]) -> Ite
             _check_free(moves.values(), force)
             for target in moves.values():
                 target.parent.mkdir(parents=True, exist_ok=True)
-            for file, target in moves.items():
-                file.replace(target)
+            _move_together(moves, staging)
         new_folders.clear()
     finally:
         if staging is not None:
@@ -57,6 +64,26 @@ def staged_file(path: PathLike, *, force: bool) -> Iterator[Path]:
     path = Path(path)
     with staged_output(path.parent, force=force, names=[path.name]) as staging:
         yield staging / path.name
+
+
+def _move_together(moves: dict[Path, Path], staging: Path) -> None:
+    """Move every file or none. Old files leave first, so that even a kill cannot mix two runs."""
+    if len(moves) == 1:
+        Path.replace(*moves.popitem())
+        return
+    aside = Path(tempfile.mkdtemp(prefix="replaced-", dir=staging))
+    old = [target for target in moves.values() if os.path.lexists(target)]
+    steps = [(target, aside / f"{number}-{target.name}") for number, target in enumerate(old)]
+    begun = []
+    try:
+        for source, target in [*steps, *moves.items()]:
+            begun.append((source, target))
+            source.replace(target)
+    except BaseException:
+        for source, target in reversed(begun):
+            if not os.path.lexists(source):
+                target.replace(source)
+        raise
 
 
 def _check_free(targets: Iterable[Path], force: bool) -> None:
@@ -78,6 +105,10 @@ def _writing(folder: Path) -> Iterator[None]:
     except OSError as error:
         if error.errno is None:  # already worded
             raise
-        in_the_way = isinstance(error, FileExistsError | NotADirectoryError)
-        cause = "a file is in its place" if in_the_way else error.strerror
-        raise ValueError(f"The folder {folder} cannot be written ({cause}); choose another output.") from None
+        raise _unwritable(folder, error) from None
+
+
+def _unwritable(folder: Path, error: OSError) -> ValueError:
+    in_the_way = isinstance(error, FileExistsError | NotADirectoryError)
+    cause = "a file is in its place" if in_the_way else error.strerror
+    return ValueError(f"The folder {folder} cannot be written ({cause}); choose another output.")

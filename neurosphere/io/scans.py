@@ -1,5 +1,6 @@
 """Diffusion scans."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from neurosphere.io.gradient_files import read_fsl_table, read_mrtrix_table, wri
 from neurosphere.io.gradients import SHELL_GAP, Gradients, Shell
 from neurosphere.io.images import open_image, read_mask, write_image
 from neurosphere.io.storage import StoredImage
-from neurosphere.io.subjects import find_gradient_file, find_mask, find_scan
+from neurosphere.io.subjects import find_gradient_file, find_mask, find_mrtrix_table, find_scan
 
 MIN_DIRECTIONS = 6
 
@@ -57,16 +58,7 @@ class Scan:
             missing = "b=0" if b0.bval > 0 else "diffusion-weighted"
             raise ValueError(f"{self.name} has no {missing} volume; give a scan with b=0 and a shell.")
         shell = self._only_shell(shells) if bval is None else self._shell_at(bval, shells)
-        directions = self.gradients.directions[shell.volumes]
-        if (count := self.gradients.count_directions(shell)) < MIN_DIRECTIONS:
-            raise ValueError(
-                f"{self.name} has too few directions at b={shell.bval:.0f} ({count} distinct); "
-                f"give a scan with at least {MIN_DIRECTIONS}."
-            )
-        if np.linalg.svd(directions, compute_uv=False)[-1] < 0.02 * np.sqrt(len(directions)):
-            raise ValueError(
-                f"{self.name} has all its directions at b={shell.bval:.0f} in one plane; check its gradient file."
-            )
+        _check_directions(self.gradients, [shell], self.name)
         scan = self.select(np.union1d(b0.volumes, shell.volumes))
         if bval is None and len(shells) > 1:
             note = (
@@ -111,7 +103,7 @@ def read_scan(
     Returns
     -------
     Scan
-        Finite, with at least one b=0 volume, and without trace or stray volumes.
+        Finite, with a b=0 volume and at least 6 directions, and without trace or stray volumes.
     """
     image = open_image(find_scan(Path(path)))
     if image.n_volumes == 1:
@@ -127,6 +119,7 @@ def read_scan(
 
     data = image.read()
     gradients, kept, table_warnings = clean_table(table, data, name=source)
+    _check_directions(gradients, gradients.shells[1:], str(image.path))
     data = _keep_in_place(data, kept)
     warnings = (*image.warnings, *table_warnings, *fill_gaps(data, gradients), *mask_warnings)
     for shell in gradients.shells:
@@ -160,7 +153,7 @@ def _read_table(
     if not (grad or bval or bvec):
         if image.gradient_table is not None:
             return image.gradient_table, f"the dw_scheme of {image.path}"
-        grad = find_gradient_file(image.path, "grad")
+        grad = find_mrtrix_table(image.path)
     if grad:
         return read_mrtrix_table(grad), str(grad)
     bval = bval or find_gradient_file(image.path, "bval")
@@ -171,6 +164,19 @@ def _read_table(
         )
         raise FileNotFoundError(f"{image.path} has no {missing} beside it; use --bval and --bvec, or --grad.")
     return read_fsl_table(bval, bvec, image.affine), f"{bval} (with {Path(bvec).name})"
+
+
+def _check_directions(gradients: Gradients, shells: Sequence[Shell], name: str) -> None:
+    """Refuse shells that together cannot tell the direction of a fibre."""
+    volumes = np.concatenate([shell.volumes for shell in shells])
+    where = "at b=" + listing(f"{shell.bval:.0f}" for shell in shells)
+    if (count := gradients.count_directions(Shell(shells[0].bval, volumes))) < MIN_DIRECTIONS:
+        raise ValueError(
+            f"{name} has too few directions {where} ({count} distinct); "
+            f"give a scan with at least {MIN_DIRECTIONS}."
+        )
+    if np.linalg.svd(gradients.directions[volumes], compute_uv=False)[-1] < 0.02 * np.sqrt(len(volumes)):
+        raise ValueError(f"{name} has all its directions {where} in one plane; check its gradient file.")
 
 
 def _keep_in_place(data: NDArray[np.float32], kept: NDArray[np.intp]) -> NDArray[np.float32]:

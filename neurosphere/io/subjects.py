@@ -48,8 +48,15 @@ def find_scan(path: Path) -> Path:
     return images[0]
 
 
+def find_mrtrix_table(scan: Path) -> Path | None:
+    """Give the ``.b`` file beside a scan, unless only FSL's files bear the scan's name."""
+    named = [file.name for file in _entries(scan.parent) if _owner(file) == _stem(scan)]
+    has = {kind: any(map(pattern.search, named)) for kind, pattern in _GRADIENT_NAMES.items()}
+    return None if has["bvec"] and not has["grad"] else find_gradient_file(scan, "grad")
+
+
 def find_gradient_file(scan: Path, kind: str) -> Path | None:
-    """Give the ``grad``, ``bval`` or ``bvec`` file beside a scan: its namesake, or else one of no other image."""
+    """Give the ``grad``, ``bval`` or ``bvec`` file beside a scan: its namesake, or else nobody's."""
     files = _entries(scan.parent)
     of_kind = [file for file in files if _GRADIENT_NAMES[kind].search(file.name)]
     taken = {_stem(file) for file in files if _is_image(file)}
@@ -74,7 +81,8 @@ def find_mask(scan: Path) -> tuple[Path | None, list[str]]:
     found = [mask for mask in found if _words(scan) <= _words(mask)] or found
     if len(found) > 1:
         raise ValueError(
-            f"{scan} has several masks beside it ({listing(mask.name for mask in found)}); choose one with --mask."
+            f"{scan} has several masks beside it ({listing(mask.name for mask in found)}); "
+            "choose one with --mask."
         )
     if masks and not found:
         return None, [
@@ -107,7 +115,8 @@ def _owner(gradient_file: Path) -> str:
 
 
 def _words(image: Path) -> set[str]:
-    return set(re.findall(r"[^\W_]+", _stem(image).lower()))
+    """Split a name into words. BIDS pairs stay whole, so that ``sub-01_run-02`` lacks ``run-01``."""
+    return set(re.findall(r"(?:(?:sub|ses|acq|rec|dir|run|space)-)?[^\W_]+", _stem(image).lower()))
 
 
 def _is_mask(image: Path) -> bool:

@@ -1,5 +1,6 @@
 """Small numeric text tables, as scanners, scripts, editors and spreadsheets save them."""
 
+import math
 import re
 from pathlib import Path
 
@@ -13,7 +14,11 @@ MAX_TABLE_BYTES = 2**20
 # Typographic minus signs, quotes, the brackets of a pasted array, and invisible marks.
 _PLAIN = str.maketrans(dict.fromkeys("−–", "-") | dict.fromkeys("\"'[]\ufeff\u200b\x1a", " "))
 _NUMBER = re.compile(r"[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
+_WITH_COMMA = re.compile(r"[-+]?\d+,\d+(e[-+]?\d+)?", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+# What spreadsheets and scripts write for a missing value must pass for neither a comment nor a heading.
+_COMMENT = re.compile(r"#(?!N/A|NAME\?|(DIV/0|NULL|NUM|REF|VALUE)!).*|^\s*```.*")
+_MISSING = re.compile(r"n/?a|none|null|#.*", re.IGNORECASE)
 
 _Rows = dict[int, list[str]]
 
@@ -39,16 +44,13 @@ def read_matrix(path: PathLike, *, allow_nan: bool = False) -> NDArray[np.float6
     first = min(rows)
     for line, row in rows.items():
         for field in row:
-            if (
-                not _NUMBER.fullmatch(field)
-                or np.isinf(value := float(field))
-                or (np.isnan(value) and not allow_nan)
-            ):
+            value = float(field) if _NUMBER.fullmatch(field) else math.inf
+            if not (math.isfinite(value) or (allow_nan and math.isnan(value))):
                 raise ValueError(f"{path}, line {line}: {field[:30]!r} is not a finite number; correct it.")
         if len(row) != len(rows[first]):
             raise ValueError(
                 f"{path} has {len(rows[first])} values on line {first} but {len(row)} on line {line}; "
-                "check that the file is complete."
+                "check that the file is complete and that no number has a thousands mark."
             )
     return np.array([[float(field) for field in row] for row in rows.values()])
 
@@ -57,7 +59,7 @@ def _data_lines(text: str) -> dict[int, str]:
     """Give the lines below any title or column names, by line number."""
     lines: dict[int, str] = {}
     for number, whole in enumerate(text.translate(_PLAIN).splitlines(), start=1):
-        line = whole.partition("#")[0].strip()
+        line = _COMMENT.sub("", whole).strip()
         fields = re.findall(r"[^\s,;]+", line)
         if fields and (lines or not _is_heading(fields)):
             lines[number] = line
@@ -66,7 +68,7 @@ def _data_lines(text: str) -> dict[int, str]:
 
 def _is_heading(fields: list[str]) -> bool:
     # Mostly numbers means a row with a typing error, which must be reported and not skipped.
-    numbers = [bool(_NUMBER.fullmatch(field)) for field in fields]
+    numbers = [bool(_NUMBER.fullmatch(field) or _MISSING.fullmatch(field)) for field in fields]
     return not numbers[0] and any(map(str.isalpha, fields[0])) and 2 * sum(numbers) <= len(fields)
 
 
@@ -74,8 +76,7 @@ def _split(lines: dict[int, str], path: Path) -> _Rows:
     """Cut lines into fields, telling commas between values from commas inside them."""
     rows = {number: re.findall(r"[^\s;]+", line) for number, line in lines.items()}
     with_comma = [(number, field) for number, row in rows.items() for field in row if "," in field]
-    inside = [(number, field) for number, field in with_comma if re.fullmatch(r"[-+]?\d+,[-+\deE]+", field)]
-    inside = [(number, field) for number, field in inside if _NUMBER.fullmatch(field)]
+    inside = [(number, field) for number, field in with_comma if _WITH_COMMA.fullmatch(field)]
     if not inside or len(inside) < len(with_comma):
         return {number: _split_at_commas(line, f"{path}, line {number}") for number, line in lines.items()}
     if any("." in line for line in lines.values()) or all(_THOUSANDS.fullmatch(field) for _, field in inside):
