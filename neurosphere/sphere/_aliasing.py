@@ -22,7 +22,7 @@ Map = Callable[[Tensor], Tensor]
 
 
 class AliasCorrection:
-    """Applies (I + E)⁻¹ to coefficients of shape (n_coeffs, batch), given maps for I + E and its transpose."""
+    """Applies (I + E)⁻¹ to coefficients, (n_coeffs, batch), given maps for I + E and its transpose."""
 
     def __init__(self, round_trip: Map, transposed: Map, lmax: int, even: bool) -> None:
         degree, order = degrees(lmax, even=even), orders(lmax, even=even)
