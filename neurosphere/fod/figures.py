@@ -86,7 +86,7 @@ def draw_glyphs(patch: Patch, versions: list[_Floats]) -> list[_Floats]:
     fods = fods / np.maximum(1.03 * np.maximum(peaks, np.quantile(peaks, 0.6)), 1e-20)[:, None]
 
     cell = np.minimum(spacing / spacing.min(), max(_PATCH_CELLS))
-    size = int(np.clip(_PATCH_PIXELS / (cell * rows.shape).max(), 32, 120))
+    size = int(np.clip(_PATCH_PIXELS / (cell * rows.shape).max(), 32, 96))
     height, width = np.rint(cell * size).astype(int)
     top, left = (height - size) // 2, (width - size) // 2
     cells = np.zeros((len(versions), *rows.shape, height, width, 3), dtype=np.float32)
@@ -109,15 +109,14 @@ def _cast_rays(fods: _Floats, frame: _Floats, size: int) -> _Floats:
     x, y = x[disc], y[disc]
     half_chord = np.sqrt(1 - x * x - y * y)
     depths = np.linspace(1, -1, _RAY_STEPS)[:, None] * half_chord
-    points = np.stack(np.broadcast_arrays(x, y, depths), axis=-1)
-    radii = np.linalg.norm(points, axis=-1, keepdims=True)
-    basis = _basis(points / radii @ frame)
     fods = fods.astype(np.float32)
 
     closest = np.full((len(x), len(fods)), -np.inf, dtype=np.float32)
     depth, previous = np.zeros_like(closest), np.full_like(closest, -1.0)
-    for step, (z, radius) in enumerate(zip(depths, radii.astype(np.float32), strict=True)):
-        excess = basis[step] @ fods.T - radius
+    for z in depths:
+        points = np.column_stack([x, y, z])
+        radius = np.linalg.norm(points, axis=1, keepdims=True)
+        excess = _basis(points / radius @ frame) @ fods.T - radius.astype(np.float32)
         # A ray that has not yet hit notes where it came closest, which colours the glyph's soft edge.
         pixel, glyph = np.nonzero((excess > closest) & (closest <= 0) & (excess > -0.1))
         now, before = excess[pixel, glyph], previous[pixel, glyph]

@@ -1,0 +1,111 @@
+"""Outputs appear whole or not at all, and a failure loses nothing."""
+
+import errno
+import os
+from pathlib import Path
+
+import pytest
+
+from neurosphere.io import staged_file, staged_output
+
+NAMES = ["a.txt", "b.txt", "sub/c.txt"]
+OLD = {"a.txt": "old", "b.txt": "old", "notes.txt": "mine"}
+
+
+def contents(folder):
+    files = (file for file in folder.rglob("*") if file.is_file())
+    return {file.relative_to(folder).as_posix(): file.read_text() for file in files}
+
+
+def write(folder, *, force=False, then=lambda: None):
+    with staged_output(folder, force=force, names=NAMES) as staging:
+        (staging / "sub").mkdir()
+        for name in NAMES:
+            (staging / name).write_text("new")
+        then()
+
+
+def raising(error):
+    def fail():
+        raise error
+
+    return fail
+
+
+@pytest.fixture
+def used(tmp_path):
+    for name, text in OLD.items():
+        (tmp_path / name).write_text(text)
+    return tmp_path
+
+
+def test_files_appear_only_at_the_end(tmp_path):
+    folder, seen = tmp_path / "new" / "out", []
+    write(folder, then=lambda: seen.extend((folder / name).exists() for name in NAMES))
+    assert seen == [False] * 3
+    assert contents(folder) == dict.fromkeys(NAMES, "new")
+    assert sorted(file.name for file in folder.iterdir()) == ["a.txt", "b.txt", "sub"]
+
+
+@pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt, FileNotFoundError])
+def test_a_failure_leaves_nothing_and_loses_nothing(used, error):
+    for folder in (used, used / "new" / "out"):
+        with pytest.raises(error):
+            write(folder, force=True, then=raising(error))
+        assert contents(used) == OLD
+        assert len(list(used.iterdir())) == len(OLD)
+
+
+def test_existing_files_are_refused_before_the_work(used, refused):
+    work = raising(AssertionError("the work began"))
+    refused(lambda: write(used, then=work), used / "a.txt", "--force", kind=FileExistsError)
+    assert contents(used) == OLD
+
+
+def test_force_replaces_only_what_is_written(used):
+    write(used, force=True)
+    assert contents(used) == OLD | dict.fromkeys(NAMES, "new")
+
+
+def test_a_file_that_appears_meanwhile_is_kept(tmp_path):
+    with pytest.raises(FileExistsError):
+        write(tmp_path, then=lambda: (tmp_path / "b.txt").write_text("another job"))
+    assert contents(tmp_path) == {"b.txt": "another job"}
+
+
+@pytest.mark.parametrize("failing_move", range(5))
+def test_a_failed_move_brings_the_old_files_back(used, monkeypatch, refused, failing_move):
+    replace, versions = Path.replace, []
+
+    def unreliable(source, target):
+        versions.append({(used / name).read_text() for name in NAMES if (used / name).exists()})
+        if len(versions) == failing_move + 1:
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+        return replace(source, target)
+
+    monkeypatch.setattr(Path, "replace", unreliable)
+    refused(lambda: write(used, force=True), used, "cannot be written")
+    assert contents(used) == OLD
+    assert {"old", "new"} not in versions
+
+
+def test_a_full_disk_gets_one_line(used, refused):
+    full = raising(OSError(errno.ENOSPC, "No space left on device"))
+    refused(lambda: write(used, force=True, then=full), used, "No space left")
+    assert contents(used) == OLD
+
+
+def test_a_wrong_kind_of_thing_in_the_way_is_kept(used, refused):
+    refused(lambda: write(used / "notes.txt", force=True), "notes.txt", "a file is in its place")
+    (used / "sub" / "c.txt").mkdir(parents=True)
+    refused(lambda: write(used, force=True), "c.txt is a folder", kind=FileExistsError)
+    assert contents(used) == OLD
+
+
+def test_a_single_file(used):
+    with pytest.raises(FileExistsError), staged_file(used / "a.txt", force=False):
+        pass
+    with staged_file(used / "a.txt", force=True) as path:
+        path.write_text("new")
+        assert (path.name, (used / "a.txt").read_text()) == ("a.txt", "old")
+    assert contents(used) == OLD | {"a.txt": "new"}
