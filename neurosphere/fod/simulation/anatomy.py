@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.spatial.transform import Rotation
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 from neurosphere.fod.responses import LMAX, N_COEFFS, SQRT_4PI
 from neurosphere.fod.simulation.fields import RandomFields, log_uniform, unit
@@ -46,19 +46,29 @@ def random_anatomy(shape: tuple[int, ...], voxel_size: np.ndarray, rng: np.rando
     layout = _layout(fields, disorder)
     axes = _bundle_axes(rng)
     territory = np.stack([fields.scalar(rng.uniform(18, 50), axis) for axis in axes])
-    grain = np.stack([fields.scalar(7, axis) for axis in axes])
-    shares = softmax(log_uniform(rng, 0.9, 2.8) * (territory + 0.25 * disorder * grain), axis=0)
+    grain = np.stack([fields.scalar(rng.uniform(5, 9), axis) for axis in axes])
+    claims = log_uniform(rng, 0.6, 1.6) * np.exp(0.5 * fields.scalar(45)) * territory
+    claims += rng.uniform(0.3, 0.8) * disorder * grain
+    # One compact tract, like the corpus callosum, gives the single fibres that response estimation needs.
+    tract = fields.scalar(35, axes[0])
+    claims[0] += 7 * expit(8 * (tract - np.quantile(tract[layout.bundles > 0.9 * layout.bundles.max()], 0.85)))
+    shares = softmax(claims, axis=0)
     spread = disorder * rng.uniform(0.004, 0.018)
 
     fod = np.zeros((*shape, N_COEFFS))
     for axis, share in zip(axes, shares, strict=True):
-        course = _course(fields, axis, layout, disorder)
+        course = _course(fields, axis, layout, disorder * (1.2 - 0.7 * share[..., None] ** 2))
         # Fibres are most orderly where their bundle has the voxel to itself.
         blur = spread * np.exp(0.4 * fields.scalar(20)) * (1.6 - share)
         fod += _fibres(course, share * layout.bundles, blur)
-    radial = disorder * rng.uniform(0.03, 0.2) * np.exp(0.4 * fields.scalar(15)) * layout.cortex
+    radial = disorder * rng.uniform(0.04, 0.25) * np.exp(0.4 * fields.scalar(15)) * layout.cortex
     course = unit(layout.normal + 0.25 * fields.vector(8))
     fod += _fibres(course, radial.clip(0, 0.7 * layout.cortex), np.full(fields.shape, rng.uniform(0.01, 0.05)))
+    # Stray fibres and cell processes run every way.
+    stray = disorder * rng.uniform(0, 0.15) * np.exp(0.4 * _pooled(fields.scalar(20)))
+    stray *= 1 - _pooled(shares.max(axis=0)) ** 2
+    fod *= 1 - stray[..., None]
+    fod[..., 0] += stray * _pooled(layout.bundles + 0.5 * layout.cortex) / SQRT_4PI
     csf = _pooled(layout.csf)
     return Anatomy(fod, (1 - csf - SQRT_4PI * fod[..., 0]).clip(0), csf, voxel_size)
 
@@ -95,18 +105,18 @@ def _signed_distance(fields: RandomFields, level: np.ndarray) -> tuple[np.ndarra
 
 
 def _bundle_axes(rng: np.random.Generator) -> np.ndarray:
-    """Three roughly perpendicular axes, as the brain's large systems are, and up to three of any direction."""
+    """Three roughly perpendicular axes, as the brain's large systems are, and up to four of any direction."""
     frame = Rotation.random(rng=rng).as_matrix() + rng.uniform(0.1, 0.35) * rng.normal(size=(3, 3))
-    return unit(np.vstack([frame, rng.normal(size=(rng.integers(0, 4), 3))]))
+    return unit(np.vstack([frame, rng.normal(size=(rng.integers(0, 5), 3))]))
 
 
-def _course(fields: RandomFields, axis: np.ndarray, layout: _Layout, disorder: float) -> np.ndarray:
+def _course(fields: RandomFields, axis: np.ndarray, layout: _Layout, disorder: np.ndarray) -> np.ndarray:
     """A bundle's direction in each cell."""
     rng = fields.rng
     course = unit(axis + rng.uniform(0.1, 0.55) * fields.vector(rng.uniform(35, 90)))
     across = (course * layout.normal).sum(axis=-1, keepdims=True)
     course = unit(course - rng.uniform(0.3, 0.95) * layout.hold[..., None] * across * layout.normal)
-    wobble = rng.uniform(0.03, 0.13) * fields.vector(rng.uniform(7, 16))
+    wobble = rng.uniform(0.04, 0.17) * fields.vector(rng.uniform(6, 15))
     fan = rng.uniform(0, 0.3) * rng.normal(size=(*fields.shape, 1)) * unit(fields.vector(80))
     return unit(course + disorder * (wobble + fan))
 

@@ -11,7 +11,7 @@ from neurosphere.io.scans import Scan
 
 BVALS = (700.0, 3000.0)
 DIRECTIONS = (12, 90)
-SNR = (8.0, 60.0)
+SNR = (6.0, 70.0)
 VOXEL_SIZE = (1.25, 3.0)
 _B0_SIGNAL = 1000
 
@@ -38,10 +38,10 @@ def random_subject(rng: np.random.Generator, size: int = 14) -> SimulatedSubject
         others = [rng.uniform(1800, 2200), rng.uniform(2700, 3100)]
     else:
         others = [rng.uniform(700, 1100), rng.uniform(2800, 3100) if bval < 2400 else rng.uniform(1600, 2000)]
-    shells = {bval: count} | {round(other, -1): int(rng.choice([45, 60, 90, 90])) for other in others}
+    shells = {bval: count} | {round(other, -1): int(rng.choice([30, 45, 60, 90, 90])) for other in others}
     gradients = shell_scheme(shells, 12, rng)
     anatomy = random_anatomy((size,) * 3, voxel_size, rng)
-    snr = float(np.exp(np.mean([rng.uniform(*np.log(SNR)), rng.uniform(*np.log(SNR))][: rng.integers(1, 3)])))
+    snr = float(np.exp(rng.triangular(*np.log([SNR[0], 13, SNR[1]]))))
     data = _B0_SIGNAL * measure(tissue_signal(anatomy, gradients, rng), voxel_size, snr, rng)
     scan = Scan(data, np.diag([*voxel_size, 1]), gradients, np.ones(data.shape[:3], dtype=bool), "simulation")
     return SimulatedSubject(scan, anatomy, bval, snr)
