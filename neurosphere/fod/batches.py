@@ -1,7 +1,6 @@
 """Random batches of voxels from prepared pairs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -9,26 +8,19 @@ from torch import Tensor
 
 from neurosphere.fod.features import Features, Inputs
 from neurosphere.fod.prepared import Pair
+from neurosphere.fod.recipe import Sampling
 from neurosphere.fod.responses import SQRT_4PI
-from neurosphere.fod.voxels import STEPS
 
 _CANDIDATES = 3
-
-
-@dataclass(frozen=True)
-class BatchShape:
-    """``voxels`` from each of ``scans`` pairs."""
-
-    scans: int = 8
-    voxels: int = 32
 
 
 class Batches:
     """Draws from ``pairs`` in proportion to ``weights``; the same generator state gives the same batch."""
 
-    def __init__(self, pairs: Sequence[Pair], weights: np.ndarray, shape: BatchShape, *, signal: bool) -> None:
+    def __init__(self, pairs: Sequence[Pair], weights: np.ndarray, shape: Sampling, *, signal: bool, steps: np.ndarray) -> None:
         self.pairs, self.shape, self._chances = pairs, shape, weights / weights.sum()
-        self._features = [Features(pair.voxels, signal=signal) for pair in pairs]
+        self.features = [Features(pair.voxels, signal=signal, steps=steps) for pair in pairs]
+        self._steps = steps
 
     def __call__(self, rng: np.random.Generator) -> tuple[list[Tensor], Tensor]:
         """Give the network's arguments, and the answers (scans * voxels, 47) in its units."""
@@ -43,7 +35,8 @@ class Batches:
         # White matter is where there is most to learn.
         keenness = 0.4 + amounts[:, 0] / amounts.sum(axis=1)
         rows = rows[np.argsort(rng.exponential(size=len(rows)) / keenness)[:count]]
-        inputs, scale = self._features[number](_disturbed(pair.voxels.around(rows), len(pair.voxels), rng))
+        features = self.features[number]
+        inputs, scale = features(_disturbed(features.around(rows), self._steps, len(pair.voxels), rng))
         return inputs, pair.har[rows] / scale[:, None]
 
 
@@ -51,11 +44,11 @@ def stack_inputs(inputs: Sequence[Inputs]) -> list[Tensor]:
     return [torch.from_numpy(np.stack(field)) for field in zip(*inputs, strict=True)]
 
 
-def _disturbed(around: np.ndarray, total: int, rng: np.random.Generator) -> np.ndarray:
+def _disturbed(around: np.ndarray, steps: np.ndarray, total: int, rng: np.random.Generator) -> np.ndarray:
     """Now and then, make a voxel lie alone, in a single slice, at a ragged edge, or among strangers."""
     luck = rng.random((len(around), 1))
     others = around[:, 1:]
-    off_plane = STEPS[1:, rng.integers(3)] != 0
+    off_plane = steps[1:, rng.integers(3)] != 0
     ragged = rng.random(others.shape) < rng.random((len(around), 1))
     # Phantoms often lay unrelated voxels side by side.
     strangers = np.where(rng.random(others.shape) < rng.uniform(0.1, 2, (len(around), 1)), 1, 0)

@@ -6,7 +6,9 @@ Every voxel is divided by its own amount of tissue, so that neither the scan's u
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import chi2
+from nibabel.affines import from_matvec
+from nibabel.orientations import io_orientation
+from scipy.special import chdtri
 
 from neurosphere.fod.responses import LMAX, N_COEFFS, SQRT_4PI, convolution_matrix
 from neurosphere.fod.voxels import STEPS, Measurements, Voxels
@@ -48,8 +50,11 @@ class Inputs(NamedTuple):
 class Features:
     """Reads `Inputs` from a scan's voxels; with ``signal=False``, from their LAR-FODs alone."""
 
-    def __init__(self, voxels: Voxels, *, signal: bool) -> None:
+    def __init__(self, voxels: Voxels, *, signal: bool, steps: np.ndarray = STEPS) -> None:
         self.voxels = voxels
+        # Taking steps along the nearest scanner axes makes any network blind to the storage order.
+        nearest, signs = io_orientation(from_matvec(voxels.axes)).astype(int).T
+        self._steps = steps[:, nearest] * signs
         self.measured = voxels.measurements if signal else None
         lar = voxels.lar[voxels.sample(_SAMPLE)]
         self._protocol = np.zeros(PROTOCOL_SCALARS, dtype=np.float32)
@@ -62,13 +67,17 @@ class Features:
             self._typical = float(np.median(tissue[tissue > 0])) if tissue.any() else 1.0
             self._read_protocol(self.measured, tissue)
 
+    def around(self, rows: np.ndarray) -> np.ndarray:
+        """The rows (len(rows), steps) of each voxel and its neighbours; -1 where there is none."""
+        return self.voxels.around(rows, self._steps)
+
     def __call__(self, around: np.ndarray) -> tuple[Inputs, np.ndarray]:
         """Give the inputs for rows ``around`` (V, 27), and the scale (V,) that turns outputs into FODs."""
         present = around >= 0
         rows, places = np.unique(np.where(present, around, around[:, :1]), return_inverse=True)
         fods, scalars, scale = self._describe(rows)
         places = places.reshape(around.shape)
-        offsets = (STEPS[1:] @ self.voxels.axes.T).astype(np.float32)
+        offsets = (self._steps[1:] @ self.voxels.axes.T).astype(np.float32)
         inputs = Inputs(fods[places], scalars[places], present, offsets, self._protocol, self._resolution)
         return inputs, scale[places[:, 0]] * FOD_UNIT
 
@@ -105,7 +114,7 @@ class Features:
         self._residual = from_shell(residual / np.sqrt(freedom))
         sizes = np.linalg.norm(measured.signals[self.voxels.sample(_SAMPLE)] @ self._residual, axis=1)
         solid = tissue >= 0.3 * self._typical
-        noise = np.median(sizes[solid]) / np.sqrt(chi2.median(freedom) / freedom) if solid.any() else 0
+        noise = np.median(sizes[solid]) / np.sqrt(chdtri(freedom, 0.5) / freedom) if solid.any() else 0
         # The floor stands for all that the convolution model leaves out, and keeps noise-free phantoms in range.
         self._noise = float(np.hypot(noise / self._typical, unit / 120))
         #: White matter's b=0 signal over the noise. Denoising raises it.

@@ -5,7 +5,6 @@ fibre melts into the first. So the loss also counts lobes: those of the answer t
 those of the prediction that the answer lacks.
 """
 
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -16,23 +15,12 @@ from torch.nn import functional
 from neurosphere.fod.features import FOD_UNIT
 from neurosphere.fod.metrics import MATCH_DEGREES
 from neurosphere.fod.peaks import MOST_PEAKS, PEAK_THRESHOLD, search_grid
+from neurosphere.fod.recipe import LossWeights
 from neurosphere.fod.responses import N_COEFFS, SQRT_4PI
 from neurosphere.sphere._tensors import Constant
 
 _AXES = 300
 _CAP_DEGREES, _RIM_DEGREES = 17.0, (24.0, 32.0)
-
-
-@dataclass(frozen=True)
-class LossWeights:
-    """Beside ACC, which has weight 1."""
-
-    squared: float = 0.3
-    density: float = 1.0
-    negative: float = 1.0
-    missed: float = 0.0
-    extra: float = 0.0
-    under: float = 0.0
 
 
 def fod_loss(fod: Tensor, confidence: Tensor, answer: Tensor, weights: LossWeights) -> dict[str, Tensor]:

@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from neurosphere.fod.features import PROTOCOL_SCALARS, SCALARS
 from neurosphere.fod.responses import LMAX, N_COEFFS
+from neurosphere.fod.voxels import STEPS
 from neurosphere.nn.directional import DirectionSelectiveOperator
 from neurosphere.nn.fused import ALL_BRANCHES, FusedOperator
 from neurosphere.nn.operators import EquivariantOperator
@@ -145,7 +146,7 @@ class FodNetwork(nn.Module):
         branches: Sequence[str] = ALL_BRANCHES,
     ) -> None:
         super().__init__()
-        self.signal = signal
+        self.signal, self.steps = signal, STEPS
         inputs = 2 if signal else 1
         self.describe = _perceptron(PROTOCOL_SCALARS + SCALARS + 5 * inputs, _CONTEXT, _CONTEXT)
         self.embed = EquivariantOperator(inputs, channels, LMAX, even=True)

@@ -8,8 +8,13 @@ import numpy as np
 from neurosphere.fod.responses import Responses
 from neurosphere.io.gradients import Gradients
 
-#: Steps to the voxel itself and then its 26 neighbours.
-STEPS = np.array(sorted(product((-1, 0, 1), repeat=3), key=any))
+
+def cube_steps(size: int) -> np.ndarray:
+    """Steps (size³, 3) to the voxel itself and then to the rest of the cube around it."""
+    return np.array(sorted(product(range(-(size // 2), size // 2 + 1), repeat=3), key=any))
+
+
+STEPS = cube_steps(3)
 
 
 @dataclass(frozen=True, eq=False)

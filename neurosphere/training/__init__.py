@@ -1,0 +1,1 @@
+"""The training loop, its settings and its files. Internal: train through the commands."""

@@ -1,0 +1,87 @@
+"""What a FOD recipe can set; docs/training.md explains each key."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Discriminator, Field, Tag
+
+from neurosphere.training.settings import Schedule, Settings
+
+Branches = Annotated[tuple[Literal["equivariant", "invariant", "anisotropic"], ...], Field(min_length=1)]
+Width = Annotated[int, Field(ge=4, le=1024)]
+Weight = Annotated[float, Field(ge=0)]
+Amount = Annotated[float, Field(ge=0)]
+
+
+class Gsno(Settings):
+    kind: Literal["gsno"] = "gsno"
+    signal: bool = True
+    channels: Width = 32
+    hidden: Width = 32
+    blocks: int = Field(4, ge=1, le=32)
+    heads: int = Field(4, ge=0, le=16)
+    branches: Branches = ("equivariant", "invariant", "anisotropic")
+
+
+class Stacked(Settings):
+    """The paper's network, or under the kind ``equivariant`` its rival with that branch alone."""
+
+    kind: Literal["stacked", "equivariant"]
+    signal: bool = False
+    channels: Width = 72
+
+
+class FodNet(Settings):
+    kind: Literal["fodnet"]
+    signal: bool = False
+    channels: Width = 256
+    patch: Literal[3, 5, 7, 9] = 9
+
+
+def _family(table: Any) -> Any:
+    kind = table.get("kind", "gsno") if isinstance(table, dict) else getattr(table, "kind", None)
+    return "stacked" if kind == "equivariant" else kind
+
+
+Architecture = Annotated[
+    Annotated[Gsno, Tag("gsno")] | Annotated[Stacked, Tag("stacked")] | Annotated[FodNet, Tag("fodnet")],
+    Discriminator(
+        _family,
+        custom_error_type="kind",
+        custom_error_message="kind should be 'gsno', 'stacked', 'equivariant' or 'fodnet'",
+    ),
+]
+
+
+class LossWeights(Settings):
+    """Beside ACC, which has weight 1."""
+
+    squared: Weight = 0.3
+    density: Weight = 1.0
+    negative: Weight = 1.0
+    missed: Weight = 0.0
+    extra: Weight = 0.0
+    under: Weight = 0.0
+
+
+class Sampling(Settings):
+    """A batch holds ``voxels`` from each of ``scans`` pairs; ``shares`` has a weight for each data folder."""
+
+    scans: int = Field(8, ge=1, le=1024)
+    voxels: int = Field(31, ge=1, le=16384)
+    shares: tuple[Annotated[float, Field(gt=0)], ...] | None = None
+
+
+class Split(Settings):
+    """Subjects to hold out: their names, their number, or below 1 their share, rounded down."""
+
+    validation: Amount | tuple[str, ...] = 0.2
+    test: Amount | tuple[str, ...] = 0
+    seed: int = Field(0, ge=0)
+
+
+class Recipe(Settings):
+    network: Architecture = Gsno()
+    loss: LossWeights = LossWeights()
+    data: Sampling = Sampling()
+    split: Split = Split()
+    training: Schedule = Schedule()

@@ -1,0 +1,105 @@
+"""Trained networks: their files, and running them over a scan."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from neurosphere.fod.batches import stack_inputs
+from neurosphere.fod.chunks import ALL_CORES, Workers
+from neurosphere.fod.coverage import Coverage
+from neurosphere.fod.features import Features
+from neurosphere.fod.network import FodNetwork
+from neurosphere.fod.recipe import Architecture, FodNet, Gsno
+from neurosphere.fod.responses import N_COEFFS
+from neurosphere.fod.rivals import PatchNetwork, StackedNetwork
+from neurosphere.nn.fused import ALL_BRANCHES
+from neurosphere.training.files import read_stored, write_stored
+from neurosphere.training.settings import Settings, checked
+
+TASK = "fod"
+_WEIGHTS = Path(__file__).with_name("weights")
+# Small enough for a CPU's cache, and no power of two, whose strides make cache lines collide.
+_CHUNK = {"cpu": 200, "cuda": 8000}
+
+Network = FodNetwork | StackedNetwork | PatchNetwork
+
+
+class _Description(Settings, extra="ignore"):
+    architecture: Architecture
+    coverage: Coverage
+    training: list[dict[str, Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class TrainedModel:
+    """A network with what it was trained on; ``training`` has an entry for each run that went into it."""
+
+    network: Network
+    architecture: Architecture
+    coverage: Coverage
+    training: list[dict[str, Any]]
+    name: str = ""
+    checksum: str = ""
+
+
+def build_network(architecture: Architecture) -> Network:
+    sizes = architecture.model_dump(exclude={"kind"})
+    if isinstance(architecture, Gsno):
+        return FodNetwork(**sizes)
+    if isinstance(architecture, FodNet):
+        return PatchNetwork(**sizes)
+    return StackedNetwork(**sizes, branches=ALL_BRANCHES if architecture.kind == "stacked" else ["equivariant"])
+
+
+def save_model(path: Path, model: TrainedModel) -> None:
+    description = _Description(architecture=model.architecture, coverage=model.coverage, training=model.training)
+    arrays = {name: value.cpu().numpy() for name, value in model.network.state_dict().items()}
+    write_stored(path, "model", TASK, description.model_dump(mode="json"), arrays)
+
+
+def load_model(path: Path | None, *, signal: bool = True) -> TrainedModel:
+    """Load a file or a folder that `train` wrote; with no path, the shipped model for a scan or for FODs."""
+    path = path or _WEIGHTS / ("scan.safetensors" if signal else "from_fod.safetensors")
+    if path.is_dir():
+        path = path / "model.safetensors"
+    stored = read_stored(path, "model", TASK)
+    description = checked(_Description, stored.description, f"{path} is corrupt")
+    with torch.random.fork_rng(devices=[]):
+        network = build_network(description.architecture)
+    try:
+        network.load_state_dict({name: torch.tensor(array) for name, array in stored.arrays.items()})
+    except RuntimeError:
+        raise ValueError(f"{path} is corrupt: its weights do not fit its architecture.") from None
+    if network.signal and not signal:
+        raise ValueError(f"{path} reads the signal, so it cannot start from FODs; give it the scan instead.")
+    name = f"shipped ({path.stem})" if path.parent == _WEIGHTS else str(path)
+    return TrainedModel(network.eval(), **dict(description), name=name, checksum=stored.checksum)
+
+
+def run_network(
+    network: Network, features: Features, rows: np.ndarray | None = None, workers: Workers = ALL_CORES
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give the FODs (voxels, 45) and their expected ACC (voxels,), for ``rows`` or for all."""
+    rows = np.arange(len(features.voxels)) if rows is None else rows
+    fods, confidence = np.empty((len(rows), N_COEFFS), np.float32), np.empty(len(rows), np.float32)
+    device = next(network.parameters()).device
+
+    def work(part: slice) -> None:
+        inputs, scale = features(features.around(rows[part]))
+        with torch.no_grad():
+            fod, logit = network(*(tensor.to(device) for tensor in stack_inputs([inputs])))
+        fods[part] = fod[0].cpu().numpy() * scale[:, None]
+        confidence[part] = torch.tanh(logit[0] / 2).clamp(min=0).cpu().numpy()
+
+    # A thread for each chunk keeps the cores busier than torch's threads do within these small operations.
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        chunk = _CHUNK["cpu"] if isinstance(network, PatchNetwork) else _CHUNK[device.type]
+        workers.run("Network", work, len(rows), chunk=chunk)
+    finally:
+        torch.set_num_threads(threads)
+    return fods, confidence

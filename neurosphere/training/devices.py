@@ -1,0 +1,17 @@
+"""Where a network runs."""
+
+import torch
+
+
+def choose_device(name: str) -> torch.device:
+    """Give the device called ``cpu``, ``cuda`` or ``cuda:N``; ``auto`` takes a GPU if there is one."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cpu":
+        return torch.device("cpu")
+    kind, _, number = name.partition(":")
+    if kind != "cuda" or not (number or "0").isdecimal():
+        raise ValueError(f"expected the device auto, cpu, cuda or cuda:N, got {name!r}")
+    if int(number or 0) >= (count := torch.cuda.device_count()):
+        raise ValueError(f"the device {name} was asked for, but torch finds {count} GPU(s); use the device cpu")
+    return torch.device("cuda", int(number or 0))

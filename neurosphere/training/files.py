@@ -1,0 +1,78 @@
+"""Model files and checkpoints: named arrays and a JSON description in one safetensors file."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from neurosphere import __version__
+
+FORMAT_VERSION = 1
+_KEY = "neurosphere"
+
+Kind = Literal["model", "checkpoint"]
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """A file's content. ``checksum`` is the SHA-256 of its arrays."""
+
+    description: dict[str, Any]
+    arrays: dict[str, np.ndarray]
+    checksum: str
+
+
+def write_stored(
+    path: Path, kind: Kind, task: str, description: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
+) -> None:
+    """Replace ``path`` in one step, so that a kill leaves the old file or the new."""
+    arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    header = {"format_version": FORMAT_VERSION, "kind": kind, "task": task, "written_by": __version__}
+    metadata = {_KEY: json.dumps({**header, "checksum": _checksum(arrays), **description})}
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_bytes(save(arrays, metadata))
+    partial.replace(path)
+
+
+def read_stored(path: Path, kind: Kind, task: str) -> Stored:
+    """Read a file without running anything in it, and refuse one that is not the ``kind`` for ``task``."""
+    if not path.is_file():
+        raise FileNotFoundError(f"{path} is not a file; give a {kind} that `train` wrote.")
+    try:
+        with safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            if _KEY not in metadata:
+                raise ValueError(f"{path} is not a neurosphere {kind}; give one that `train` wrote.")
+            description = json.loads(metadata[_KEY])
+            _check_header(path, description, kind, task)
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        intact = _checksum(arrays) == description["checksum"]
+    except (SafetensorError, json.JSONDecodeError, KeyError, TypeError) as error:
+        raise ValueError(f"{path} is corrupt or not a safetensors {kind} ({error}).") from None
+    if not intact:
+        raise ValueError(f"{path} is corrupt: its weights do not match their checksum.")
+    return Stored(description, arrays, description["checksum"])
+
+
+def _check_header(path: Path, description: dict[str, Any], kind: Kind, task: str) -> None:
+    if (version := description["format_version"]) > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, newer than {FORMAT_VERSION}; upgrade neurosphere."
+        )
+    if description["task"] != task:
+        raise ValueError(f"{path} is meant for the task {description['task']!r}, not {task!r}.")
+    if description["kind"] != kind:
+        raise ValueError(f"{path} is a {description['kind']}, not a {kind}; give the {kind} that `train` wrote.")
+
+
+def _checksum(arrays: Mapping[str, np.ndarray]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(arrays):
+        digest.update(name.encode() + arrays[name].tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,96 @@
+"""The one training loop."""
+
+import logging
+import math
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from lightning.fabric import Fabric
+from lightning.fabric.plugins.environments import LightningEnvironment
+from torch import Tensor, nn
+
+from neurosphere.training.checkpoints import RunState
+from neurosphere.training.settings import Schedule
+
+CHECKPOINT_SECONDS = 30.0
+_VALIDATIONS = 12
+
+
+class Lessons(Protocol):
+    """What is particular to a task."""
+
+    def batch(self, rng: np.random.Generator) -> tuple[list[Tensor], Tensor]:
+        """Draw a network's arguments and the answers."""
+
+    def loss(self, output: Any, answers: Tensor) -> Tensor: ...
+
+    def validate(self, network: nn.Module) -> tuple[dict[str, float], np.ndarray]:
+        """Give figures on held-out data, and the errors (..., n_coeffs) of its harmonics."""
+
+
+def fit(
+    state: RunState,
+    lessons: Lessons,
+    schedule: Schedule,
+    checkpoint: Path,
+    device: torch.device,
+    progress: Callable[[str, int, int], None],
+) -> None:
+    """Train from ``state.step`` on. A step's batch depends on the seed and its number alone, so a resumed run
+    ends where an unbroken one would."""
+    fabric = _fabric(device, schedule.mixed_precision)
+    network, optimiser = fabric.setup(state.network, state.optimiser)
+    # Low degrees are learned within the first few steps, so the monitor looks most often then.
+    validations = {*np.linspace(0, schedule.steps, _VALIDATIONS + 1).astype(int), 3, 10, 30, 100}
+    losses: list[float] = []
+    saved = time.monotonic()
+
+    def validate() -> None:
+        with torch.no_grad():
+            figures, errors = lessons.validate(state.network.eval())
+        state.network.train()
+        state.monitor.record(state.step, errors)
+        state.history.append({"step": state.step, **figures} | ({"loss": float(np.mean(losses))} if losses else {}))
+        losses.clear()
+
+    if not state.history:
+        validate()
+    while state.step < schedule.steps:
+        arguments, answers = fabric.to_device(lessons.batch(np.random.default_rng([schedule.seed, state.step])))
+        loss = lessons.loss(network(*arguments), answers)
+        losses.append(loss.item())
+        if not math.isfinite(losses[-1]):
+            raise ValueError(f"training diverged at step {state.step}; lower training.learning_rate.")
+        optimiser.zero_grad()
+        fabric.backward(loss)
+        nn.utils.clip_grad_norm_(state.network.parameters(), 1.0)
+        for group in optimiser.param_groups:
+            group["lr"] = schedule.rate_at(state.step)
+        optimiser.step()
+        state.step += 1
+        if state.step in validations:
+            validate()
+        if time.monotonic() - saved > CHECKPOINT_SECONDS or state.step == schedule.steps:
+            state.save(checkpoint)
+            saved = time.monotonic()
+        progress("Training", state.step, schedule.steps)
+
+
+def _fabric(device: torch.device, mixed_precision: bool) -> Fabric:
+    logging.getLogger("lightning").setLevel(logging.WARNING)
+    logging.getLogger("lightning.fabric").setLevel(logging.WARNING)
+    on_gpu = device.type == "cuda"
+    mixed = mixed_precision and on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
+    with warnings.catch_warnings(action="ignore"):
+        return Fabric(
+            accelerator=device.type,
+            devices=[device.index] if on_gpu else 1,
+            precision="bf16-mixed" if mixed else "32-true",
+            # Otherwise a Slurm job with several tasks is taken for one distributed run.
+            plugins=[LightningEnvironment()],
+        )

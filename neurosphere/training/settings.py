@@ -1,0 +1,67 @@
+"""Recipes: TOML files checked against a schema."""
+
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from neurosphere.io.files import reading
+
+
+class Settings(BaseModel):
+    """A table of a recipe. A misspelt key is an error, not a silent default."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Schedule(Settings):
+    """The learning rate rises over ``warmup`` steps, and falls to zero over the last ``decay`` of the run."""
+
+    steps: int = Field(2000, ge=1)
+    learning_rate: float = Field(0.002, gt=0, le=1)
+    weight_decay: float = Field(0.02, ge=0, le=1)
+    warmup: int = Field(40, ge=0)
+    decay: float = Field(0.6, gt=0, le=1)
+    seed: int = Field(0, ge=0, lt=2**32)
+    mixed_precision: bool = True
+
+    def rate_at(self, step: int) -> float:
+        rise, fall = (step + 1) / (self.warmup + 1), (1 - step / self.steps) / self.decay
+        return self.learning_rate * min(1, rise, fall)
+
+
+Schema = TypeVar("Schema", bound=Settings)
+
+
+def read_tables(path: Path | None, changes: Sequence[str] = ()) -> dict[str, Any]:
+    """Read a recipe, or start from none, and apply ``changes`` of the form ``table.key=value``."""
+    tables: dict[str, Any] = {}
+    if path is not None:
+        with reading(path):
+            content = path.read_bytes()
+        try:
+            tables = tomllib.loads(content.decode("utf-8-sig"))
+        except ValueError as error:
+            raise ValueError(f"{path} is not a TOML recipe in UTF-8 ({error}).") from None
+    for change in changes:
+        name, equals, text = (part.strip() for part in change.partition("="))
+        table, dot, key = name.partition(".")
+        if not (equals and dot and isinstance(tables.setdefault(table, {}), dict)):
+            raise ValueError(f"--set expects TABLE.KEY=VALUE, such as training.steps=500; got {change!r}.")
+        try:
+            tables[table][key] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            tables[table][key] = text  # a shell strips the quotes from a word
+    return tables
+
+
+def checked(schema: type[Schema], tables: Any, source: object) -> Schema:
+    """Build settings, or say in one line what is wrong with those from ``source``."""
+    try:
+        return schema.model_validate(tables)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        cause = "there is no such setting" if fault["type"] == "extra_forbidden" else fault["msg"]
+        raise ValueError(f"{source}: {'.'.join(map(str, fault['loc']))}: {cause}.") from None
