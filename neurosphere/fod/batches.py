@@ -17,7 +17,9 @@ _CANDIDATES = 3
 class Batches:
     """Draws from ``pairs`` in proportion to ``weights``; the same generator state gives the same batch."""
 
-    def __init__(self, pairs: Sequence[Pair], weights: np.ndarray, shape: Sampling, *, signal: bool, steps: np.ndarray) -> None:
+    def __init__(
+        self, pairs: Sequence[Pair], weights: np.ndarray, shape: Sampling, *, signal: bool, steps: np.ndarray
+    ) -> None:
         self.pairs, self.shape, self._chances = pairs, shape, weights / weights.sum()
         self.features = [Features(pair.voxels, signal=signal, steps=steps) for pair in pairs]
         self._steps = steps

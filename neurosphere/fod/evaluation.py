@@ -20,7 +20,10 @@ Scores = dict[str, dict[str, float]]
 
 def score_regions(fods: np.ndarray, reference: np.ndarray, wm: np.ndarray | None) -> Scores:
     """Compare the brain's rows, and those that ``wm`` picks. ``voxels`` counts them; none is left out."""
-    regions = {"wm": np.zeros(len(fods), dtype=bool) if wm is None else wm, "brain": np.ones(len(fods), dtype=bool)}
+    regions = {
+        "wm": np.zeros(len(fods), dtype=bool) if wm is None else wm,
+        "brain": np.ones(len(fods), dtype=bool),
+    }
     return {
         name: {**compare(fods[rows], reference[rows]), "voxels": int(rows.sum())}
         for name, rows in regions.items()

@@ -38,7 +38,8 @@ def fod_loss(fod: Tensor, confidence: Tensor, answer: Tensor, weights: LossWeigh
         "acc": (care * (1 - acc)).mean(),
         "squared": weights.squared * torch.log1p((fod - target).square().sum(dim=1) / 2).mean(),
         "density": weights.density * functional.smooth_l1_loss(fod[:, 0], target[:, 0], beta=0.03),
-        "negative": weights.negative * (care * functional.relu(-relative - 0.03).clamp(max=1).mean(dim=0)).mean(),
+        "negative": weights.negative
+        * (care * functional.relu(-relative - 0.03).clamp(max=1).mean(dim=0)).mean(),
         "missed": weights.missed * (share * missed).mean(),
         "extra": weights.extra * (share * extra).mean(),
         "under": weights.under * (share * under).mean(),
@@ -56,9 +57,13 @@ def _lobe_errors(values: Tensor, true_values: Tensor) -> tuple[Tensor, Tensor, T
 
     def lobe_at(where: Tensor) -> Tensor:
         """From 0 to 1: is there a summit near here that is high enough to count?"""
-        top, edge = (values.gather(1, ring[where].flatten(1)).unflatten(1, (where.shape[1], -1)) for ring in (cap, rim))
+        top, edge = (
+            values.gather(1, ring[where].flatten(1)).unflatten(1, (where.shape[1], -1)) for ring in (cap, rim)
+        )
         top = top.amax(dim=-1)
-        return torch.sigmoid((top - PEAK_THRESHOLD) / 0.05) * torch.sigmoid((top - edge.amax(dim=-1) + 0.03) / 0.06)
+        return torch.sigmoid((top - PEAK_THRESHOLD) / 0.05) * torch.sigmoid(
+            (top - edge.amax(dim=-1) + 0.03) / 0.06
+        )
 
     unmatched = (cosines[at[:, :, None], true_at[:, None]] * (true_size > 0)[:, None]).amax(dim=-1)
     unmatched = (unmatched < np.cos(np.radians(MATCH_DEGREES))) & (size > 0)
@@ -78,5 +83,7 @@ def _tables() -> list[Constant]:
     axes, basis, nearest = search_grid(_AXES)
     cosines = np.abs(axes @ axes.T)
     ranked = np.argsort(-cosines, axis=1)
-    cap, inner, outer = (round(_AXES * (1 - np.cos(np.radians(angle)))) for angle in (_CAP_DEGREES, *_RIM_DEGREES))
+    cap, inner, outer = (
+        round(_AXES * (1 - np.cos(np.radians(angle)))) for angle in (_CAP_DEGREES, *_RIM_DEGREES)
+    )
     return [Constant(table) for table in (basis, nearest, ranked[:, :cap], ranked[:, inner:outer], cosines)]

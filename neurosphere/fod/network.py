@@ -162,7 +162,13 @@ class FodNetwork(nn.Module):
             self.volume.weight *= 0.1
 
     def forward(
-        self, fods: Tensor, scalars: Tensor, present: Tensor, offsets: Tensor, protocol: Tensor, resolution: Tensor
+        self,
+        fods: Tensor,
+        scalars: Tensor,
+        present: Tensor,
+        offsets: Tensor,
+        protocol: Tensor,
+        resolution: Tensor,
     ) -> tuple[Tensor, Tensor]:
         own = fods[:, :, 0]
         spectrum = 0.5 * torch.log(_degree_power(own) + 0.003).flatten(-2) + 1
@@ -181,5 +187,9 @@ class FodNetwork(nn.Module):
         shape = _spectral(self.head, state)[..., 0].movedim(0, -1).float()
         # As a factor, the context can all but silence a voxel and still keep its fibres' directions.
         fod = shape * 2 * torch.sigmoid(self.volume(context).float()).index_select(-1, degree)
-        evidence = [context, torch.log(state.square().mean(dim=0) + 0.01), torch.log(_degree_power(fod) + 1e-4) / 3]
+        evidence = [
+            context,
+            torch.log(state.square().mean(dim=0) + 0.01),
+            torch.log(_degree_power(fod) + 1e-4) / 3,
+        ]
         return fod, self.confidence(torch.cat(evidence, dim=-1).detach())[..., 0].float()

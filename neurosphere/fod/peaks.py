@@ -70,7 +70,11 @@ def _climb(fods: np.ndarray, axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         xy = (up + down - 2 * centre - xx - yy) / 2
         curvature, principal = np.linalg.eigh(np.stack([xx, xy, xy, yy], axis=1).reshape(-1, 2, 2))
         slope = np.stack([east - west, north - south], axis=1)[:, None] / 2
-        step = spacing * (slope @ principal / (np.abs(curvature[:, None]) + 1e-30)) @ principal.transpose(0, 2, 1)
+        step = (
+            spacing
+            * (slope @ principal / (np.abs(curvature[:, None]) + 1e-30))
+            @ principal.transpose(0, 2, 1)
+        )
         length = np.linalg.norm(step[:, 0], axis=1)
         here = here + (step @ frame)[:, 0] / np.maximum(1, length / 0.1)[:, None]
         axes[moving] = here / np.linalg.norm(here, axis=1, keepdims=True)

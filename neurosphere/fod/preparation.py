@@ -11,7 +11,7 @@ from neurosphere.fod.dhollander import estimate_responses
 from neurosphere.fod.directions import choose_spread
 from neurosphere.fod.prepared import Pair
 from neurosphere.fod.responses import N_COEFFS
-from neurosphere.fod.simulation.subjects import random_subject
+from neurosphere.fod.simulation.subjects import random_subject, simulated_name
 from neurosphere.fod.voxels import Measurements, Voxels
 from neurosphere.io.scans import Scan
 
@@ -24,6 +24,10 @@ class Protocol:
     directions: int | None = None
     b0_volumes: int = 1
 
+    @property
+    def label(self) -> str:
+        return f"b{self.bval:g}-directions{self.directions or 'all'}-b0x{self.b0_volumes}"
+
 
 def shorten(scan: Scan, protocol: Protocol, variant: int = 0) -> Scan:
     """Keep evenly spread directions of one shell. Each ``variant`` starts from another direction and b=0."""
@@ -35,30 +39,36 @@ def shorten(scan: Scan, protocol: Protocol, variant: int = 0) -> Scan:
             f"{scan.name} has {len(shell.volumes)} directions at b={shell.bval:.0f}, fewer than the {count} "
             "asked for; lower --directions."
         )
-    chosen = choose_spread(single.gradients.directions[shell.volumes], count, first=variant % len(shell.volumes))
+    chosen = choose_spread(
+        single.gradients.directions[shell.volumes], count, first=variant % len(shell.volumes)
+    )
     unweighted = np.roll(b0.volumes, -variant)[: protocol.b0_volumes]
     return single.select(np.concatenate([unweighted, shell.volumes[chosen]])).single_shell()
 
 
-def single_shell_voxels(scan: Scan, mask: np.ndarray, workers: Workers = ALL_CORES) -> tuple[Voxels, list[str]]:
+def single_shell_voxels(
+    scan: Scan, mask: np.ndarray, workers: Workers = ALL_CORES
+) -> tuple[Voxels, list[str]]:
     """Estimate responses and run SS3T-CSD, as training and prediction both must. Also gives any warnings."""
     responses, warnings = estimate_responses(scan, mask, workers=workers)
     signals = scan.data[mask]
     lar = ss3t_csd(signals, scan.gradients, responses, workers=workers).coefficients
-    return Voxels.in_mask(mask, scan.affine[:3, :3], lar, Measurements(signals, scan.gradients, responses)), warnings
+    return Voxels.in_mask(
+        mask, scan.affine[:3, :3], lar, Measurements(signals, scan.gradients, responses)
+    ), warnings
 
 
 def training_pairs(
-    subject: str, scan: Scan, mask: np.ndarray, protocols: list[Protocol], workers: Workers = ALL_CORES
+    subject: str, scan: Scan, mask: np.ndarray, protocols: dict[int, Protocol], workers: Workers = ALL_CORES
 ) -> Iterator[Pair]:
-    """Give a pair for each protocol; they share one multi-shell fit."""
+    """Give a pair for each protocol, whose key is its variant in `shorten`. They share one multi-shell fit."""
     if len(scan.gradients.shells) < 3:
         raise ValueError(f"{scan.name} has one shell, and the answers to train on need two or more.")
-    for protocol in protocols:
+    for protocol in protocols.values():
         shorten(replace(scan, data=scan.data[:1, :1, :1]), protocol)  # refuse before the costly fit
     responses, _ = estimate_responses(scan, mask, workers=workers)
     har = msmt_csd(scan.data[mask], scan.gradients, responses, workers=workers).coefficients
-    for variant, protocol in enumerate(protocols):
+    for variant, protocol in protocols.items():
         voxels, _ = single_shell_voxels(shorten(scan, protocol, variant), mask, workers)
         assert voxels.measurements is not None
         short = voxels.measurements.responses
@@ -75,4 +85,4 @@ def simulated_pair(seed: int, number: int, size: int) -> Pair:
     subject = random_subject(rng, size)
     protocol = Protocol(subject.bval, b0_volumes=int(rng.choice([1, 1, 1, 2, 5])))
     mask = np.ones(subject.scan.data.shape[:3], dtype=bool)
-    return next(training_pairs(f"sim-{seed}-{number:04d}", subject.scan, mask, [protocol], Workers(1)))
+    return next(training_pairs(simulated_name(seed, number), subject.scan, mask, {0: protocol}, Workers(1)))

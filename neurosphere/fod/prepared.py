@@ -36,7 +36,9 @@ def write_pair(folder: Path, pair: Pair) -> None:
     if measured is None:
         raise ValueError("expected a pair with its signals, got FODs alone")
     columns = {"position": voxels.positions, "signal": measured.signals, "lar": voxels.lar, "har": pair.har}
-    kinds = [(name, "<i4" if name == "position" else "<f4", values.shape[1:]) for name, values in columns.items()]
+    kinds = [
+        (name, "<i4" if name == "position" else "<f4", values.shape[1:]) for name, values in columns.items()
+    ]
     table = np.empty(len(voxels), dtype=kinds)
     for name, values in columns.items():
         table[name] = values
@@ -46,7 +48,9 @@ def write_pair(folder: Path, pair: Pair) -> None:
         "axes": voxels.axes.tolist(),
         "directions": measured.gradients.directions.tolist(),
         "bvals": measured.gradients.bvals.tolist(),
-        "responses": {tissue: response.tolist() for tissue, response in measured.responses.by_tissue().items()},
+        "responses": {
+            tissue: response.tolist() for tissue, response in measured.responses.by_tissue().items()
+        },
     }
     folder.mkdir(parents=True, exist_ok=True)
     np.save(folder / "voxels.npy", table)
@@ -61,13 +65,19 @@ def read_pair(folder: Path) -> Pair:
         if version <= FORMAT_VERSION:
             return _pair(folder, description)
     except (OSError, ValueError, KeyError, TypeError, EOFError) as error:
-        raise ValueError(f"{folder} is damaged ({type(error).__name__}: {error}); prepare it again.") from None
-    raise ValueError(f"{folder} has format version {version}, newer than {FORMAT_VERSION}; upgrade neurosphere.")
+        raise ValueError(
+            f"{folder} is damaged ({type(error).__name__}: {error}); prepare it again."
+        ) from None
+    raise ValueError(
+        f"{folder} has format version {version}, newer than {FORMAT_VERSION}; upgrade neurosphere."
+    )
 
 
 def find_pairs(folder: Path) -> list[Path]:
     """The pairs at or below ``folder``, leaving out any that a killed run did not finish."""
-    found = [file.parent for file in folder.rglob("pair.json") if not file.parent.name.startswith(".partial-")]
+    found = [
+        file.parent for file in folder.rglob("pair.json") if not file.parent.name.startswith(".partial-")
+    ]
     if not found:
         raise FileNotFoundError(f"{folder} holds no prepared data; make some with `prepare` or `simulate`.")
     return sorted(found)

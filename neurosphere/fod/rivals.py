@@ -37,7 +37,14 @@ class StackedNetwork(nn.Module):
         super().__init__()
         self.signal, self.steps = signal, cube_steps(3)
         grid = Grid.healpix(4).hemisphere()
-        widths = [len(self.steps) * (1 + signal), channels, 2 * channels, 2 * channels, 2 * channels, channels]
+        widths = [
+            len(self.steps) * (1 + signal),
+            channels,
+            2 * channels,
+            2 * channels,
+            2 * channels,
+            channels,
+        ]
         self.sphere = SphericalTransform(grid, LMAX, even=True)
         self.blocks = nn.Sequential(
             *(GSNO(*sizes, LMAX, grid, branches=branches, even=True) for sizes in pairwise(widths)),
@@ -71,7 +78,9 @@ class PatchNetwork(nn.Module):
         )
         self.joint = nn.Sequential(nn.Linear(channels, 4 * channels), nn.GLU())
         self.heads = nn.ModuleList(
-            nn.Sequential(nn.Linear(2 * channels, 2 * channels), nn.GLU(), nn.Linear(channels, 2 * degree + 1))
+            nn.Sequential(
+                nn.Linear(2 * channels, 2 * channels), nn.GLU(), nn.Linear(channels, 2 * degree + 1)
+            )
             for degree in range(0, LMAX + 1, 2)
         )
         self.confidence = _Confidence()

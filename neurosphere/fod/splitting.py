@@ -18,7 +18,9 @@ def split_subjects(subjects: Iterable[str], split: Split) -> dict[str, list[str]
         raise ValueError(f"the split names {listing(unknown)}, but the data has only {listing(everyone)}.")
     if twice := sorted({name for name in named if named.count(name) > 1}):
         raise ValueError(f"the split names {listing(twice)} for both validation and test.")
-    free = [str(name) for name in np.random.default_rng(split.seed).permutation(everyone) if name not in named]
+    free = [
+        str(name) for name in np.random.default_rng(split.seed).permutation(everyone) if name not in named
+    ]
     for part, amount in wanted.items():
         if not isinstance(amount, tuple):
             count = int(amount if amount >= 1 else amount * len(everyone) + 1e-9)

@@ -22,11 +22,21 @@ from neurosphere.fod.prepared import Pair, find_pairs, read_pair
 from neurosphere.fod.recipe import Recipe
 from neurosphere.fod.responses import LMAX, N_COEFFS
 from neurosphere.fod.splitting import split_subjects
-from neurosphere.fod.trained import TASK, Network, TrainedModel, build_network, run_network, save_model
+from neurosphere.fod.trained import (
+    TASK,
+    Network,
+    TrainedModel,
+    build_network,
+    load_model,
+    run_network,
+    save_model,
+)
 from neurosphere.io.outputs import staged_output
 from neurosphere.training.checkpoints import RunState
+from neurosphere.training.devices import choose_device
 from neurosphere.training.loop import fit
 from neurosphere.training.muon import Muon
+from neurosphere.training.settings import checked
 
 RESULT_FILES = ("model.safetensors", "training.json", "frequency.json", "frequency.png")
 CHECKPOINT_FILE = "checkpoint.safetensors"
@@ -59,7 +69,9 @@ class _FodLessons:
         return torch.stack(list(fod_loss(fod, confidence, answers, self._weights).values())).sum()
 
     def validate(self, network: Any) -> tuple[dict[str, float], np.ndarray]:
-        fods = np.vstack([run_network(network, scan, rows, Workers(1))[0] for scan, rows, _ in self._held_out])
+        fods = np.vstack(
+            [run_network(network, scan, rows, Workers(1))[0] for scan, rows, _ in self._held_out]
+        )
         answers = np.vstack([answer for *_, answer in self._held_out])
         figures = {"acc_brain": float(angular_correlation(fods, answers).mean())}
         if (wm := white_matter(answers)).any():
@@ -67,13 +79,31 @@ class _FodLessons:
         return figures, fods - answers[:, :N_COEFFS]
 
 
-def train(run: Run, device: torch.device, workers: Workers) -> dict[str, Any]:
+def settle_recipe(
+    tables: dict[str, Any], init: str | None, source: object
+) -> tuple[Recipe, TrainedModel | None]:
+    """Check a recipe and load the model to start from, ``"shipped"`` or a path, which sets the network."""
+    recipe = checked(Recipe, tables, source)
+    if init is None:
+        return recipe, None
+    start = load_model(None, signal=recipe.network.signal) if init == "shipped" else load_model(Path(init))
+    for key in recipe.network.model_fields_set:
+        if (asked := getattr(recipe.network, key)) != (found := getattr(start.architecture, key, None)):
+            raise ValueError(
+                f"{source} sets network.{key} to {asked}, but the model {start.name} has {found}."
+            )
+    return recipe.model_copy(update={"network": start.architecture}), start
+
+
+def train(run: Run, device_name: str, workers: Workers) -> dict[str, Any]:
     """Train, or resume from the folder's checkpoint, and give what is written to training.json."""
-    recipe, checkpoint = run.recipe, run.folder / CHECKPOINT_FILE
+    recipe, checkpoint, device = run.recipe, run.folder / CHECKPOINT_FILE, choose_device(device_name)
     sources = [[read_pair(folder) for folder in find_pairs(source)] for source in run.data]
     pairs = [pair for source in sources for pair in source]
     split = split_subjects((pair.subject for pair in pairs), recipe.split)
-    training, validation, test = ([pair for pair in pairs if pair.subject in names] for names in split.values())
+    training, validation, test = (
+        [pair for pair in pairs if pair.subject in names] for names in split.values()
+    )
     chances = _chances(sources, set(split["train"]), recipe)
 
     torch.manual_seed(recipe.training.seed)
@@ -100,8 +130,12 @@ def train(run: Run, device: torch.device, workers: Workers) -> dict[str, Any]:
         "validated_on": "validation" if validation else "train",
         "last_validation": state.history[-1],
     }
-    coverage = (run.start.coverage if run.start else Coverage()).including(map(describe_scan, batches.features))
-    model = TrainedModel(network.eval(), recipe.network, coverage, [*(run.start.training if run.start else []), record])
+    coverage = (run.start.coverage if run.start else Coverage()).including(
+        map(describe_scan, batches.features)
+    )
+    model = TrainedModel(
+        network.eval(), recipe.network, coverage, [*(run.start.training if run.start else []), record]
+    )
     # Subjects' names stay out of the model, which may be passed on.
     summary = {"format_version": 1, **record, "split": split, "history": state.history}
     summary["frequency_verdict"] = state.monitor.verdict()

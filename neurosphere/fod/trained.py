@@ -16,6 +16,7 @@ from neurosphere.fod.recipe import Architecture, FodNet, Gsno
 from neurosphere.fod.responses import N_COEFFS
 from neurosphere.fod.rivals import PatchNetwork, StackedNetwork
 from neurosphere.nn.fused import ALL_BRANCHES
+from neurosphere.training.devices import choose_device
 from neurosphere.training.files import read_stored, write_stored
 from neurosphere.training.settings import Settings, checked
 
@@ -51,16 +52,20 @@ def build_network(architecture: Architecture) -> Network:
         return FodNetwork(**sizes)
     if isinstance(architecture, FodNet):
         return PatchNetwork(**sizes)
-    return StackedNetwork(**sizes, branches=ALL_BRANCHES if architecture.kind == "stacked" else ["equivariant"])
+    return StackedNetwork(
+        **sizes, branches=ALL_BRANCHES if architecture.kind == "stacked" else ["equivariant"]
+    )
 
 
 def save_model(path: Path, model: TrainedModel) -> None:
-    description = _Description(architecture=model.architecture, coverage=model.coverage, training=model.training)
+    description = _Description(
+        architecture=model.architecture, coverage=model.coverage, training=model.training
+    )
     arrays = {name: value.cpu().numpy() for name, value in model.network.state_dict().items()}
     write_stored(path, "model", TASK, description.model_dump(mode="json"), arrays)
 
 
-def load_model(path: Path | None, *, signal: bool = True) -> TrainedModel:
+def load_model(path: Path | None, *, signal: bool = True, device: str = "cpu") -> TrainedModel:
     """Load a file or a folder that `train` wrote; with no path, the shipped model for a scan or for FODs."""
     path = path or _WEIGHTS / ("scan.safetensors" if signal else "from_fod.safetensors")
     if path.is_dir():
@@ -76,7 +81,9 @@ def load_model(path: Path | None, *, signal: bool = True) -> TrainedModel:
     if network.signal and not signal:
         raise ValueError(f"{path} reads the signal, so it cannot start from FODs; give it the scan instead.")
     name = f"shipped ({path.stem})" if path.parent == _WEIGHTS else str(path)
-    return TrainedModel(network.eval(), **dict(description), name=name, checksum=stored.checksum)
+    return TrainedModel(
+        network.to(choose_device(device)).eval(), **dict(description), name=name, checksum=stored.checksum
+    )
 
 
 def run_network(

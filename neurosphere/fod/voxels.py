@@ -67,3 +67,10 @@ class Voxels:
     def sample(self, most: int) -> slice:
         """Evenly spaced rows, no more than ``most``."""
         return slice(None, None, -(-len(self) // most))
+
+
+def on_grid(rows: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """Undo ``array[mask]``, with zeros outside."""
+    array = np.zeros((*mask.shape, *rows.shape[1:]), dtype=rows.dtype)
+    array[mask] = rows
+    return array

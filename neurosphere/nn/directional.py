@@ -74,7 +74,9 @@ class DirectionSelectiveOperator(nn.Module):
         """
         check_tensor(coefficients, "coefficients", (self.in_channels, self.n_coefficients))
         if coefficients.ndim < 3:
-            raise ValueError(f"Expected coefficients with an axis of K signals, received {coefficients.shape}.")
+            raise ValueError(
+                f"Expected coefficients with an axis of K signals, received {coefficients.shape}."
+            )
         *batch, count, _, _ = coefficients.shape
         check_tensor(directions, "directions", (count, 3))
         if gates is None:
@@ -89,7 +91,9 @@ class DirectionSelectiveOperator(nn.Module):
         terms = [
             coupling.like(moments) @ block.transpose(2, 3).flatten(3).flatten(0, 2).T
             for block, coupling in zip(
-                moments.split(self._orders, dim=2), _couplings(self.lmax, self.kernel_lmax, self.even), strict=True
+                moments.split(self._orders, dim=2),
+                _couplings(self.lmax, self.kernel_lmax, self.even),
+                strict=True,
             )
         ]
         stacked = torch.cat([term.view(self.n_coefficients, len(moments), -1) for term in terms], dim=-1)

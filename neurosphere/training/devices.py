@@ -13,5 +13,7 @@ def choose_device(name: str) -> torch.device:
     if kind != "cuda" or not (number or "0").isdecimal():
         raise ValueError(f"expected the device auto, cpu, cuda or cuda:N, got {name!r}")
     if int(number or 0) >= (count := torch.cuda.device_count()):
-        raise ValueError(f"the device {name} was asked for, but torch finds {count} GPU(s); use the device cpu")
+        raise ValueError(
+            f"the device {name} was asked for, but torch finds {count} GPU(s); use the device cpu"
+        )
     return torch.device("cuda", int(number or 0))

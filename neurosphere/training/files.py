@@ -68,7 +68,9 @@ def _check_header(path: Path, description: dict[str, Any], kind: Kind, task: str
     if description["task"] != task:
         raise ValueError(f"{path} is meant for the task {description['task']!r}, not {task!r}.")
     if description["kind"] != kind:
-        raise ValueError(f"{path} is a {description['kind']}, not a {kind}; give the {kind} that `train` wrote.")
+        raise ValueError(
+            f"{path} is a {description['kind']}, not a {kind}; give the {kind} that `train` wrote."
+        )
 
 
 def _checksum(arrays: Mapping[str, np.ndarray]) -> str:

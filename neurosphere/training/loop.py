@@ -55,13 +55,17 @@ def fit(
             figures, errors = lessons.validate(state.network.eval())
         state.network.train()
         state.monitor.record(state.step, errors)
-        state.history.append({"step": state.step, **figures} | ({"loss": float(np.mean(losses))} if losses else {}))
+        state.history.append(
+            {"step": state.step, **figures} | ({"loss": float(np.mean(losses))} if losses else {})
+        )
         losses.clear()
 
     if not state.history:
         validate()
     while state.step < schedule.steps:
-        arguments, answers = fabric.to_device(lessons.batch(np.random.default_rng([schedule.seed, state.step])))
+        arguments, answers = fabric.to_device(
+            lessons.batch(np.random.default_rng([schedule.seed, state.step]))
+        )
         loss = lessons.loss(network(*arguments), answers)
         losses.append(loss.item())
         if not math.isfinite(losses[-1]):

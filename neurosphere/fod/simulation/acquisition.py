@@ -45,7 +45,9 @@ def tissue_signal(anatomy: Anatomy, gradients: Gradients, rng: np.random.Generat
         wm = axons * fibres(rng.uniform(1.8, 2.5), 0) + (1 - axons) * outside
     neurites = varying(rng.uniform(0.1, 0.4), 0.15)
     sticks = zeppelin(bvals, 1.9, 0)[rows, 0] / SQRT_4PI
-    gm = neurites * sticks + (1 - neurites) * np.exp(-1e-3 * bvals[rows] * varying(rng.uniform(0.8, 1.15), 0.06))
+    gm = neurites * sticks + (1 - neurites) * np.exp(
+        -1e-3 * bvals[rows] * varying(rng.uniform(0.8, 1.15), 0.06)
+    )
     csf = np.exp(-1e-3 * bvals[rows] * varying(rng.uniform(2.8, 3.3), 0.06))
     contrast = rng.uniform(0, 1.2)  # how T2-weighted the scan is
     return (

@@ -51,7 +51,9 @@ def random_anatomy(shape: tuple[int, ...], voxel_size: np.ndarray, rng: np.rando
     claims += rng.uniform(0.3, 0.8) * disorder * grain
     # One compact tract, like the corpus callosum, gives the single fibres that response estimation needs.
     tract = fields.scalar(35, axes[0])
-    claims[0] += 7 * expit(8 * (tract - np.quantile(tract[layout.bundles > 0.9 * layout.bundles.max()], 0.85)))
+    claims[0] += 7 * expit(
+        8 * (tract - np.quantile(tract[layout.bundles > 0.9 * layout.bundles.max()], 0.85))
+    )
     shares = softmax(claims, axis=0)
     spread = disorder * rng.uniform(0.004, 0.018)
 
@@ -63,7 +65,9 @@ def random_anatomy(shape: tuple[int, ...], voxel_size: np.ndarray, rng: np.rando
         fod += _fibres(course, share * layout.bundles, blur)
     radial = disorder * rng.uniform(0.04, 0.25) * np.exp(0.4 * fields.scalar(15)) * layout.cortex
     course = unit(layout.normal + 0.25 * fields.vector(8))
-    fod += _fibres(course, radial.clip(0, 0.7 * layout.cortex), np.full(fields.shape, rng.uniform(0.01, 0.05)))
+    fod += _fibres(
+        course, radial.clip(0, 0.7 * layout.cortex), np.full(fields.shape, rng.uniform(0.01, 0.05))
+    )
     # Stray fibres and cell processes run every way.
     stray = disorder * rng.uniform(0, 0.15) * np.exp(0.4 * _pooled(fields.scalar(20)))
     stray *= 1 - _pooled(shares.max(axis=0)) ** 2

@@ -26,6 +26,10 @@ class SimulatedSubject:
     snr: float
 
 
+def simulated_name(seed: int, number: int) -> str:
+    return f"sim-{seed}-{number:04d}"
+
+
 def random_subject(rng: np.random.Generator, size: int = 14) -> SimulatedSubject:
     """Draw tissue, a protocol and a noise level for a cube of ``size`` voxels a side."""
     voxel_size = np.full(3, rng.triangular(VOXEL_SIZE[0], 2.3, VOXEL_SIZE[1] + 0.1))

@@ -1,0 +1,110 @@
+"""``evaluate``."""
+
+import json
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from neurosphere.cli.fod.options import Model
+from neurosphere.cli.options import Device, Force, Quiet, Threads, Version
+from neurosphere.cli.terminal import session
+
+_METHODS = {"ss3t": "SS3T-CSD", "model": "model", "prediction": "prediction"}
+
+
+def evaluate(
+    source: Annotated[
+        Path,
+        typer.Argument(
+            metavar="INPUT",
+            help="A FOD image, a folder with wmfod.nii.gz, a folder of those, or prepared pairs.",
+        ),
+    ],
+    reference: Annotated[
+        Path | None,
+        typer.Argument(help="The same for the reference, such as what `csd` wrote. None for pairs."),
+    ] = None,
+    mask: Annotated[
+        Path | None,
+        typer.Option(metavar="IMAGE", help="The brain. [default: the reference's mask or fibres]"),
+    ] = None,
+    wm_mask: Annotated[
+        Path | None,
+        typer.Option(metavar="IMAGE", help="White matter. [default: over 70% of the reference's tissue]"),
+    ] = None,
+    model: Model = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Write every subject's scores as JSON."),
+    ] = None,
+    threads: Threads = None,
+    device: Device = "auto",
+    force: Force = False,
+    quiet: Quiet = False,
+    version: Version = False,
+) -> None:
+    """Score FODs against a reference, for one subject or many.
+
+    Prints the mean ± SD over subjects of ACC, peak error, extra and missed peaks and fibre density error, in white
+    matter and in the whole brain. For prepared pairs it runs a model, and scores SS3T-CSD beside it.
+
+    \b
+    Examples:
+      neurosphere-fod evaluate out/sub-01 multi_shell_fit/sub-01
+      neurosphere-fod evaluate out multi_shell_fit -o scores.json
+      neurosphere-fod evaluate pairs --model tuned
+    """
+    with session(threads, device, quiet) as terminal:
+        from neurosphere.fod.chunks import Workers
+        from neurosphere.fod.evaluation import score_pairs
+        from neurosphere.fod.prepared import find_pairs, read_pair
+        from neurosphere.fod.scored_images import score_images
+        from neurosphere.io import staged_file
+
+        workers, failures = Workers(threads, terminal.progress), list[str]()
+        with staged_file(output, force=force) if output else nullcontext() as staging:
+            if reference is not None:
+                if model:
+                    raise ValueError("--model is for prepared pairs; with a reference, run `predict` first.")
+                scores, failures = score_images(source, reference, mask, wm_mask, workers)
+            elif mask or wm_mask or not (source.is_dir() and any(source.rglob("pair.json"))):
+                raise ValueError(
+                    f"{source} holds no prepared pairs to score unmasked; give a reference after it."
+                )
+            else:
+                from neurosphere.fod.trained import load_model
+
+                pairs = [read_pair(folder) for folder in find_pairs(source)]
+                scores = score_pairs(pairs, load_model(model, device=device).network, workers)
+            if staging:
+                content = {"format_version": 1, **scores, "failures": failures}
+                staging.write_text(json.dumps(content, indent=1), encoding="utf-8")
+        terminal.result(score_table(scores))
+        for failure in failures:
+            terminal.error(failure)
+        if failures:
+            raise typer.Exit(1)
+
+
+def score_table(scores: dict[str, Any]) -> list[str]:
+    from neurosphere.fod.evaluation import REGIONS
+    from neurosphere.fod.metrics import MEASURES
+
+    rows = [["", "Subjects", "Voxels", *MEASURES.values()]]
+    for region, title in REGIONS.items():
+        for method, found in scores.items():
+            counts = [each[region]["voxels"] for each in found["subjects"].values() if region in each]
+            if counts:
+                figures = [_figure(name, **found["summary"][region][name]) for name in MEASURES]
+                rows.append(
+                    [f"{title}, {_METHODS[method]}", str(len(counts)), f"{sum(counts):,.0f}", *figures]
+                )
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def _figure(name: str, mean: float, sd: float | None) -> str:
+    digits = 1 if name == "peak_error_deg" else 3
+    return f"{mean:.{digits}f}" + ("" if sd is None else f" ± {sd:.{digits}f}")

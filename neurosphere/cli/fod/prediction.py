@@ -1,0 +1,119 @@
+"""``predict`` and ``demo``."""
+
+from typing import Annotated
+
+import typer
+
+from neurosphere.cli.fod.options import Bval, Bvec, Grad, Mask, Model, Normalise, ScanPath, Shell
+from neurosphere.cli.options import Device, Force, Output, Quiet, Threads, Version
+from neurosphere.cli.terminal import session
+
+
+def predict(
+    source: ScanPath,
+    output: Output,
+    bval: Bval = None,
+    bvec: Bvec = None,
+    grad: Grad = None,
+    mask: Mask = None,
+    shell: Shell = None,
+    model: Model = None,
+    from_fod: Annotated[
+        bool, typer.Option("--from-fod", help="INPUT is an SS3T-CSD FOD image of lmax 8, and not a scan.")
+    ] = False,
+    normalise: Normalise = False,
+    threads: Threads = None,
+    device: Device = "auto",
+    force: Force = False,
+    quiet: Quiet = False,
+    version: Version = False,
+) -> None:
+    """Predict multi-shell FODs from a single-shell scan.
+
+    Writes wmfod.nii.gz (the prediction), lar_wmfod.nii.gz (SS3T-CSD), confidence.nii.gz, mask.nii.gz,
+    response_{wm,gm,csf}.txt, wmfod.json and report.html. FODs are in MRtrix3's basis and in scanner axes.
+
+    \b
+    Examples:
+      neurosphere-fod predict sub-01 -o out/sub-01
+      neurosphere-fod predict dwi.nii.gz --grad dwi.b --shell 1000 -o out
+      neurosphere-fod predict wmfod.mif --from-fod --mask mask.mif -o out
+    """
+    with session(threads, device, quiet) as terminal:
+        from neurosphere.fod.outputs import FROM_FOD_FILES, PREDICTION_FILES
+        from neurosphere.io import read_scan, staged_output
+
+        if from_fod and (bval or bvec or grad or shell is not None or normalise):
+            raise ValueError("--from-fod takes none of --bval, --bvec, --grad, --shell and --normalise.")
+        with staged_output(
+            output, force=force, names=FROM_FOD_FILES if from_fod else PREDICTION_FILES
+        ) as staging:
+            # Reading comes before the slow imports, so that a bad file is refused at once.
+            if from_fod:
+                from neurosphere.fod.lar_images import read_lar_fod
+
+                voxels, affine = read_lar_fod(source, mask)
+            else:
+                scan = read_scan(source, bval=bval, bvec=bvec, grad=grad, mask=mask).single_shell(shell)
+                affine = scan.affine
+
+            from neurosphere.fod.chunks import Workers
+            from neurosphere.fod.pipeline import enhance, predict_scan
+            from neurosphere.fod.results import Provenance, write_prediction
+            from neurosphere.fod.trained import load_model
+
+            trained = load_model(model, signal=not from_fod, device=device)
+            workers = Workers(threads, terminal.progress)
+            found = enhance(voxels, trained, workers) if from_fod else predict_scan(scan, trained, workers)
+            settings = {"bval": bval, "bvec": bvec, "grad": grad, "mask": mask, "shell": shell}
+            settings |= {"from_fod": from_fod, "normalise": normalise}
+            write_prediction(staging, found, Provenance(str(source), affine, trained, settings), workers)
+        terminal.warn(found.warnings)
+        terminal.note(f"Wrote {output / 'wmfod.nii.gz'}; check it in {output / 'report.html'}")
+
+
+def demo(
+    output: Output,
+    threads: Threads = None,
+    device: Device = "auto",
+    force: Force = False,
+    quiet: Quiet = False,
+    version: Version = False,
+) -> None:
+    """Simulate a phantom, predict its FODs, and score them against the truth.
+
+    Needs no data and no network. Writes what `predict` does, the scan in phantom/, and true_wmfod.nii.gz.
+
+    \b
+    Example:
+      neurosphere-fod demo -o demo
+    """
+    with session(threads, device, quiet) as terminal:
+        from neurosphere.fod.chunks import Workers
+        from neurosphere.fod.metrics import WM_FRACTION, compare
+        from neurosphere.fod.outputs import PREDICTION_FILES
+        from neurosphere.fod.pipeline import predict_scan
+        from neurosphere.fod.results import Provenance, write_prediction
+        from neurosphere.fod.simulation.phantom import DEMO_PROTOCOL, demo_phantom
+        from neurosphere.fod.trained import load_model
+        from neurosphere.io import staged_output, write_image, write_scan
+
+        with staged_output(output, force=force, names=PREDICTION_FILES) as staging:
+            trained, workers = load_model(None, device=device), Workers(threads, terminal.progress)
+            scan, truth = demo_phantom()
+            write_scan(scan, staging / "phantom")
+            write_image(staging / "true_wmfod.nii.gz", truth.fod, scan.affine)
+            found = predict_scan(scan, trained, workers)
+            write_prediction(staging, found, Provenance("Demo phantom", scan.affine, trained, {}), workers)
+        terminal.warn(found.warnings)
+        wm = truth.wm[found.mask] > WM_FRACTION
+        lines = [
+            f"A phantom of {DEMO_PROTOCOL}, against its true fibres in {wm.sum():,} white-matter voxels:"
+        ]
+        for label, fods in ("before (SS3T-CSD)", found.voxels.lar), ("after (neurosphere)", found.fod):
+            scores = compare(fods[wm, :45], truth.fod[found.mask][wm])
+            lines.append(
+                f"  ACC {label + ':':21}{scores['acc']:.3f}   peak error {scores['peak_error_deg']:.1f}°"
+            )
+        terminal.result(lines)
+        terminal.note(f"Open {output / 'report.html'} to see both.")

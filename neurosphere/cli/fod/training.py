@@ -1,0 +1,166 @@
+"""``prepare``, ``simulate`` and ``train``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from neurosphere.cli.fod.evaluation import score_table
+from neurosphere.cli.options import Device, Force, Output, Quiet, Seed, Threads, Version
+from neurosphere.cli.terminal import USER_ERRORS, session
+
+
+def prepare(
+    sources: Annotated[
+        list[Path],
+        typer.Argument(metavar="INPUT...", help="Multi-shell subject folders, or folders of them."),
+    ],
+    output: Output,
+    shell: Annotated[float, typer.Option(metavar="B", help="The short scan's shell, in s/mm².")] = 1000,
+    directions: Annotated[
+        list[int] | None,
+        typer.Option(
+            min=8, metavar="N", help="How many of its directions; repeat for more pairs. [default: all]"
+        ),
+    ] = None,
+    b0_volumes: Annotated[
+        int, typer.Option(min=1, metavar="N", help="The most b=0 volumes that it keeps.")
+    ] = 1,
+    threads: Threads = None,
+    device: Device = "auto",
+    force: Force = False,
+    quiet: Quiet = False,
+    version: Version = False,
+) -> None:
+    """Make training pairs from multi-shell scans.
+
+    A pair is a short scan cut out of the long one, its SS3T-CSD fit, and the long one's MSMT-CSD fit. Pairs that
+    exist are kept, so a stopped run can be repeated. A bad subject is listed and the rest go on.
+
+    \b
+    Example:
+      neurosphere-fod prepare study --shell 1000 --directions 32 -o pairs
+    """
+    with session(threads, device, quiet) as terminal:
+        from neurosphere.fod.chunks import Workers
+        from neurosphere.fod.datasets import find_subjects, prepare_subject
+        from neurosphere.fod.preparation import Protocol
+
+        protocols = [Protocol(shell, count, b0_volumes) for count in dict.fromkeys(directions or [None])]
+        subjects, failed = find_subjects(sources), []
+        for subject in subjects:
+            try:
+                made, doubts = prepare_subject(
+                    subject, protocols, output, Workers(threads, terminal.progress), force
+                )
+            except USER_ERRORS as error:
+                terminal.error(error)
+                failed.append(subject.label)
+            else:
+                terminal.warn(f"{subject.label}: {doubt}" for doubt in doubts)
+                kept = (
+                    f", {len(protocols) - made} kept (--force replaces them)" if made < len(protocols) else ""
+                )
+                terminal.note(f"{subject.label}: {made} pair(s) written{kept}")
+        if failed and len(subjects) > 1:
+            raise ValueError(f"{len(failed)} of {len(subjects)} subjects failed: {', '.join(failed)}.")
+        if failed:
+            raise typer.Exit(1)
+
+
+def simulate(
+    output: Output,
+    subjects: Annotated[int, typer.Option(min=1, max=100_000, metavar="N", help="How many.")] = 20,
+    size: Annotated[int, typer.Option(min=8, max=64, metavar="N", help="Voxels along each edge.")] = 12,
+    seed: Seed = 0,
+    scans: Annotated[
+        bool, typer.Option("--scans", help="Write three-shell subject folders with their true FODs instead.")
+    ] = False,
+    threads: Threads = None,
+    device: Device = "auto",
+    force: Force = False,
+    quiet: Quiet = False,
+    version: Version = False,
+) -> None:
+    """Make training pairs from simulated pieces of brain.
+
+    Each has tissue, a protocol (12 to 90 directions, b from 700 to 3000 s/mm²) and a noise level of its own.
+    Subjects that exist are kept, so a stopped run can be repeated.
+
+    \b
+    Example:
+      neurosphere-fod simulate --subjects 100 -o simulated
+    """
+    with session(threads, device, quiet) as terminal:
+        from neurosphere.fod.chunks import Workers
+        from neurosphere.fod.datasets import Simulation, simulate_subjects
+
+        request = Simulation(subjects, size, seed, scans)
+        made = simulate_subjects(request, output, Workers(threads, terminal.progress), force)
+        kept = f"; kept {subjects - made} that exist (--force replaces them)" if made < subjects else ""
+        terminal.note(f"Wrote {made} subject(s) to {output}{kept}")
+
+
+def train(
+    data: Annotated[list[Path], typer.Argument(help="Folders that `prepare` or `simulate` wrote.")],
+    output: Output,
+    recipe: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="TOML settings, such as those in pipelines/.")
+    ] = None,
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="TABLE.KEY=VALUE", help="Change one setting; repeatable."),
+    ] = None,
+    init: Annotated[
+        str | None,
+        typer.Option(metavar="shipped|FILE", help="Start from these weights. [default: from scratch]"),
+    ] = None,
+    steps: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Short for --set training.steps=N.")
+    ] = None,
+    seed: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Short for --set training.seed=N.")
+    ] = None,
+    threads: Threads = None,
+    device: Device = "auto",
+    force: Force = False,
+    quiet: Quiet = False,
+    version: Version = False,
+) -> None:
+    """Train a model on prepared pairs.
+
+    Writes model.safetensors, training.json (the split, history and test scores) and frequency.{json,png}. After
+    a kill, the same command resumes; --force starts again.
+
+    \b
+    Examples:
+      neurosphere-fod train pairs --init shipped -o tuned
+      neurosphere-fod train pairs --recipe pipelines/hcp.toml --set network.kind=fodnet -o rival
+    """
+    with session(threads, device, quiet) as terminal:
+        from neurosphere.training.settings import read_tables
+
+        shorthands = [f"training.{key}={n}" for key, n in (("steps", steps), ("seed", seed)) if n is not None]
+        tables = read_tables(recipe, [*(changes or []), *shorthands])
+
+        from neurosphere.fod import train as runs
+        from neurosphere.fod.chunks import Workers
+
+        settings, start = runs.settle_recipe(tables, init, recipe or "--set")
+        summary = runs.train(
+            runs.Run(data, output, settings, start, force), device, Workers(threads, terminal.progress)
+        )
+        if summary["validated_on"] == "train":
+            terminal.warn(
+                ["No subject was held out, so the figures are on training subjects; see split.validation."]
+            )
+        first, last = summary["history"][0], summary["history"][-1]
+        lines = [
+            f"ACC in {region} ({summary['validated_on']} subjects): {first[key]:.3f} at the start, {last[key]:.3f} now"
+            for key, region in (("acc_wm", "white matter"), ("acc_brain", "the whole brain"))
+            if key in last
+        ]
+        terminal.result(
+            lines + (["Test subjects:", *score_table(summary["test"])] if "test" in summary else [])
+        )
+        terminal.note(f"Wrote {output / 'model.safetensors'}")

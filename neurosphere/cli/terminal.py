@@ -1,0 +1,95 @@
+"""What every command does around its work: threads, progress, warnings, and errors in one line."""
+
+import os
+import re
+import signal
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+USER_ERRORS = (ValueError, OSError)
+
+
+class Terminal:
+    """Bars on a terminal; in a log, a line for each task and each tenth of a slow one."""
+
+    def __init__(self, quiet: bool) -> None:
+        self._quiet, self._tasks = quiet, dict[str, TaskID]()
+        self._console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+        columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn()
+        self.bars = Progress(
+            *columns,
+            TimeRemainingColumn(elapsed_when_finished=True),
+            console=self._console,
+            redirect_stdout=False,
+            disable=quiet or not self._console.is_terminal,
+        )
+
+    def progress(self, task: str, done: int, total: int) -> None:
+        if task not in self._tasks:
+            self._tasks[task] = self.bars.add_task(task, total=total)
+        state = self.bars.tasks[self._tasks[task]]
+        next_tenth = int(10 * state.percentage / 100) < 10 * done // total
+        self.bars.update(self._tasks[task], completed=done, total=total)
+        if not self._console.is_terminal and next_tenth and (done == total or (state.elapsed or 0) > 20):
+            self.note(f"{task}: {done:,} of {total:,}")
+
+    def note(self, message: str) -> None:
+        if not self._quiet:
+            self._console.print(_one_line(message))
+
+    def warn(self, warnings: Iterable[str]) -> None:
+        for warning in warnings:
+            self._console.print(f"Warning: {_one_line(warning)}")
+
+    def error(self, error: object) -> None:
+        self._console.print(f"Error: {_one_line(str(error))}")
+
+    def close(self) -> None:
+        if self.bars.live.is_started:
+            self.bars.stop()
+
+    def result(self, lines: Iterable[str]) -> None:
+        self.close()
+        for line in lines:
+            typer.echo(line)
+
+
+@contextmanager
+def session(threads: int | None, device: str, quiet: bool) -> Iterator[Terminal]:
+    """Run a command's body, which should import its libraries inside, after their threads are set."""
+    terminal = Terminal(quiet)
+    if threads:
+        names = "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"
+        os.environ.update(dict.fromkeys(names, str(threads)))
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, _stop)  # so that a scheduler's kill still clears partial outputs
+    try:
+        if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
+            raise ValueError(f"--device expects auto, cpu, cuda or cuda:N, got {device!r}.")
+        terminal.bars.start()
+        try:
+            yield terminal
+        finally:
+            terminal.close()
+    except USER_ERRORS as error:
+        terminal.error(error)
+        raise typer.Exit(1) from None
+    except MemoryError:
+        terminal.error("out of memory; use a smaller mask or batch, or a larger machine.")
+        raise typer.Exit(1) from None
+
+
+def _stop(number: int, _: FrameType | None) -> None:
+    sys.exit(128 + number)
+
+
+def _one_line(text: str) -> str:
+    """A file's name may hold a line break or a terminal's control codes."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

@@ -1,0 +1,2 @@
+from .fit import FodFit as FodFit
+from .model import FodModel as FodModel

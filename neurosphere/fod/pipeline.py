@@ -1,0 +1,74 @@
+"""From a single-shell scan, or its LAR-FOD, to the predicted FOD."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from neurosphere.fod.chunks import Workers
+from neurosphere.fod.coherence import check_frame
+from neurosphere.fod.coverage import describe_scan
+from neurosphere.fod.features import Features
+from neurosphere.fod.masking import brain_mask
+from neurosphere.fod.preparation import single_shell_voxels
+from neurosphere.fod.responses import N_COEFFS
+from neurosphere.fod.trained import TrainedModel, run_network
+from neurosphere.fod.voxels import Voxels
+from neurosphere.io.scans import Scan
+
+FEWEST_DIRECTIONS = 8  # six fit a tensor exactly, and leave nothing to tell the noise from
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """``fod`` (voxels, 45) and its expected ACC, in the rows of ``voxels``; ``scan`` is `describe_scan`'s."""
+
+    voxels: Voxels
+    fod: np.ndarray
+    confidence: np.ndarray
+    scan: dict[str, float]
+    warnings: tuple[str, ...]
+
+    @property
+    def mask(self) -> np.ndarray:
+        return self.voxels.index[1:-1, 1:-1, 1:-1] >= 0
+
+
+def check_directions(scan: Scan) -> None:
+    if (count := scan.gradients.count_directions(scan.gradients.shells[1])) < FEWEST_DIRECTIONS:
+        raise ValueError(
+            f"{scan.name} has too few directions ({count}); at least {FEWEST_DIRECTIONS} are needed."
+        )
+
+
+def predict_scan(scan: Scan, model: TrainedModel, workers: Workers) -> Prediction:
+    """Predict inside the mask of a single-shell ``scan``, or else inside the brain that is found in it."""
+    check_directions(scan)
+    voxels, warnings = single_shell_voxels(
+        scan, brain_mask(scan) if scan.mask is None else scan.mask, workers
+    )
+    prediction = enhance(voxels, model, workers)
+    return replace(prediction, warnings=(*scan.warnings, *warnings, *prediction.warnings))
+
+
+def enhance(voxels: Voxels, model: TrainedModel, workers: Workers) -> Prediction:
+    """Run the network on deconvolved voxels. The result stays in the frame of their LAR-FODs."""
+    warnings, seen = [], voxels
+    if misfit := check_frame(voxels):
+        source = "gradient table" if voxels.measurements else "gradient table behind these FODs"
+        warnings.append(
+            f"The {source} may be wrong: fibres continue better from voxel to voxel if {misfit.advice}. "
+            "It was used as given, so the FODs may point the wrong way."
+        )
+        # Neighbours are looked for where the fibres really lead, so the result turns with the table.
+        seen = replace(seen, axes=misfit.turn.T @ voxels.axes)
+    empty = ~voxels.lar.any(axis=1) if voxels.measurements else np.zeros(len(voxels), dtype=bool)
+    if empty.any():
+        seen = replace(seen, index=np.where(empty[voxels.index], -1, voxels.index))
+
+    features = Features(seen, signal=model.network.signal, steps=model.network.steps)
+    fod, confidence = np.zeros((len(voxels), N_COEFFS), np.float32), np.zeros(len(voxels), np.float32)
+    fod[~empty], confidence[~empty] = run_network(model.network, features, np.flatnonzero(~empty), workers)
+    fibreless = fod[:, 0] <= 0
+    fod[fibreless], confidence[fibreless] = 0, 0
+    scan = describe_scan(features)
+    return Prediction(voxels, fod, confidence, scan, (*warnings, *model.coverage.warnings(scan)))
