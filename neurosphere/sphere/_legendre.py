@@ -2,8 +2,11 @@
 
 A harmonic is even or odd about the equator, so only northern rings are tabulated, against the sum and the
 difference of each ring and its mirror image. Orders come in blocks, each holding only the degrees l ≥ m that
-its first order needs. Each of the two about halves the work.
+its first order needs. Each of the two about halves the work. Within one block, folding costs more than it
+saves, and all rings are tabulated.
 """
+
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -60,14 +63,17 @@ def least_squares_tables(
 
 
 class Legendre:
-    """Between sums on rings, (batch, n_rings, lmax + 1, 2), and coefficients, (n_coeffs, batch).
+    """Between sums on rings, (lmax + 1, 2 · batch, n_rings), and coefficients, (n_coeffs, batch).
 
     ``expand`` is the transpose of ``project``.
     """
 
     def __init__(self, tables: list[np.ndarray], n_rings: int, lmax: int, even: bool) -> None:
         self.n_rings, self.n_northern, self.n_orders = n_rings, (n_rings + 1) // 2, lmax + 1
-        self._tables = [Constant(table) for table in tables]
+        self.is_folded = len(tables) > 1
+        self._tables = [
+            Constant(table if self.is_folded else _unfold_table(table, n_rings)) for table in tables
+        ]
         lengths = np.concatenate([np.full(len(table), table.shape[1]) for table in tables])
         self._n_rows = int(lengths.sum())
         degree, order = degrees(lmax, even=even), orders(lmax, even=even)
@@ -80,41 +86,50 @@ class Legendre:
         self._slots, self._sources = Constant(slots), Constant(sources)
 
     def project(self, sums: Tensor) -> Tensor:
-        batch, n_northern = len(sums), self.n_northern
-        by_order = sums.view(-1, 2 * self.n_orders).T.contiguous().view(self.n_orders, 2 * batch, -1)
-        north, south = by_order.narrow(2, 0, n_northern), by_order.narrow(2, -n_northern, n_northern).flip(2)
+        width = sums.shape[1]
+        rows = sums.new_empty(self._n_rows, width)
+        for table, ring_block, row_block in self._blocks(self._fold(sums) if self.is_folded else sums, rows):
+            torch.bmm(table, ring_block.mT, out=row_block)
+        return rows.view(-1, width // 2).index_select(0, self._slots.like(rows))
+
+    def expand(self, coefficients: Tensor) -> Tensor:
+        width = 2 * coefficients.shape[1]
+        rows = coefficients.index_select(0, self._sources.like(coefficients))
+        shape = (2, width, self.n_northern) if self.is_folded else (width, self.n_rings)
+        sums = rows.new_empty(self.n_orders, *shape)
+        for table, ring_block, row_block in self._blocks(sums, rows):
+            torch.bmm(row_block.mT, table, out=ring_block)
+        return self._unfold(sums) if self.is_folded else sums
+
+    def _fold(self, sums: Tensor) -> Tensor:
+        n_northern = self.n_northern
+        north, south = sums.narrow(2, 0, n_northern), sums.narrow(2, -n_northern, n_northern).flip(2)
         if self.n_rings % 2:
             south[..., -1] = 0  # the equator is its own mirror image
-        folded = sums.new_empty(self.n_orders, 2, 2 * batch, n_northern)
+        folded = sums.new_empty(self.n_orders, 2, sums.shape[1], n_northern)
         symmetric, antisymmetric = folded.unbind(1)
         torch.add(north, south, out=symmetric)
         torch.sub(north, south, out=antisymmetric)
-        rows = sums.new_empty(self._n_rows, 2 * batch)
-        for table, ring_block, row_block in self._blocks(folded, rows):
-            torch.bmm(table, ring_block.mT, out=row_block)
-        return rows.view(-1, batch).index_select(0, self._slots.like(rows))
+        return folded
 
-    def expand(self, coefficients: Tensor) -> Tensor:
-        batch, n_northern = coefficients.shape[1], self.n_northern
-        rows = coefficients.index_select(0, self._sources.like(coefficients))
-        folded = rows.new_empty(self.n_orders, 2, 2 * batch, n_northern)
-        for table, ring_block, row_block in self._blocks(folded, rows):
-            torch.bmm(row_block.mT, table, out=ring_block)
+    def _unfold(self, folded: Tensor) -> Tensor:
         symmetric, antisymmetric = folded.unbind(1)
-        south = (symmetric - antisymmetric).narrow(2, 0, self.n_rings - n_northern).flip(2)
-        by_order = torch.cat([symmetric + antisymmetric, south], 2)
-        return by_order.view(2 * self.n_orders, -1).T.contiguous().view(batch, -1, self.n_orders, 2)
+        south = (symmetric - antisymmetric).narrow(2, 0, self.n_rings - self.n_northern).flip(2)
+        return torch.cat([symmetric + antisymmetric, south], 2)
 
-    def _blocks(self, folded: Tensor, rows: Tensor) -> list[tuple[Tensor, Tensor, Tensor]]:
-        """Give each table with the views of ``folded`` and ``rows``, both contiguous, that it joins."""
-        blocks, ring_offset, row_offset = [], 0, 0
-        width, n_rings = folded.shape[2:]
-        for constant in self._tables:
-            count, length, _ = constant.values.shape
-            ring_block = folded.as_strided(
-                (count, width, n_rings), (width * n_rings, n_rings, 1), ring_offset
-            )
+    def _blocks(self, sums: Tensor, rows: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Yield each table with its views of ``sums`` and ``rows``, which each fill their own storage."""
+        ring_offset = row_offset = 0
+        width, n_rings = sums.shape[-2:]
+        for table in self._tables:
+            count, length, _ = table.values.shape
+            ring_block = sums.as_strided((count, width, n_rings), (width * n_rings, n_rings, 1), ring_offset)
             row_block = rows.as_strided((count, length, width), (length * width, width, 1), row_offset)
-            blocks.append((constant.like(rows), ring_block, row_block))
-            ring_offset, row_offset = ring_offset + ring_block.numel(), row_offset + row_block.numel()
-        return blocks
+            yield table.like(rows), ring_block, row_block
+            ring_offset += count * width * n_rings
+            row_offset += count * length * width
+
+
+def _unfold_table(table: np.ndarray, n_rings: int) -> np.ndarray:
+    south = table[..., : n_rings // 2][..., ::-1] * (-1.0) ** np.arange(len(table))[:, None, None]
+    return np.concatenate([table, south], axis=-1).reshape(len(table) // 2, -1, n_rings)

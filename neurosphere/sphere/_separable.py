@@ -1,14 +1,15 @@
 """The transform on grids of rings: Fourier sums along each ring, then Legendre sums across rings."""
 
+import inspect
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ._aliasing import AliasCorrection
 from ._legendre import Legendre, least_squares_tables, legendre_tables
-from ._longitudes import EqualRings, HealpixRings
+from ._longitudes import HealpixRings, Longitudes, longitudes_for
 from ._tensors import Constant, last_axis_is_outermost, take_columns
 from .grids import Rings
 from .harmonics import n_coefficients
@@ -22,20 +23,17 @@ class SeparableTransform:
     """Weighted least squares on rings that are symmetric about the equator, but for a lone north pole."""
 
     def __init__(self, rings: Rings, lmax: int, even: bool) -> None:
-        is_healpix = rings.first_longitudes.any()
         n_missing = int(not np.isclose(rings.colatitudes[0], np.pi - rings.colatitudes[-1]))
         n_rings = len(rings.sizes) + n_missing
         north = np.arange((n_rings + 1) // 2)
         paired_sizes = rings.sizes[north] * np.where(2 * north + 1 == n_rings, 1, 2)
         tables = legendre_tables(rings.colatitudes[north], lmax, even)
         fits = least_squares_tables(tables, rings.point_weights[north], paired_sizes)
-        longitudes = (
-            HealpixRings(rings, lmax) if is_healpix else EqualRings(int(rings.sizes[0]), lmax, n_missing)
-        )
+        longitudes = longitudes_for(rings, n_rings, lmax)
         size = n_coefficients(lmax, even=even)
         self._basis = basis = _RingMatrix(rings, longitudes, Legendre(tables, n_rings, lmax, even), size)
         self._fit = fit = _RingMatrix(rings, longitudes, Legendre(fits, n_rings, lmax, even), size)
-        if is_healpix:
+        if isinstance(longitudes, HealpixRings):
             fit.correction = AliasCorrection(
                 lambda c: fit.multiply(basis.multiply(c.T, False), True).T,
                 lambda c: basis.multiply(fit.multiply(c.T, False), True).T,
@@ -53,11 +51,11 @@ class SeparableTransform:
 class _RingMatrix:
     """A matrix between points and coefficients, kept as its factors."""
 
-    def __init__(
-        self, rings: Rings, longitudes: EqualRings | HealpixRings, legendre: Legendre, n_coefficients: int
-    ) -> None:
+    def __init__(self, rings: Rings, longitudes: Longitudes, legendre: Legendre, n_coefficients: int) -> None:
         self.n_points, self.n_coefficients = int(rings.sizes.sum()), n_coefficients
         self.longitudes, self.legendre = longitudes, legendre
+        # A lone north pole is mirrored by a ring of zeros.
+        self._n_padding = (longitudes.n_rings - len(rings.sizes)) * int(rings.sizes[0])
         self.correction: AliasCorrection | None = None
         self._to_rings = None if rings.order is None else Constant(np.argsort(rings.order))
         self._from_rings = None if rings.order is None else Constant(rings.order)
@@ -92,6 +90,8 @@ class _RingMatrix:
         values = values.contiguous()
         if self._to_rings is not None:
             values = take_columns(values, self._to_rings)
+        if self._n_padding:
+            values = nn.functional.pad(values, (0, self._n_padding))
         coefficients = self.legendre.project(self.longitudes.project(values))
         return (coefficients if self.correction is None else self.correction(coefficients)).T
 
@@ -100,6 +100,8 @@ class _RingMatrix:
         if self.correction is not None:
             coefficients = self.correction(coefficients, transposed=True)
         values = self.longitudes.expand(self.legendre.expand(coefficients))
+        if self._n_padding:
+            values = values[:, : self.n_points]
         return values if self._from_rings is None else take_columns(values, self._from_rings)
 
 
@@ -125,3 +127,7 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def vmap(info: Any, in_dims: tuple[Any, ...], *inputs: Any) -> tuple[Tensor, int]:
         return _Product.apply(inputs[0].movedim(in_dims[0], 0), *inputs[1:]), 0
+
+
+# torch reads this signature on every call; working it out each time takes as long as a small transform.
+_Product.forward.__signature__ = inspect.signature(_Product.forward)  # type: ignore[attr-defined]
