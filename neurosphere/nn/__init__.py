@@ -1,18 +1,8 @@
-"""Neural operators and implicit representations on the sphere."""
+"""Neural operators and implicit representations on the sphere.
 
-from .fused import FusedOperator
-from .gsno import GSNO
-from .kernels import Coupling, Pattern, PerDegree
-from .operators import AnisotropicOperator, EquivariantOperator, GreenOperator, InvariantOperator
+Names load on first use, so that a network does not pay for importing scikit-learn.
+"""
 
-__all__ = [
-    "GSNO",
-    "AnisotropicOperator",
-    "Coupling",
-    "EquivariantOperator",
-    "FusedOperator",
-    "GreenOperator",
-    "InvariantOperator",
-    "Pattern",
-    "PerDegree",
-]
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -77,6 +77,21 @@ class Coupling:
 Kernel = PerDegree | Pattern | Coupling
 
 
+def check_kernel(kernel: Kernel, n_degrees: int, n_coefficients: int, channels: tuple[int, int]) -> Kernel:
+    """Return ``kernel``, or raise if its shapes do not fit an operator of these sizes."""
+    expected: dict[str, tuple[int, ...]]
+    if isinstance(kernel, Coupling):
+        expected = {"weight": channels, "matrix": (n_coefficients, n_coefficients)}
+    else:
+        expected = {"weight": (n_degrees if isinstance(kernel, PerDegree) else n_coefficients, *channels)}
+    for name, shape in expected.items():
+        if (received := tuple(getattr(kernel, name).shape)) != shape:
+            raise ValueError(
+                f"Expected {type(kernel).__name__}.{name} of shape {shape}, received {received}."
+            )
+    return kernel
+
+
 @cache
 def _degree_index(lmax: int, even: bool) -> Constant:
     return Constant(degrees(lmax, even=even) // (2 if even else 1))

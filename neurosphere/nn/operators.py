@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from neurosphere.sphere._tensors import Constant, check_tensor, last_axis_is_outermost
 from neurosphere.sphere.harmonics import check_count, kept_degrees, n_coefficients
 
-from .kernels import Kernel, Pattern, PerDegree
+from .kernels import Kernel, Pattern, PerDegree, check_kernel
 
 __all__ = ["AnisotropicOperator", "EquivariantOperator", "GreenOperator", "InvariantOperator"]
 
@@ -42,11 +42,14 @@ class GreenOperator(nn.Module, ABC):
     Examples
     --------
     >>> class Heat(GreenOperator):
+    ...     def __init__(self, in_channels, out_channels, lmax, *, even=False):
+    ...         super().__init__(in_channels, out_channels, lmax, even=even)
+    ...         self.weight = nn.Parameter(torch.eye(out_channels, in_channels))
+    ...
     ...     def kernels(self):
-    ...         l = torch.tensor(self.degrees)[:, None, None]
-    ...         identity = torch.eye(self.out_channels, self.in_channels)
-    ...         return [PerDegree(torch.exp(-0.1 * l * (l + 1)) * identity)]
-    >>> Heat(1, 1, 1)(torch.ones(1, 4))
+    ...         l = self.weight.new_tensor(self.degrees)[:, None, None]
+    ...         return [PerDegree(torch.exp(-0.1 * l * (l + 1)) * self.weight)]
+    >>> Heat(1, 1, 1)(torch.ones(1, 4)).detach()
     tensor([[1.0000, 0.8187, 0.8187, 0.8187]])
     """
 
@@ -68,12 +71,16 @@ class GreenOperator(nn.Module, ABC):
         batch = coefficients.shape[:-2]
         stacked = coefficients.movedim(-1, 0).reshape(self.n_coefficients, batch.numel(), self.in_channels)
         stacked = stacked.contiguous()
-        first, *others = (kernel(stacked, self.even) for kernel in self.kernels())
+        first, *others = (kernel(stacked, self.even) for kernel in self._checked_kernels())
         result = sum(others, first).view(self.n_coefficients, *batch, self.out_channels).movedim(0, -1)
         return result if last_axis_is_outermost(coefficients) else result.contiguous()
 
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.out_channels}, lmax={self.lmax}, even={self.even}"
+
+    def _checked_kernels(self) -> list[Kernel]:
+        sizes = len(self.degrees), self.n_coefficients, (self.out_channels, self.in_channels)
+        return [check_kernel(kernel, *sizes) for kernel in self.kernels()]
 
     def _channel_weights(self, *leading: int, gain: float = 1.0) -> nn.Parameter:
         weights = torch.randn(*leading, self.out_channels, self.in_channels)
