@@ -6,25 +6,51 @@ that are still free. Adding or dropping a constraint is then one rank-one update
 with no triangular solve, and rounding errors grow with the active set's condition number, not its square.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
 
-from neurosphere.fod.simd import ROW, TILE, add_scaled, aligned_zeros, dot, load, scaled, store
+from neurosphere.fod.simd import (
+    DOUBLES,
+    ROW,
+    SINGLES,
+    TAG_BITS,
+    TILE,
+    add_scaled,
+    aligned_zeros,
+    dot,
+    dot_block,
+    keep_most_negative,
+    leading,
+    least_ratio,
+    load,
+    scaled,
+    store,
+)
 
-GROUPS = 16  # each scan of the constraints nominates the worst of every group
+GROUPS = SINGLES  # each scan of the constraints nominates the worst of every group
+MAX_CONSTRAINTS = GROUPS * TAG_BITS
 _WORTH_ADDING = 0.3  # nominees are used until their violation falls below this share of the scan's worst
 _MAX_SCANS = 1000  # real voxels need under 200
-_BLOCK_BITS = 0xFFF
-MAX_CONSTRAINTS = GROUPS * _BLOCK_BITS
 
 # Without reference counting, since nothing is allocated and counting would cost as much as the arithmetic.
-_OPTIONS: dict[str, Any] = {"fastmath": True, "nogil": True, "error_model": "numpy", "cache": True, "_nrt": False}
+_OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_WITHOUT_WRAPPER = _OPTIONS | {"no_cpython_wrapper": True}
+_internal = njit(**_WITHOUT_WRAPPER)
+_inlined = njit(forceinline=True, **_WITHOUT_WRAPPER)
+
+
+def _kernel(function: Callable[..., None]) -> Callable[..., None]:
+    try:
+        return njit(nogil=True, cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # nowhere to keep a cache, as in a read-only container without a home
+        return njit(nogil=True, **_OPTIONS)(function)
 
 
 class Constraints(NamedTuple):
-    """B as float64 `rows` (m, ROW), and transposed as float32 `tiles` (m / TILE * size, TILE) for screening."""
+    """B as float64 `rows` (m, ROW), and transposed as float32 `tiles` (m / TILE * size, TILE) to screen."""
 
     rows: np.ndarray
     tiles: np.ndarray
@@ -38,79 +64,84 @@ class Workspace(NamedTuple):
     point: np.ndarray
     components: np.ndarray
     multipliers: np.ndarray
-    slack: np.ndarray
-    slack_bits: np.ndarray
-    nominees: np.ndarray
+    overlaps: np.ndarray
     point32: np.ndarray
+    nominees: np.ndarray
+    nominee_slacks: np.ndarray
 
 
-def new_workspace(constraints: Constraints) -> Workspace:
-    slack = aligned_zeros((len(constraints.rows) // TILE, TILE), np.float32)
+def new_workspace() -> Workspace:
+    nominees = aligned_zeros((GROUPS,), np.uint32)
     return Workspace(
         basis=aligned_zeros((ROW, ROW)),
-        point=aligned_zeros((1, ROW)),
+        point=aligned_zeros((ROW,)),
         components=aligned_zeros((ROW,)),
         multipliers=aligned_zeros((ROW,)),
-        slack=slack,
-        slack_bits=slack.view(np.uint32).reshape(-1),
-        nominees=aligned_zeros((GROUPS,), np.uint32),
+        overlaps=aligned_zeros((ROW,)),
         point32=aligned_zeros((ROW,), np.float32),
+        nominees=nominees,
+        nominee_slacks=nominees.view(np.float32),
     )
 
 
-@njit(**_OPTIONS)
-def _drop(basis: np.ndarray, components: np.ndarray, multipliers: np.ndarray, active: int, out: int) -> int:
+@_inlined
+def _dot_rows(basis: np.ndarray, count: int, vector: Any, out: np.ndarray) -> None:
+    for block in range((count + DOUBLES - 1) // DOUBLES):
+        dot_block(basis, block, vector, out)
+
+
+@_inlined
+def _drop(work: Workspace, active: int, out: int) -> int:
     """Free the active constraint `out`, keeping `components` (a vector in this basis) up to date."""
+    basis, components, overlaps = work.basis, work.components, work.overlaps
     leaving, component = load(basis, out), components[out]
     inverse = 1.0 / dot(leaving, leaving)
     active -= 1
     store(basis, out, load(basis, active))
-    components[out], multipliers[out] = components[active], multipliers[active]
-    for j in range(active):
-        row = load(basis, j)
-        overlap = dot(row, leaving) * inverse
-        store(basis, j, add_scaled(row, -overlap, leaving))
-        components[j] -= overlap * component
-    store(basis, active, scaled(np.sqrt(inverse), leaving))
+    components[out], work.multipliers[out] = components[active], work.multipliers[active]
     components[active] = component * np.sqrt(inverse)
+    _dot_rows(basis, active, leaving, overlaps)
+    store(basis, active, scaled(np.sqrt(inverse), leaving))
+    shares = leading(load(overlaps, 0), active)
+    store(components, 0, add_scaled(load(components, 0), -inverse * component, shares))
+    leaving = scaled(-inverse, leaving)
+    for j in range(active):
+        store(basis, j, add_scaled(load(basis, j), overlaps[j], leaving))
     return active
 
 
-@njit(inline="always", **_OPTIONS)
+@_inlined
 def _add(work: Workspace, size: int, active: int, normal: Any, slack: float) -> int:
     """Move to the violated constraint `normal`, dropping those whose multipliers reach zero on the way."""
     basis, components, multipliers = work.basis, work.components, work.multipliers
-    for j in range(size):
-        components[j] = dot(load(basis, j), normal)
-    step, step_squared, multiplier = scaled(0.0, normal), 0.0, 0.0
+    _dot_rows(basis, size, normal, components)
+    step, step_squared, multiplier = leading(normal, 0), 0.0, 0.0
     for j in range(active, size):
         step = add_scaled(step, components[j], load(basis, j))
         step_squared += components[j] ** 2
     while True:
-        top, bottom, out = -slack, step_squared, -1
-        for j in range(active):
-            if multipliers[j] * bottom < top * components[j]:
-                top, bottom, out = multipliers[j], components[j], j
-        if bottom <= 0.0:
+        rates = leading(load(components, 0), active)
+        out = least_ratio(load(multipliers, 0), rates)
+        blocked = out < active and multipliers[out] * step_squared < -slack * components[out]
+        if not blocked and step_squared <= 0.0:
             return active
-        length = top / bottom
+        length = max(multipliers[out], 0.0) / components[out] if blocked else -slack / step_squared
         store(work.point, 0, add_scaled(load(work.point, 0), length, step))
+        store(multipliers, 0, add_scaled(load(multipliers, 0), -length, rates))
         slack += length * step_squared
         multiplier += length
-        for j in range(active):
-            multipliers[j] = max(multipliers[j] - length * components[j], 0.0)
-        if out < 0:
+        if not blocked:
             break
-        active = _drop(basis, components, multipliers, active, out)
+        active = _drop(work, active, out)
         step = add_scaled(step, components[active], load(basis, active))
         step_squared += components[active] ** 2
 
     # A Householder reflection turns the first free row onto the step, which then becomes the new dual row.
     norm = np.copysign(np.sqrt(step_squared), components[active])
-    mirror = add_scaled(step, norm, load(basis, active))
     reflect = -1.0 / (step_squared + norm * components[active])
+    mirror = scaled(reflect, add_scaled(step, norm, load(basis, active)))
     for j in range(active + 1, size):
-        store(basis, j, add_scaled(load(basis, j), reflect * components[j], mirror))
+        store(basis, j, add_scaled(load(basis, j), components[j], mirror))
     dual = scaled(1.0 / step_squared, step)
     for j in range(active):
         store(basis, j, add_scaled(load(basis, j), -components[j], dual))
@@ -119,55 +150,57 @@ def _add(work: Workspace, size: int, active: int, normal: Any, slack: float) -> 
     return active + 1
 
 
-@njit(inline="always", **_OPTIONS)
+@_inlined
 def _nominate(constraints: Constraints, work: Workspace) -> float:
     """Screen all constraints in float32, note the worst of each group, and return the worst slack."""
     size, point, nominees = constraints.size, work.point32, work.nominees
     for i in range(ROW):
-        point[i] = work.point[0, i]
-    for tile in range(len(work.slack)):
+        point[i] = work.point[i]
+    for group in range(GROUPS):
+        nominees[group] = 0
+    for tile in range(len(constraints.rows) // TILE):
         slack = scaled(point[0], load(constraints.tiles, tile * size))
         for i in range(1, size):
             slack = add_scaled(slack, point[i], load(constraints.tiles, tile * size + i))
-        store(work.slack, tile, slack)
-    # The most negative float has the largest bits; its lowest bits can carry its position through a maximum.
+        keep_most_negative(nominees, slack, tile)
     worst = 0.0
     for group in range(GROUPS):
-        key = 0
-        for block in range(len(work.slack_bits) // GROUPS):
-            key = max(key, (np.int64(work.slack_bits[block * GROUPS + group]) & ~_BLOCK_BITS) | block)
-        index = (key & _BLOCK_BITS) * GROUPS + group
-        nominees[group] = index
-        worst = min(worst, work.slack[index // TILE, index % TILE])
+        worst = min(worst, work.nominee_slacks[group])
+        nominees[group] = (nominees[group] & TAG_BITS) * GROUPS + group
     return worst
 
 
-@njit(**_OPTIONS)
+@_inlined
+def _resume(work: Workspace, size: int, active: int) -> int:
+    """Project `work.point` onto the active constraints, less those whose multipliers would be negative."""
+    components, start = work.components, load(work.point, 0)
+    _dot_rows(work.basis, size, start, components)
+    while active > 0:
+        out = 0
+        for j in range(active):
+            if components[j] > components[out]:
+                out = j
+        if components[out] <= 0.0:
+            break
+        active = _drop(work, active, out)
+    store(work.multipliers, 0, scaled(-1.0, load(components, 0)))
+    point = leading(start, 0)
+    for j in range(active, size):
+        point = add_scaled(point, components[j], load(work.basis, j))
+    store(work.point, 0, point)
+    return active
+
+
+@_internal
 def _project(constraints: Constraints, work: Workspace, active: int, tolerance: float) -> int:
     """Replace `work.point` by its projection, starting from the `active` constraints of the last call."""
-    basis, components, nominees, size = work.basis, work.components, work.nominees, constraints.size
-    if active == 0:
-        for j in range(size):
-            for i in range(ROW):
-                basis[j, i] = i == j
+    rows, nominees, size = constraints.rows, work.nominees, constraints.size
+    if active > 0:
+        active = _resume(work, size, active)
     else:
-        start = load(work.point, 0)
         for j in range(size):
-            components[j] = dot(load(basis, j), start)
-        while active > 0:
-            out = 0
-            for j in range(active):
-                if components[j] > components[out]:
-                    out = j
-            if components[out] <= 0.0:
-                break
-            active = _drop(basis, components, work.multipliers, active, out)
-        for j in range(active):
-            work.multipliers[j] = -components[j]
-        point = scaled(0.0, start)
-        for j in range(active, size):
-            point = add_scaled(point, components[j], load(basis, j))
-        store(work.point, 0, point)
+            store(work.basis, j, leading(load(work.basis, j), 0))
+            work.basis[j, j] = 1.0
 
     for _ in range(_MAX_SCANS):
         limit = min(-tolerance, _WORTH_ADDING * _nominate(constraints, work))
@@ -175,12 +208,12 @@ def _project(constraints: Constraints, work: Workspace, active: int, tolerance: 
         while left > 0:
             point, slack, chosen = load(work.point, 0), limit, -1
             for j in range(left):
-                exact = dot(load(constraints.rows, np.intp(nominees[j])), point)
+                exact = dot(load(rows, nominees[j]), point)
                 if exact < slack:
                     slack, chosen = exact, j
             if chosen < 0:
                 break
-            active = _add(work, size, active, load(constraints.rows, np.intp(nominees[chosen])), slack)
+            active = _add(work, size, active, load(rows, nominees[chosen]), slack)
             left -= 1
             nominees[chosen] = nominees[left]
         if left == GROUPS:
@@ -188,16 +221,18 @@ def _project(constraints: Constraints, work: Workspace, active: int, tolerance: 
     return active
 
 
-@njit(**_OPTIONS)
-def project_rows(constraints: Constraints, work: Workspace, points: np.ndarray, tolerances: np.ndarray) -> None:
+@_kernel
+def project_rows(
+    constraints: Constraints, work: Workspace, points: np.ndarray, tolerances: np.ndarray
+) -> None:
     """Project each row of `points` (voxels, ROW) in place."""
     for voxel in range(len(points)):
         store(work.point, 0, load(points, voxel))
-        _project(constraints, work, 0, tolerances[voxel])
+        _project(constraints, work, np.intp(0), tolerances[voxel])
         store(points, voxel, load(work.point, 0))
 
 
-@njit(**_OPTIONS)
+@_internal
 def _nonnegative_pair(gram: np.ndarray, first: float, second: float) -> tuple[float, float]:
     """Non-negative least squares in two unknowns, from their Gram matrix and inner products with the data."""
     determinant = gram[0, 0] * gram[1, 1] - gram[0, 1] ** 2
@@ -210,7 +245,7 @@ def _nonnegative_pair(gram: np.ndarray, first: float, second: float) -> tuple[fl
     return a, b
 
 
-@njit(**_OPTIONS)
+@_kernel
 def alternate_rows(
     constraints: Constraints,
     work: Workspace,
@@ -230,7 +265,7 @@ def alternate_rows(
     for voxel in range(len(points)):
         on_gm, on_csf = isotropic[voxel, 0], isotropic[voxel, 1]
         gm, csf = _nonnegative_pair(gram, on_gm, on_csf)
-        active = 0
+        active = np.intp(0)
         for _ in range(iterations):
             store(work.point, 0, add_scaled(load(points, voxel), -csf, load(coupling, 2)))
             active = _project(constraints, work, active, tolerances[voxel])

@@ -14,7 +14,7 @@ from neurosphere.sphere.harmonics import real_harmonics
 
 SS3T_ITERATIONS = 3
 SS3T_B0_SHARE = 0.1
-_ISOTROPIC_PRIORITY = 30.0  # settling the isotropic tissues first saves a tenth of the solver's steps
+_ISOTROPIC_PRIORITY = 30.0  # settling the isotropic tissues first saves steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +77,7 @@ def ss3t_csd(
     directions: np.ndarray | None = None,
     workers: Workers = ALL_CORES,
 ) -> Tissues:
-    """Fit three tissues to ``signals`` (voxels, volumes) of b=0 and one shell; Dhollander and Connelly 2016."""
+    """Fit three tissues to single-shell ``signals`` (voxels, volumes); Dhollander and Connelly 2016."""
     if len(gradients.shells) != 2:
         raise ValueError(f"SS3T-CSD needs b=0 and one shell, got {len(gradients.shells) - 1} shells")
     weights = ss3t_weights(gradients)
@@ -89,7 +89,9 @@ def ss3t_csd(
     def work(rows: slice) -> None:
         chunk = signals[rows] * weights
         solution, isotropic = problem.alternate(chunk, wm_only, design[:, -2:], SS3T_ITERATIONS)
-        fit[rows] = _without_residue(np.hstack([solution[:, :N_COEFFS], isotropic]), problem.tolerances(chunk))
+        fit[rows] = _without_residue(
+            np.hstack([solution[:, :N_COEFFS], isotropic]), problem.tolerances(chunk)
+        )
 
     workers.run("SS3T-CSD", work, len(signals))
     return Tissues(fit)

@@ -29,11 +29,13 @@ def estimate_responses(
     """
     gradients = scan.gradients
     signals = scan.data[_core(mask)]
-    means = np.stack([signals[:, shell.volumes].mean(axis=1, dtype=float) for shell in gradients.shells], axis=1)
+    means = np.stack(
+        [signals[:, shell.volumes].mean(axis=1, dtype=float) for shell in gradients.shells], axis=1
+    )
     usable = np.flatnonzero((means > 0).all(axis=1) & (means[:, :1] > means[:, 1:]).all(axis=1))
     if not usable.size:
         raise ValueError(
-            f"{scan.name} has no voxel in the mask whose signal falls with b; check the mask and the b-values."
+            f"{scan.name} has no masked voxel whose signal falls with b; check the mask and the b-values."
         )
     usable = usable[:: -(-len(usable) // _MOST_VOXELS)]
     signals, means = signals[usable].astype(float), means[usable]
@@ -89,7 +91,9 @@ def _segment(decay: np.ndarray, anisotropic: np.ndarray) -> tuple[np.ndarray, np
         wm, outliers = wm[~outlying], wm[outlying]
     if gm.size:
         offset = decay[gm] - np.median(decay[gm])
-        gm = np.concatenate([gm[side][~_above_threshold(np.abs(offset[side]))] for side in (offset > 0, offset <= 0)])
+        gm = np.concatenate(
+            [gm[side][~_above_threshold(np.abs(offset[side]))] for side in (offset > 0, offset <= 0)]
+        )
     if csf.size:
         csf = np.concatenate([csf, outliers[decay[outliers] > decay[csf].min()]])
         high = _above_threshold(decay[csf])
@@ -101,7 +105,9 @@ def _top(voxels: np.ndarray, scores: np.ndarray, share: float) -> np.ndarray:
     return voxels[np.argsort(-scores, kind="stable")[: max(round(share * len(voxels)), _FEWEST_PICKED)]]
 
 
-def _single_fibres(signals: np.ndarray, gradients: Gradients, csf: np.ndarray, workers: Workers) -> np.ndarray:
+def _single_fibres(
+    signals: np.ndarray, gradients: Gradients, csf: np.ndarray, workers: Workers
+) -> np.ndarray:
     """The indices of the 0.5% of voxels whose fit with a very sharp kernel is most like one spike."""
     sharp = np.tile(SQRT_4PI * signals.mean() * np.array([1.0, -1, 1, -1]), (len(gradients.shells), 1))
 
@@ -130,7 +136,9 @@ def _fit_fibre_response(signals: np.ndarray, axes: np.ndarray, gradients: Gradie
     response[0, 0] = SQRT_4PI * signals[:, gradients.shells[0].volumes].mean()
     for row, shell in enumerate(gradients.shells[1:], start=1):
         design = zonal_basis((axes @ gradients.directions[shell.volumes].T).ravel())
-        response[row] = ConstrainedLeastSquares(design, constraints).solve(signals[:, shell.volumes].reshape(1, -1))[0]
+        response[row] = ConstrainedLeastSquares(design, constraints).solve(
+            signals[:, shell.volumes].reshape(1, -1)
+        )[0]
     return response
 
 

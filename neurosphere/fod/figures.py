@@ -146,7 +146,7 @@ def plot_confidence(confidence: _Floats) -> Figure:
     counts, edges = np.histogram(confidence, bins=50, range=(0, 1))
     shares, centres = 100 * counts / counts.sum(), edges[:-1] + 0.01
     colours, top = confidence_colours(centres), shares.max()
-    axes.vlines(centres, 0, shares, colors=colours, linewidth=13)
+    axes.vlines(centres, 0, shares, colors=colours.tolist(), linewidth=13)
     axes.imshow(colours[None], extent=(0, 1, -0.16 * top, -0.04 * top), aspect="auto")
     axes.set(xlim=(0, 1), ylim=(-0.16 * top, 1.05 * top))
     return figure

@@ -21,7 +21,7 @@ def zeppelin(bvals: np.ndarray, parallel: float, perpendicular: float) -> np.nda
 
 
 def typical_responses(bvals: np.ndarray, b0: float) -> Responses:
-    """Responses of a healthy adult brain for shells at ``bvals``, where white matter's b=0 signal is ``b0``."""
+    """A healthy adult's responses for shells at ``bvals``, where white matter's b=0 signal is ``b0``."""
     dispersion = np.exp(-0.02 * _DEGREES * (_DEGREES + 1))
     wm = (0.55 * zeppelin(bvals, 2.2, 0) + 0.45 * zeppelin(bvals, 1.6, 0.6)) * dispersion
     gm = 0.25 * zeppelin(bvals, 2.0, 0) + 0.75 * zeppelin(bvals, 0.95, 0.95)

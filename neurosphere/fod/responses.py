@@ -76,7 +76,9 @@ def read_responses(paths: Sequence[Path], gradients: Gradients) -> Responses:
         if len(array) != len(gradients.shells):
             raise ValueError(f"{path} has {len(array)} rows, but the scan needs {_rows_for(gradients)}.")
         if not np.isfinite(array).all() or (array[:, 0] <= 0).any():
-            raise ValueError(f"{path} is no response: its first column must be positive and all of it finite.")
+            raise ValueError(
+                f"{path} is no response: its first column must be positive and all of it finite."
+            )
     if wm.shape[1] <= LMAX // 2:
         raise ValueError(
             f"{paths[0]} has {wm.shape[1]} column(s), but a white-matter response needs {LMAX // 2 + 1} "
@@ -86,7 +88,9 @@ def read_responses(paths: Sequence[Path], gradients: Gradients) -> Responses:
         if array[:, 1:].any():
             raise ValueError(f"{path} is not isotropic; give the files in the order WM GM CSF.")
     if signal_decay(gm) >= signal_decay(csf):
-        raise ValueError(f"{paths[1]} decays no slower than {paths[2]}; give the files in the order WM GM CSF.")
+        raise ValueError(
+            f"{paths[1]} decays no slower than {paths[2]}; give the files in the order WM GM CSF."
+        )
     return Responses(wm, gm[:, :1], csf[:, :1])
 
 

@@ -1,10 +1,12 @@
 """Whole rows as register values inside numba code.
 
-The solver's rows are too short for LLVM's loop vectoriser, which spends longer on set-up and remainders than
-on the work. These are LLVM's portable vector types, lowered to whatever the processor has.
+The solver's rows are too short for LLVM's loop vectoriser, which spends longer on set-up and remainders
+than on the work. These are LLVM's portable vector types, lowered to whatever the processor has. A row is
+ROW float64 or TILE float32 values of a C-contiguous array, and no index is checked.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -14,11 +16,16 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 from numpy.typing import DTypeLike, NDArray
 
-ROW = 48  # float64 lanes: 45 harmonics and up to three isotropic tissues
-TILE = 80  # float32 lanes: few enough accumulators for AVX2, enough to hide latency on AVX-512
+ROW = 48  # 45 harmonics and up to three isotropic tissues
+TILE = 80  # few enough accumulators for AVX2, enough to hide latency on AVX-512
+DOUBLES, SINGLES = 8, 16  # in one vector
+TAG_BITS = 0xFFF  # the low bits of a float, lent to carry its position through a maximum
 
 _FAST = ("reassoc", "contract", "nsz")
 _INDEX = ir.IntType(32)
+_LONGS = ir.VectorType(ir.IntType(64), DOUBLES)
+_WORDS = ir.VectorType(_INDEX, SINGLES)
+_intrinsic: Callable[..., Any] = intrinsic  # numba's own annotation has one argument too many
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> NDArray[Any]:
@@ -35,21 +42,12 @@ class _Lanes(types.Type):
     def __init__(self, dtype: Any) -> None:
         double = dtype == types.float64
         self.dtype = dtype
-        self.vector = ir.VectorType(ir.DoubleType(), 8) if double else ir.VectorType(ir.FloatType(), 16)
-        self.count = (ROW if double else TILE) // self.vector.count
-        self.group = ir.ArrayType(self.vector, self.count)
+        self.vector = (
+            ir.VectorType(ir.DoubleType(), DOUBLES) if double else ir.VectorType(ir.FloatType(), SINGLES)
+        )
+        self.parts = (ROW if double else TILE) // self.vector.count
+        self.group = ir.ArrayType(self.vector, self.parts)
         super().__init__(f"Lanes({dtype})")
-
-    def split(self, builder: Any, group: Any) -> list[Any]:
-        return [builder.extract_value(group, part) for part in range(self.count)]
-
-    def join(self, builder: Any, parts: Iterable[Any]) -> Any:
-        return cgutils.pack_array(builder, list(parts))
-
-    def times(self, builder: Any, factor: Any, group: Any) -> list[Any]:
-        first = builder.insert_element(self.vector(ir.Undefined), factor, _INDEX(0))
-        spread = builder.shuffle_vector(first, first, ir.VectorType(_INDEX, self.vector.count)(None))
-        return [builder.fmul(spread, part, flags=_FAST) for part in self.split(builder, group)]
 
 
 @register_model(_Lanes)
@@ -58,70 +56,170 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, lanes, lanes.group)
 
 
-def _row_pointers(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
-    lanes = _Lanes(signature.args[0].dtype)
-    data = context.make_array(signature.args[0])(context, builder, args[0]).data
-    rows = builder.bitcast(data, lanes.group.as_pointer())
-    return [builder.gep(rows, [args[1], _INDEX(part)]) for part in range(lanes.count)]
+def _split(builder: Any, group: Any) -> list[Any]:
+    return [builder.extract_value(group, part) for part in range(group.type.count)]
 
 
-@intrinsic
+def _join(builder: Any, parts: Iterable[Any]) -> Any:
+    return cgutils.pack_array(builder, list(parts))
+
+
+def _spread(builder: Any, value: Any, vector: Any) -> Any:
+    first = builder.insert_element(vector(ir.Undefined), value, _INDEX(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INDEX, vector.count)(None))
+
+
+def _times(builder: Any, factor: Any, group: Any) -> list[Any]:
+    spread = _spread(builder, factor, group.type.element)
+    return [builder.fmul(spread, part, flags=_FAST) for part in _split(builder, group)]
+
+
+def _positions(part: int) -> Any:
+    return _LONGS(list(range(part * DOUBLES, (part + 1) * DOUBLES)))
+
+
+def _data(context: Any, builder: Any, kind: Any, array: Any, element: Any) -> Any:
+    return builder.bitcast(context.make_array(kind)(context, builder, array).data, element.as_pointer())
+
+
+def _row_pointers(context: Any, builder: Any, kind: Any, array: Any, row: Any) -> list[Any]:
+    lanes = _Lanes(kind.dtype)
+    rows = _data(context, builder, kind, array, lanes.group)
+    return [builder.gep(rows, [row, _INDEX(part)]) for part in range(lanes.parts)]
+
+
+def _partial_sums(builder: Any, left: list[Any], right: list[Any]) -> Any:
+    products = (builder.fmul(*pair, flags=_FAST) for pair in zip(left, right, strict=True))
+    return reduce(lambda total, product: builder.fadd(total, product, flags=("contract",)), products)
+
+
+def _call(builder: Any, name: str, result: Any, *args: Any, fastmath: tuple[str, ...] = ()) -> Any:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args, fastmath=fastmath)
+
+
+@_intrinsic
 def load(_: Any, array: Any, row: Any) -> Any:
-    """Read a row of a C-contiguous array whose rows are ROW float64 or TILE float32 long. Unchecked."""
-    lanes = _Lanes(array.dtype)
+    """Read a row."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointers = _row_pointers(context, builder, signature, args)
-        return lanes.join(builder, (builder.load(pointer, align=4) for pointer in pointers))
+        pointers = _row_pointers(context, builder, array, *args)
+        return _join(builder, (builder.load(pointer, align=4) for pointer in pointers))
 
-    return lanes(array, types.intp), build
+    return _Lanes(array.dtype)(array, types.intp), build
 
 
-@intrinsic
+@_intrinsic
 def store(_: Any, array: Any, row: Any, lanes: Any) -> Any:
-    """Write a row; the inverse of `load`."""
+    """Write a row."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointers = _row_pointers(context, builder, signature, args)
-        for part, pointer in zip(lanes.split(builder, args[2]), pointers, strict=True):
+        pointers = _row_pointers(context, builder, array, *args[:2])
+        for part, pointer in zip(_split(builder, args[2]), pointers, strict=True):
             builder.store(part, pointer, align=4)
 
     return types.void(array, types.intp, lanes), build
 
 
-@intrinsic
+@_intrinsic
 def scaled(_: Any, factor: Any, lanes: Any) -> Any:
     """factor * lanes."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return lanes.join(builder, lanes.times(builder, args[0], args[1]))
+        return _join(builder, _times(builder, *args))
 
     return lanes(lanes.dtype, lanes), build
 
 
-@intrinsic
+@_intrinsic
 def add_scaled(_: Any, base: Any, factor: Any, lanes: Any) -> Any:
     """base + factor * lanes."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pairs = zip(lanes.split(builder, args[0]), lanes.times(builder, args[1], args[2]), strict=True)
-        return lanes.join(builder, (builder.fadd(*pair, flags=_FAST) for pair in pairs))
+        pairs = zip(_split(builder, args[0]), _times(builder, *args[1:]), strict=True)
+        return _join(builder, (builder.fadd(*pair, flags=_FAST) for pair in pairs))
 
     return lanes(lanes, lanes.dtype, lanes), build
 
 
-@intrinsic
+@_intrinsic
+def leading(_: Any, lanes: Any, count: Any) -> Any:
+    """The first `count` values of a float64 row, followed by zeros."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        limit = _spread(builder, args[1], _LONGS)
+        kept = (
+            builder.select(builder.icmp_signed("<", _positions(number), limit), part, part.type(None))
+            for number, part in enumerate(_split(builder, args[0]))
+        )
+        return _join(builder, kept)
+
+    return lanes(lanes, types.intp), build
+
+
+@_intrinsic
 def dot(_: Any, left: Any, right: Any) -> Any:
     """The inner product of two float64 rows."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        total = None
-        for pair in zip(left.split(builder, args[0]), right.split(builder, args[1]), strict=True):
-            product = builder.fmul(*pair, flags=_FAST)
-            total = product if total is None else builder.fadd(total, product, flags=_FAST)
-        double = ir.DoubleType()
-        kind = ir.FunctionType(double, [double, left.vector])
-        reduce = cgutils.get_or_insert_function(builder.module, kind, "llvm.vector.reduce.fadd.v8f64")
-        return builder.call(reduce, [double(-0.0), total], fastmath=_FAST)
+        sums, double = _partial_sums(builder, *(_split(builder, arg) for arg in args)), ir.DoubleType()
+        return _call(builder, "llvm.vector.reduce.fadd.v8f64", double, double(-0.0), sums, fastmath=_FAST)
 
     return types.float64(left, right), build
+
+
+@_intrinsic
+def dot_block(_: Any, matrix: Any, block: Any, lanes: Any, out: Any) -> Any:
+    """Set out[j] = dot(matrix[j], lanes) for the `block`-th run of DOUBLES rows, which share their sums."""
+
+    def fold(builder: Any, left: Any, right: Any, width: int) -> Any:
+        low = [lane + (DOUBLES - width if lane & width else 0) for lane in range(DOUBLES)]
+        halves = (ir.VectorType(_INDEX, DOUBLES)([lane + shift for lane in low]) for shift in (0, width))
+        return builder.fadd(*(builder.shuffle_vector(left, right, half) for half in halves))
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        index, parts, sums = args[1].type, _split(builder, args[2]), []
+        for offset in range(DOUBLES):
+            row = builder.add(builder.mul(args[1], index(DOUBLES)), index(offset))
+            pointers = _row_pointers(context, builder, matrix, args[0], row)
+            sums.append(_partial_sums(builder, [builder.load(each, align=4) for each in pointers], parts))
+        for width in (1, 2, 4):
+            sums = [fold(builder, *pair, width) for pair in zip(sums[::2], sums[1::2], strict=True)]
+        blocks = _data(context, builder, out, args[3], lanes.vector)
+        builder.store(sums[0], builder.gep(blocks, [args[1]]), align=4)
+
+    return types.void(matrix, types.intp, lanes, out), build
+
+
+@_intrinsic
+def least_ratio(_: Any, tops: Any, bottoms: Any) -> Any:
+    """Where top / bottom is least (to 14 digits) among the positive bottoms; ROW if there is none."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        least, tag = _LONGS(2**63 - 64 + ROW), 63
+        for number, (top, bottom) in enumerate(zip(*(_split(builder, arg) for arg in args), strict=True)):
+            # Positive floats are ordered as their bits are, and negative ones all come before them.
+            bits = builder.and_(builder.bitcast(builder.fdiv(top, bottom), _LONGS), _LONGS(~tag))
+            lower = _call(builder, "llvm.smin.v8i64", _LONGS, least, builder.or_(bits, _positions(number)))
+            least = builder.select(builder.fcmp_ordered(">", bottom, bottom.type(None)), lower, least)
+        key = _call(builder, "llvm.vector.reduce.smin.v8i64", _LONGS.element, least)
+        return builder.and_(key, key.type(tag))
+
+    return types.int64(tops, bottoms), build
+
+
+@_intrinsic
+def keep_most_negative(_: Any, keys: Any, lanes: Any, tile: Any) -> Any:
+    """Keep in `keys` (SINGLES,) each lane's most negative float32, tagged with the number of its vector."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer = _data(context, builder, keys, args[0], _WORDS)
+        worst = builder.load(pointer, align=4)
+        first = _spread(builder, builder.mul(args[2], _INDEX(lanes.parts)), _WORDS)
+        for number, part in enumerate(_split(builder, args[1])):
+            bits = builder.and_(builder.bitcast(part, _WORDS), _WORDS(~TAG_BITS))
+            tagged = builder.or_(bits, builder.add(first, _WORDS(number)))
+            worst = _call(builder, "llvm.umax.v16i32", _WORDS, worst, tagged)
+        builder.store(worst, pointer, align=4)
+
+    return types.void(keys, lanes, types.int32), build

@@ -6,7 +6,9 @@ from neurosphere.fod import active_set
 from neurosphere.fod.simd import ROW, TILE, aligned_zeros
 
 RIDGE = 1e-10  # MRtrix3's norm_lambda; it alone decides what the data leave undetermined
-TOLERANCE = 1e-5  # the violation that is let stand, as a share of the signal's size in the first unknown's units
+TOLERANCE = (
+    1e-5  # the violation that is let stand, as a share of the signal's size in the first unknown's units
+)
 
 
 class ConstrainedLeastSquares:
@@ -41,7 +43,7 @@ class ConstrainedLeastSquares:
     def solve(self, signals: np.ndarray) -> np.ndarray:
         """Solve for each row of ``signals`` (voxels, volumes), giving (voxels, unknowns)."""
         points = self._starts(signals)
-        work = active_set.new_workspace(self._constraints)
+        work = active_set.new_workspace()
         active_set.project_rows(self._constraints, work, points, self.tolerances(signals))
         return points @ self._unwhiten
 
@@ -57,9 +59,11 @@ class ConstrainedLeastSquares:
         coupling = aligned_zeros((3, ROW))
         coupling[:2] = isotropic.T @ anisotropic @ self._unwhiten.T
         coupling[2] = isotropic[:, 1] @ self._whiten
-        work, tolerances = active_set.new_workspace(self._constraints), self.tolerances(signals)
+        work, tolerances = active_set.new_workspace(), self.tolerances(signals)
         gram = isotropic.T @ isotropic
-        active_set.alternate_rows(self._constraints, work, points, tolerances, amounts, coupling, gram, iterations)
+        active_set.alternate_rows(
+            self._constraints, work, points, tolerances, amounts, coupling, gram, iterations
+        )
         return points @ self._unwhiten, amounts
 
     def tolerances(self, signals: np.ndarray) -> np.ndarray:

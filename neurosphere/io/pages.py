@@ -4,6 +4,7 @@ import base64
 import io
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, PrefixLoader, StrictUndefined
@@ -15,6 +16,8 @@ from neurosphere import __version__
 from neurosphere.io.files import PathLike
 
 __all__ = ["embed_figure", "embed_pixels", "write_page"]
+
+_PNG: dict[str, Any] = {"format": "png", "metadata": {"Software": None}, "pil_kwargs": {"compress_level": 3}}
 
 
 def write_page(path: PathLike, template: str, context: Mapping[str, object]) -> None:
@@ -43,9 +46,7 @@ def write_page(path: PathLike, template: str, context: Mapping[str, object]) -> 
 def embed_figure(figure: Figure) -> str:
     """Give a figure as the ``src`` of an image."""
     buffer = io.BytesIO()
-    figure.savefig(
-        buffer, format="png", dpi=150, metadata={"Software": None}, pil_kwargs={"compress_level": 3}
-    )
+    figure.savefig(buffer, dpi=150, **_PNG)
     return _data_address(buffer)
 
 
@@ -53,14 +54,7 @@ def embed_pixels(colours: NDArray[np.floating]) -> str:
     """Give RGB values (height, width, 3) in 0 to 1 as the ``src`` of an image."""
     buffer = io.BytesIO()
     pixels = np.rint(255 * colours.clip(0, 1)).astype(np.uint8, order="C")
-    imsave(
-        buffer,
-        pixels,
-        format="png",
-        origin="upper",
-        metadata={"Software": None},
-        pil_kwargs={"compress_level": 3},
-    )
+    imsave(buffer, pixels, origin="upper", **_PNG)
     return _data_address(buffer)
 
 
