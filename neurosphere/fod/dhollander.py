@@ -17,6 +17,7 @@ _MOST_VOXELS = 200_000  # a sample of this size fixes the responses as well as m
 _FEWEST_PICKED = 3
 _CSF_EXTRA_DECAY = 0.4  # real fluid exceeds white matter's decay by more than 1
 _GM_EXTRA_DECAY = 0.03
+_LEAST_SHARPNESS = 0.6  # of a typical fibre response; real scans that hold a large tract exceed 0.75
 
 
 def estimate_responses(
@@ -157,6 +158,11 @@ def _completed(found: dict[str, np.ndarray], typical: Responses, name: str) -> t
         for tissue, label in (("wm", "white matter"), ("gm", "grey matter"), ("csf", "fluid"))
         if tissue not in found
     ]
+    if wm[1, 1] / wm[1, 0] > _LEAST_SHARPNESS * typical.wm[1, 1] / typical.wm[1, 0]:
+        warnings.append(
+            f"The white-matter response of {name} is unusually flat, which distorts every FOD; check that "
+            "the mask holds a large tract and that the gradient table belongs to the scan."
+        )
     shortfall = least + _GM_EXTRA_DECAY - signal_decay(gm)
     if shortfall > 0:
         gm[1:] *= np.exp(-shortfall)

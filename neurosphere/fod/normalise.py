@@ -6,6 +6,7 @@ import numpy as np
 
 REFERENCE = 1 / np.sqrt(4 * np.pi)
 _MOST_VOXELS = 30_000  # ample for 20 coefficients
+_FEWEST_TO_BALANCE = 100
 _SPAN_PER_ORDER = 14.0  # mm of standard deviation along an axis; a whole brain has 25 to 40
 
 
@@ -28,13 +29,14 @@ def bias_field(amounts: np.ndarray, positions: np.ndarray) -> np.ndarray:
     basis, tissues = terms[usable].astype(float), amounts[usable].astype(float)
     # A tissue that is all but absent has no balance factor to be found.
     balanced = tissues.mean(axis=0) > 0.02 * tissues.sum(axis=1).mean()
+    balanced &= len(usable) >= _FEWEST_TO_BALANCE
     balance, field = np.ones(tissues.shape[1]), np.ones(len(tissues))
     for iteration in range(15):
         scaled = tissues / field[:, None]
         for _ in range(3):
             inliers = _inliers(np.log(scaled @ balance), 1.5 if iteration else 3)
             factors = np.linalg.lstsq(scaled[inliers][:, balanced], np.ones(inliers.sum()))[0]
-            if (factors > 0).all():
+            if factors.size and (factors > 0).all():
                 balance[balanced] = factors / np.exp(np.log(factors).mean())
         chosen = basis[inliers]
         logs = np.log(tissues[inliers] @ balance / REFERENCE)

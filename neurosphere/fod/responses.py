@@ -1,12 +1,13 @@
 """Three-tissue response functions, their files, and the signals they predict."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from neurosphere.io.gradients import Gradients
+from neurosphere.io.gradients import SHELL_GAP, Gradients
 from neurosphere.io.tables import read_matrix
 from neurosphere.sphere.harmonics import degrees, real_harmonics
 
@@ -71,14 +72,7 @@ def signal_decay(response: np.ndarray) -> float:
 
 def read_responses(paths: Sequence[Path], gradients: Gradients) -> Responses:
     """Read the WM, GM and CSF files and check them against the scan's shells."""
-    wm, gm, csf = arrays = [read_matrix(path) for path in paths]
-    for path, array in zip(paths, arrays, strict=True):
-        if len(array) != len(gradients.shells):
-            raise ValueError(f"{path} has {len(array)} rows, but the scan needs {_rows_for(gradients)}.")
-        if not np.isfinite(array).all() or (array[:, 0] <= 0).any():
-            raise ValueError(
-                f"{path} is no response: its first column must be positive and all of it finite."
-            )
+    wm, gm, csf = (_read_response(Path(path), gradients) for path in paths)
     if wm.shape[1] <= LMAX // 2:
         raise ValueError(
             f"{paths[0]} has {wm.shape[1]} column(s), but a white-matter response needs {LMAX // 2 + 1} "
@@ -101,6 +95,37 @@ def write_responses(folder: Path, responses: Responses, gradients: Gradients) ->
         np.savetxt(folder / name, response, fmt="%.12g", header=header)
 
 
+def _read_response(path: Path, gradients: Gradients) -> np.ndarray:
+    response, bvals = read_matrix(path), [shell.bval for shell in gradients.shells]
+    if response.shape == (1, len(bvals)):  # an isotropic response typed on one line
+        response = response.T
+    if len(response) != len(bvals):
+        raise ValueError(f"{path} has {len(response)} rows, but the scan needs {_rows_for(gradients)}.")
+    if (response[:, 0] <= 0).any():
+        raise ValueError(f"{path} is no response: its first column must be positive.")
+    if (response[1:, 0] > response[0, 0]).any():
+        raise ValueError(
+            f"{path} has more signal in a later row than in the first; order the rows by rising b."
+        )
+    stated = _stated_shells(path)
+    if len(stated) == len(bvals) and not np.allclose(stated, bvals, rtol=0.1, atol=SHELL_GAP):
+        raise ValueError(
+            f"{path} was made for b = {_listed(stated)}, but the scan has b = {_listed(bvals)}; "
+            "estimate responses from a scan with these shells."
+        )
+    return response
+
+
+def _stated_shells(path: Path) -> list[float]:
+    """The b-values on the ``# Shells:`` line, if there is one."""
+    line = re.search(rb"# Shells:(.*)", path.read_bytes())
+    return [float(bval) for bval in re.findall(rb"\d+\.?\d*", line[1])] if line else []
+
+
+def _listed(bvals: Iterable[float]) -> str:
+    return ", ".join(f"{bval:.0f}" for bval in bvals)
+
+
 def _rows_for(gradients: Gradients) -> str:
-    bvals = ", ".join(f"{shell.bval:.0f}" for shell in gradients.shells)
+    bvals = _listed(shell.bval for shell in gradients.shells)
     return f"{len(gradients.shells)} rows, one for each of b = {bvals}"
