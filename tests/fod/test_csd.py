@@ -55,7 +55,8 @@ def test_ss3t_recovers_known_fibres():
     fit = ss3t_csd(truth @ tissue_matrix(gradients, responses).T, gradients, responses)
     # One shell cannot tell grey matter from an FOD's broad base, so the lobes come out a little sharp.
     assert angular_correlation(fit.wm, truth).min() > 0.95
-    assert_allclose(fit.amounts, truth[:, [0, -2, -1]], atol=0.2 * PURE)
+    assert_allclose(fit.wm[:, 0] + fit.gm, truth[:, 0] + truth[:, -2], atol=0.03 * PURE)
+    assert_allclose(fit.csf, truth[:, -1], atol=0.03 * PURE)
 
 
 @BOTH
