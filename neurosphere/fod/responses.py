@@ -103,6 +103,12 @@ def _read_response(path: Path, gradients: Gradients) -> np.ndarray:
         raise ValueError(f"{path} has {len(response)} rows, but the scan needs {_rows_for(gradients)}.")
     if (response[:, 0] <= 0).any():
         raise ValueError(f"{path} is no response: its first column must be positive.")
+    # No signal that is non-negative in every direction has larger coefficients than a spike's.
+    if (np.abs(response) > 1.01 * response[:, :1] * np.sqrt(4 * np.arange(response.shape[1]) + 1)).any():
+        raise ValueError(
+            f"{path} is no response: its later columns are too large for its first; check that it has "
+            "a row for each shell and that no number has a thousands mark."
+        )
     if (response[1:, 0] > response[0, 0]).any():
         raise ValueError(
             f"{path} has more signal in a later row than in the first; order the rows by rising b."

@@ -32,7 +32,7 @@ def read_fsl_table(
     if len(vectors) != bvals.size:
         raise ValueError(
             f"{bvec_path} has {len(vectors)} vectors but {bval_path} has {bvals.size} values; "
-            "check that both come from the same scan."
+            "check that both come from the same scan, and that no number has a thousands mark."
         )
     return np.column_stack([_turn(vectors, _fsl_to_scanner(affine)), bvals.ravel()])
 
@@ -75,8 +75,7 @@ def read_directions(path: PathLike) -> NDArray[np.float64]:
     if table.shape[1] == 2:
         if np.abs(table).max() > 2 * np.pi + 0.01:
             raise ValueError(f"{path} has angles up to {np.abs(table).max():g}; give them in radians.")
-        could_incline = (np.abs(table - np.pi / 2) < np.pi / 2 + 0.01).all(axis=0)
-        if could_incline[0] and not could_incline[1]:
+        if np.abs(table[:, 1] - np.pi / 2).max() > np.pi / 2 + 0.01:
             raise ValueError(
                 f"{path} has inclinations outside 0 to π; give the azimuth first, then the angle from +z."
             )

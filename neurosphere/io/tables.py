@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ MAX_TABLE_BYTES = 2**20
 _PLAIN = str.maketrans(dict.fromkeys("−–", "-") | dict.fromkeys("\"'[]\ufeff\u200b\x1a", " "))
 _NUMBER = re.compile(r"[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
 _WITH_COMMA = re.compile(r"[-+]?\d+,\d+(e[-+]?\d+)?", re.IGNORECASE)
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}(\.\d+)?")
 # What spreadsheets and scripts write for a missing value must pass for neither a comment nor a heading.
 _COMMENT = re.compile(r"#(?!N/A|NAME\?|(DIV/0|NULL|NUM|REF|VALUE)!).*|^\s*```.*")
 _MISSING = re.compile(r"n/?a|none|null|#.*", re.IGNORECASE)
@@ -58,7 +59,8 @@ def read_matrix(path: PathLike, *, allow_nan: bool = False) -> NDArray[np.float6
 def _data_lines(text: str) -> dict[int, str]:
     """Give the lines below any title or column names, by line number."""
     lines: dict[int, str] = {}
-    for number, whole in enumerate(text.translate(_PLAIN).splitlines(), start=1):
+    plain = unicodedata.normalize("NFKC", text).translate(_PLAIN)
+    for number, whole in enumerate(plain.splitlines(), start=1):
         line = _COMMENT.sub("", whole).strip()
         fields = re.findall(r"[^\s,;]+", line)
         if fields and (lines or not _is_heading(fields)):
@@ -69,7 +71,8 @@ def _data_lines(text: str) -> dict[int, str]:
 def _is_heading(fields: list[str]) -> bool:
     # Mostly numbers means a row with a typing error, which must be reported and not skipped.
     numbers = [bool(_NUMBER.fullmatch(field) or _MISSING.fullmatch(field)) for field in fields]
-    return not numbers[0] and any(map(str.isalpha, fields[0])) and 2 * sum(numbers) <= len(fields)
+    starts_with_word = any(map(str.isalpha, fields[0])) or not any(map(str.isdigit, fields[0]))
+    return not numbers[0] and starts_with_word and 2 * sum(numbers) <= len(fields)
 
 
 def _split(lines: dict[int, str], path: Path) -> _Rows:
@@ -77,15 +80,19 @@ def _split(lines: dict[int, str], path: Path) -> _Rows:
     rows = {number: re.findall(r"[^\s;]+", line) for number, line in lines.items()}
     with_comma = [(number, field) for number, row in rows.items() for field in row if "," in field]
     inside = [(number, field) for number, field in with_comma if _WITH_COMMA.fullmatch(field)]
+    thousands = [(number, field) for number, field in with_comma if _THOUSANDS.fullmatch(field)]
     if not inside or len(inside) < len(with_comma):
-        return {number: _split_at_commas(line, f"{path}, line {number}") for number, line in lines.items()}
-    if any("." in line for line in lines.values()) or all(_THOUSANDS.fullmatch(field) for _, field in inside):
-        number, field = inside[0]
-        raise ValueError(
-            f"{path}, line {number}: the comma in {field[:30]!r} could mark decimals or thousands; "
-            "write decimals with a point and thousands with no mark."
-        )
-    return {number: [field.replace(",", ".") for field in row] for number, row in rows.items()}
+        if not thousands:
+            return {
+                number: _split_at_commas(line, f"{path}, line {number}") for number, line in lines.items()
+            }
+    elif len(thousands) < len(inside) and not any("." in line for line in lines.values()):
+        return {number: [field.replace(",", ".") for field in row] for number, row in rows.items()}
+    number, field = (thousands or inside)[0]
+    raise ValueError(
+        f"{path}, line {number}: the comma in {field[:30]!r} could mark decimals or thousands; "
+        "write decimals with a point and thousands with no mark."
+    )
 
 
 def _split_at_commas(line: str, where: str) -> list[str]:

@@ -160,7 +160,7 @@ def test_glyphs_point_along_the_voxels_that_their_fibre_runs_through(render, see
 def test_glyphs_share_one_scale_and_have_their_fibres_colour(render):
     page = render(content(uniform((1, 1, 1), (0, 1, 0))))
     before, after = (page.image("glyphs", name) for name in ("Before", "After"))
-    lengths = [(image > 0.4).any(axis=(1, 2)).sum() for image in (before, after)]
+    lengths = [np.ptp(np.argwhere(image > 0.4), axis=0).max() for image in (before, after)]
     assert lengths[0] / lengths[1] == pytest.approx(0.5, abs=0.05)
     assert after.sum(axis=(0, 1)).argmax() == GREEN
 

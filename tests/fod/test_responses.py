@@ -75,6 +75,7 @@ def test_files_out_of_order_are_refused(files, order):
         ("900\n400\n", "has 2 rows, but the scan needs 3 rows, one for each of b = 0, 1000, 2000"),
         ("900\n400\n-3\n", "must be positive"),
         ("200\n400\n900\n", "rising b"),
+        ("4 900,5\n2 400,5\n1 200,5\n", "thousands mark"),
         ("# Shells: 0,1000,3000\n900\n400\n200\n", "made for b = 0, 1000, 3000"),
     ],
 )

@@ -64,7 +64,9 @@ def test_mrtrix_reads_a_written_scan(subject, tmp_path, mrtrix, x_sign):
     assert_array_equal(nib.load(folder / "mask.nii.gz").dataobj, subject.data[..., 0] > 1000)
 
 
-@pytest.mark.parametrize("case", ["cube/multi_shell", "column/multi_shell", "siemens-oblique", "philips"])
+@pytest.mark.parametrize(
+    "case", ["cube/multi_shell", "column/multi_shell", "siemens-axial", "siemens-oblique", "philips"]
+)
 def test_real_scans_agree_with_mrinfo(data, mrtrix, case):
     folder = data / "dmri" / case
     scan, source = read_scan(folder), (folder / "dwi.nii.gz", *fslgrad(folder))
