@@ -35,6 +35,8 @@ class Terminal:
         if task not in self._tasks:
             self._tasks[task] = self.bars.add_task(task, total=total)
         state = self.bars.tasks[self._tasks[task]]
+        if state.finished:  # the same task again, for another subject
+            self.bars.reset(state.id, total=total)
         next_tenth = int(10 * state.percentage / 100) < 10 * done // total
         self.bars.update(self._tasks[task], completed=done, total=total)
         if not self._console.is_terminal and next_tenth and (done == total or (state.elapsed or 0) > 20):

@@ -16,7 +16,7 @@ _MOST_VOXELS = 30_000
 _BLOCK = 3  # voxels along an edge of the blocks that count as independent evidence
 _FEWEST_BLOCKS = 12
 _CLEARLY_WORSE = 0.75  # the share of the best coherence below which a frame is in doubt
-_STANDARD_ERRORS = 3.5
+_STANDARD_ERRORS = 4.0
 _HALF_STEPS = STEPS[1:14]  # one of each pair of opposites
 
 
@@ -40,44 +40,41 @@ def check_frame(voxels: Voxels) -> Misfit | None:
     if not certain or _coherence(total, np.eye(3)) > _CLEARLY_WORSE * _coherence(total, best):
         return None
 
-    frames = {"an MRtrix3 table": np.eye(3), "a .bvec file": _fsl_axes(voxels.axes)}
-    candidates = [frame @ order @ frame.T for frame in frames.values() for order in _signed_permutations()]
-    turn = max(candidates, key=lambda candidate: float(_coherence(total, candidate)))
-    if _coherence(total, turn) < 0.9 * _coherence(total, best):
-        angle = np.degrees(Rotation.from_matrix(best).magnitude())
-        return Misfit(best, f"they are turned by about {angle:.0f}°, as if the image had been rotated alone")
-    changes = [
-        f"({_spelt(local)}) in {name}"
-        for name, frame in reversed(frames.items())
-        if np.abs(local := frame.T @ turn @ frame).max(axis=1).min() > 0.999
-    ]
-    return Misfit(turn, f"(x, y, z) becomes {', or '.join(changes)}")
+    fixes = []
+    for table, frame in ("a .bvec file", _fsl_axes(voxels.axes)), ("an MRtrix3 table", np.eye(3)):
+        orders = _signed_permutations()
+        scores = _coherence(total, frame @ orders @ frame.T)
+        if scores.max() > 0.85 * _coherence(total, best):
+            fixes.append(f"({_spelt(orders[scores.argmax()])}) in {table}")
+    if fixes:
+        return Misfit(best, f"(x, y, z) becomes {', or '.join(fixes)}")
+    angle = np.degrees(Rotation.from_matrix(best).magnitude())
+    return Misfit(best, f"the table is turned by about {angle:.0f}°, as if the image had been rotated alone")
 
 
 def _evidence(voxels: Voxels) -> np.ndarray:
     """For each block, the covariance (3, 3, 3, 3) of a step's direction, the fibres' and their likeness."""
     rows = np.arange(len(voxels))[voxels.sample(_MOST_VOXELS)]
+    others, offsets = voxels.around(rows, _HALF_STEPS), _HALF_STEPS @ voxels.axes.T
+    shapes = voxels.lar[:, 1:6] / (np.quantile(np.linalg.norm(voxels.lar[rows, 1:6], axis=1), 0.8) + 1e-20)
+    sizes = np.linalg.norm(shapes, axis=1) + 1e-6
+    shapes, sizes = shapes / sizes[:, None], sizes.clip(max=1)
+    strength = np.maximum(sizes[rows, None], sizes[others]) * (others >= 0)
+    unlike = np.linalg.norm(shapes[rows, None] - shapes[others], axis=2)
+
+    # Farther neighbours are less alike whichever way the fibres run.
+    trend = np.column_stack([np.ones(len(offsets)), np.log(np.linalg.norm(offsets, axis=1))])
+    weights, sums = np.square(strength).sum(axis=0), (strength**2 * unlike).sum(axis=0)
+    usual = trend @ np.linalg.lstsq(trend.T * weights @ trend, trend.T @ sums, rcond=1e-9)[0]
+    both = (shapes * sizes[:, None])[rows, None] + (shapes * sizes[:, None])[others]
     block = np.unique(voxels.positions[rows] // _BLOCK, axis=0, return_inverse=True)[1].ravel()
-    sums = np.zeros((block.max() + 1, len(_HALF_STEPS), 5))
-    typical = np.quantile(np.linalg.norm(voxels.lar[rows, 1:6], axis=1), 0.8) + 1e-20
-    for number, others in enumerate(voxels.around(rows, _HALF_STEPS).T):
-        paired = others >= 0
-        if paired.sum() < 2:
-            continue
-        shapes = np.stack([voxels.lar[rows[paired], 1:6], voxels.lar[others[paired], 1:6]]) / typical
-        shapes /= np.maximum(np.linalg.norm(shapes, axis=2, keepdims=True), 1)
-        strength = np.linalg.norm(shapes, axis=2).max(axis=0) + 1e-6
-        unlike = np.linalg.norm(shapes[0] - shapes[1], axis=1) / strength
-        weight = strength**2
-        # Centred for each step, since slices are often rougher across than within for reasons of their own.
-        likeness = weight * (np.average(unlike, weights=weight) - unlike)
-        np.add.at(sums[:, number], block[paired], likeness[:, None] * shapes.sum(axis=0) / strength[:, None])
-    offsets = _HALF_STEPS @ voxels.axes.T
+    totals = np.zeros((block.max() + 1, len(offsets), 5))
+    np.add.at(totals, block, (strength * (usual - unlike))[..., None] * both)
+
     probes = spread_axes(30)
-    to_tensor = np.linalg.lstsq(
-        real_harmonics(probes, 2, even=True)[:, 1:], _quadrupoles(probes).reshape(-1, 9)
-    )[0]
-    tensors = (sums[sums.any(axis=(1, 2))] @ to_tensor).reshape(-1, len(_HALF_STEPS), 3, 3)
+    basis = real_harmonics(probes, 2, even=True)[:, 1:]
+    to_tensor = np.linalg.lstsq(basis, _quadrupoles(probes).reshape(-1, 9))[0]
+    tensors = (totals[totals.any(axis=(1, 2))] @ to_tensor).reshape(-1, len(offsets), 3, 3)
     return np.einsum("sij,nsab->nijab", _quadrupoles(offsets), tensors, optimize=True)
 
 
@@ -106,10 +103,10 @@ def _fsl_axes(axes: np.ndarray) -> np.ndarray:
     return left @ right * [-np.sign(np.linalg.det(axes)), 1, 1]
 
 
-def _signed_permutations() -> list[np.ndarray]:
+def _signed_permutations() -> np.ndarray:
     """All 24, since negating every axis changes nothing."""
     flips = [signs for signs in product((1, -1), repeat=3) if sum(signs) > 0]
-    return [np.diag(signs) @ np.eye(3)[list(order)] for order in permutations(range(3)) for signs in flips]
+    return np.array([np.diag(signs) @ order for order in permutations(np.eye(3)) for signs in flips])
 
 
 def _spelt(matrix: np.ndarray) -> str:

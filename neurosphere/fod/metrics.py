@@ -24,7 +24,8 @@ def angular_correlation(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def compare(fods: np.ndarray, reference: np.ndarray) -> dict[str, float]:
-    """The `MEASURES` of ``fods`` against ``reference``, both (voxels, 45), as docs/accuracy.md defines them."""
+    """The `MEASURES` of ``fods`` against ``reference``, as docs/accuracy.md defines them."""
+    fods, reference = fods[:, :N_COEFFS], reference[:, :N_COEFFS]
     (axes, sizes), (true_axes, true_sizes) = find_peaks(fods), find_peaks(reference)
     angles = np.degrees(np.arccos(np.abs(true_axes @ axes.transpose(0, 2, 1)).clip(max=1)))
     weights = true_sizes / np.maximum(true_sizes[:, :1], 1e-100)

@@ -15,9 +15,9 @@ Amount = Annotated[float, Field(ge=0)]
 class Gsno(Settings):
     kind: Literal["gsno"] = "gsno"
     signal: bool = True
-    channels: Width = 32
-    hidden: Width = 32
-    blocks: int = Field(4, ge=1, le=32)
+    channels: Width = 24
+    hidden: Width = 24
+    blocks: int = Field(3, ge=1, le=32)
     heads: int = Field(4, ge=0, le=16)
     branches: Branches = ("equivariant", "invariant", "anisotropic")
 

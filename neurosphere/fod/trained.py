@@ -23,7 +23,7 @@ from neurosphere.training.settings import Settings, checked
 TASK = "fod"
 _WEIGHTS = Path(__file__).with_name("weights")
 # Small enough for a CPU's cache, and no power of two, whose strides make cache lines collide.
-_CHUNK = {"cpu": 200, "cuda": 8000}
+_CHUNK = {"cpu": 360, "cuda": 8000}
 
 Network = FodNetwork | StackedNetwork | PatchNetwork
 
