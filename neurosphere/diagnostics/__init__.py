@@ -1,5 +1,8 @@
-"""Which degrees a network learns first."""
+"""Which degrees a network learns first.
 
-from .monitor import FrequencyMonitor
+Names load on first use, so that reading a monitor's record does not pay for importing torch.
+"""
 
-__all__ = ["FrequencyMonitor"]
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -97,14 +97,13 @@ class FrequencyMonitor:
         """Give, for each degree that had something to learn, its error through time over its first error."""
         if not self._records:
             return {}
-        errors = np.nan_to_num(
-            self.degree_errors, nan=np.inf, posinf=np.inf
-        )  # a diverged run learned nothing
+        # A diverged run learned nothing.
+        errors = np.nan_to_num(self.degree_errors, nan=np.inf, posinf=np.inf)
         judged = errors[0] > _NEGLIGIBLE * errors[0].max()
         return {self.degrees[i]: errors[:, i] / errors[0, i] for i in np.flatnonzero(judged)}
 
     def learned_at(self) -> dict[int, float | None]:
-        """Give the step at which each degree was learned, interpolated between records; None if it was not."""
+        """Give the step at which each degree was learned, interpolated between records, or else None."""
         return {degree: _halving_step(self.steps, curve) for degree, curve in self.remaining().items()}
 
     def learning_order(self) -> list[int]:
