@@ -64,7 +64,7 @@ class FusedOperator(GreenOperator):
             # Branches pass different shares of the spectrum, so measure the gain. The floor spares an
             # operator that passes next to nothing from being blown up.
             noise = torch.randn(max(1, 1024 // self.n_coefficients), in_channels, self.n_coefficients)
-            self.mix /= self(noise).square().mean().sqrt().clamp(min=0.25)
+            self.mix.div_(self(noise).square().mean().sqrt().clamp(min=0.25))
 
     def _build(self, branch: Branch, isotropic: bool) -> GreenOperator:
         named: dict[str, Callable[..., GreenOperator]] = {

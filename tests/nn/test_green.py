@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.spatial.transform import Rotation
-from scipy.special import eval_legendre
+from scipy.special import eval_legendre, spherical_in
 
 from neurosphere.nn import GSNO, AnisotropicOperator, EquivariantOperator, IntegralOperator, InvariantOperator
 from neurosphere.sphere import Grid, SphericalTransform, degrees, orders, real_harmonics
@@ -112,8 +112,6 @@ def test_a_greens_function_of_u_alone_broadcasts():
 
 @pytest.mark.parametrize("even", [False, True])
 def test_a_fisher_kernel_scales_each_degree_by_a_bessel_function(even):
-    from scipy.special import spherical_in
-
     operator = Fisher(1, 1, LMAX, even=even).double()
     gains = operator(torch.ones(1, operator.n_coefficients).double())[0] / operator.weight[0]
     expected = 4 * np.pi * np.exp(-2) * spherical_in(degrees(LMAX, even=even), 2.0)
