@@ -89,9 +89,7 @@ def beside_torch_harmonics(watch: Stopwatch) -> None:
                 cells.append(f"{our_ms:.3g} ({ratios[-1]:.2f})")
             print(f"| {kind} {nlat}×{2 * nlat} | {ours.lmax} | {batch} | {' | '.join(cells)} |", flush=True)
     mean = statistics.geometric_mean(ratios)
-    print(
-        f"\n{len(ratios)} cases: geometric mean {mean:.2f}, lowest {min(ratios):.2f}, highest {max(ratios):.2f}"
-    )
+    print(f"\n{len(ratios)} cases: geometric mean {mean:.2f}, from {min(ratios):.2f} to {max(ratios):.2f}")
 
 
 def beside_healpy(watch: Stopwatch) -> None:

@@ -50,14 +50,14 @@ def least_squares_tables(
     ``weights`` is the weight of one point of each ring, and ``sizes`` counts a ring's points with those of
     its mirror image.
     """
-    fitted = []
+    fitted: list[np.ndarray] = []
     for table in tables:
         weighted = table * weights
         gram = (weighted * sizes / 2) @ table.mT
         if not fitted:
             gram[:2] *= 2  # cos² mφ averages a half, except at m = 0
-        unused = ~table.any(axis=-1)
-        fit = np.linalg.solve(gram + unused[..., None] * np.eye(unused.shape[1]), weighted)
+        unused = np.count_nonzero(table, axis=-1, keepdims=True) == 0
+        fit = np.linalg.solve(gram + unused * np.eye(table.shape[1]), weighted)
         fitted.append(fit * (abs(fit) > _NEGLIGIBLE))
     return fitted
 

@@ -13,7 +13,7 @@ from .grids import Rings
 
 # Polar rings are padded to the longest of their group, which then takes one batched product.
 _RINGS_PER_GROUP = 16
-_MAX_SHORT_RING = 64
+_MAX_SHORT_RING = 128
 
 
 def longitudes_for(rings: Rings, n_rings: int, lmax: int) -> "Longitudes":

@@ -206,7 +206,7 @@ class Grid:
                 f"Expected every point of {self} to have an antipode, received {n_alone} without one."
             )
         kept, pair = np.unique(np.minimum(opposite, opposite[opposite]), return_inverse=True)
-        weights = np.bincount(pair, self.weights)
+        weights = np.bincount(pair, self.weights).astype(np.float64)
         name = f"{self._name}.hemisphere()"
         return Grid(self.points[kept], weights, (len(kept),), name, self._band_limit, _is_hemisphere=True)
 

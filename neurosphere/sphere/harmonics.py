@@ -105,7 +105,7 @@ def harmonics_by_order(x: Any, y: Any, z: Any, lmax: int) -> Iterator[tuple[int,
                 yield degree, -m, current * sine
 
 
-def legendre_step(degree: int, m: Any, z: Any, previous: Any, before: Any) -> Any:
+def legendre_step(degree: Any, m: Any, z: Any, previous: Any, before: Any) -> Any:
     """Advance the normalised associated Legendre functions of order ``m`` to ``degree`` > ``m``."""
     back = (((degree - 1) ** 2 - m * m) / (4 * (degree - 1) ** 2 - 1)) ** 0.5
     return ((4 * degree**2 - 1) / (degree**2 - m * m)) ** 0.5 * (z * previous - back * before)

@@ -27,9 +27,8 @@ def icosphere(order: int) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
     """Split each face of an icosahedron in four, ``order`` times; give the vertices and faces."""
     golden = (1 + 5**0.5) / 2
     corners = product(range(3), (1, -1), (golden, -golden))
-    points = np.array([np.roll([0, short, long], shift) for shift, short, long in corners]) / np.hypot(
-        1, golden
-    )
+    points = np.array([np.roll([0, short, long], shift) for shift, short, long in corners])
+    points /= np.hypot(1, golden)
     faces = triangulate(points)
     for _ in range(order):
         sides = np.sort(np.stack([faces, np.roll(faces, -1, axis=1)], axis=-1)).reshape(-1, 2)

@@ -1,6 +1,6 @@
 """Moves values and labels from one set of points to another."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -62,7 +62,7 @@ def resample(values: Array, source: Grid, target: Grid, *, lmax: int | None = No
         parts = np.array_split(target.points, 1 + len(target) * n_coefficients(lmax, even=even) // _BATCH)
         bases = (like(real_harmonics(part, lmax, even=even), coefficients) for part in parts)
         result = torch.cat([coefficients @ basis.T for basis in bases], -1)
-    return result.numpy() if is_numpy else result
+    return cast(Array, result.numpy() if is_numpy else result)
 
 
 class MeshResampler:

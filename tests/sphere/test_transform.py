@@ -18,13 +18,13 @@ CASES = [
     (Grid.gauss(1), 0, False),
     (Grid.gauss(9), 8, False),
     (Grid.gauss(17), 16, False),
-    (Grid.gauss(24, 70), 20, True),
-    (Grid.gauss(34, 67), 33, False),
+    (Grid.gauss(24, 130), 20, True),
+    (Grid.gauss(34, 131), 33, False),
     (Grid.equiangular(20), 18, False),
     (Grid.equiangular(37, 72), 35, False),
     (Grid.equiangular(20, kind="centred"), 19, False),
     (Grid.equiangular(20, 40, kind="driscoll-healy"), 18, False),
-    (Grid.equiangular(35, 70, kind="driscoll-healy"), 33, False),
+    (Grid.equiangular(35, 132, kind="driscoll-healy"), 33, False),
     (Grid.healpix(1), 2, False),
     (Grid.healpix(4).hemisphere(), 8, True),
     (Grid.healpix(7), 14, False),
@@ -103,7 +103,7 @@ def test_round_trip_on_large_grids(grid, lmax):
 def test_round_trip_at_the_limit_of_random_ring_grids():
     random = np.random.default_rng(0)
     for _ in range(40):
-        nlat, nlon = map(int, random.integers(2, [70, 140]))
+        nlat, nlon = map(int, random.integers(2, [70, 200]))
         kind = random.choice(["gauss", "poles", "centred", "driscoll-healy"])
         grid = Grid.gauss(nlat, nlon) if kind == "gauss" else Grid.equiangular(nlat, nlon, kind=str(kind))
         transform = SphericalTransform(grid, grid.max_degree(), even=bool(random.integers(2)))
