@@ -43,16 +43,25 @@ def tissue_signal(anatomy: Anatomy, gradients: Gradients, rng: np.random.Generat
         axons = varying(rng.uniform(0.42, 0.7), 0.1).clip(0, 0.9)
         outside = fibres(rng.uniform(1.3, 2.1), rng.uniform(0.5, 0.9))
         wm = axons * fibres(rng.uniform(1.8, 2.5), 0) + (1 - axons) * outside
-    neurites = varying(rng.uniform(0.1, 0.4), 0.15)
     sticks = zeppelin(bvals, 1.9, 0)[rows, 0] / SQRT_4PI
-    gm = neurites * sticks + (1 - neurites) * np.exp(
-        -1e-3 * bvals[rows] * varying(rng.uniform(0.8, 1.15), 0.06)
-    )
-    csf = np.exp(-1e-3 * bvals[rows] * varying(rng.uniform(2.8, 3.3), 0.06))
+
+    def grey(neurites: float, diffusivity: float) -> np.ndarray:
+        share = varying(neurites, 0.15)
+        return share * sticks + (1 - share) * np.exp(-1e-3 * bvals[rows] * varying(diffusivity, 0.09))
+
     contrast = rng.uniform(0, 1.2)  # how T2-weighted the scan is
+    neurites, diffusivity = rng.uniform(0.1, 0.4), rng.uniform(0.8, 1.15)
+    cortex = varying(1 + contrast * rng.uniform(0.5, 1), 0.1) * grey(neurites, diffusivity)
+    # Iron darkens deep nuclei and their cells are dense, so at low b they pass for white matter.
+    nuclei = varying(1 + contrast * rng.uniform(-0.1, 0.5), 0.12)
+    nuclei = nuclei * grey(neurites * rng.uniform(0.6, 1.2), diffusivity * rng.uniform(0.62, 0.9))
+    deep = np.asarray(anatomy.deep + (1 - anatomy.deep) * rng.uniform(0, 1) * anatomy.wm.clip(0, 1))[
+        ..., None
+    ]
+    csf = np.exp(-1e-3 * bvals[rows] * varying(rng.uniform(2.8, 3.3), 0.06))
     return (
         varying(1, 0.08) * wm
-        + varying(1 + contrast * rng.uniform(0.5, 1), 0.1) * anatomy.gm[..., None] * gm
+        + anatomy.gm[..., None] * (deep * nuclei + (1 - deep) * cortex)
         + varying(1 + contrast * rng.uniform(2.5, 5), 0.08) * anatomy.csf[..., None] * csf
     )
 

@@ -16,12 +16,16 @@ _DEGREE = degrees(LMAX, even=True)
 
 @dataclass(frozen=True, eq=False)
 class Anatomy:
-    """Fibres as an FOD (X, Y, Z, 45) in voxel axes whose integral is their volume share; the others' shares."""
+    """Volume shares (X, Y, Z). That of fibres is the integral of ``fod`` (X, Y, Z, 45), in voxel axes.
+
+    ``deep`` is how far a voxel's grey matter is that of a deep nucleus and not of the cortex, from 0 to 1.
+    """
 
     fod: np.ndarray
     gm: np.ndarray
     csf: np.ndarray
     voxel_size: np.ndarray
+    deep: np.ndarray | float = 0.0
 
     @property
     def wm(self) -> np.ndarray:
@@ -34,6 +38,7 @@ class _Layout:
 
     bundles: np.ndarray
     cortex: np.ndarray
+    nuclei: np.ndarray
     csf: np.ndarray
     normal: np.ndarray
     hold: np.ndarray
@@ -74,7 +79,7 @@ def random_anatomy(shape: tuple[int, ...], voxel_size: np.ndarray, rng: np.rando
     fod *= 1 - stray[..., None]
     fod[..., 0] += stray * _pooled(layout.bundles + 0.5 * layout.cortex) / SQRT_4PI
     csf = _pooled(layout.csf)
-    return Anatomy(fod, (1 - csf - SQRT_4PI * fod[..., 0]).clip(0), csf, voxel_size)
+    return Anatomy(fod, (1 - csf - SQRT_4PI * fod[..., 0]).clip(0), csf, voxel_size, _pooled(layout.nuclei))
 
 
 def _layout(fields: RandomFields, disorder: float) -> _Layout:
@@ -88,13 +93,14 @@ def _layout(fields: RandomFields, disorder: float) -> _Layout:
     csf = np.maximum(fields.inside(-depth), fields.inside(-ventricle))
     below_cortex = depth - rng.uniform(2, 3.2) * np.exp(0.15 * fields.scalar(25))
     white = fields.inside(below_cortex / (1 + disorder))
-    nuclei = fields.inside(6 * (fields.scalar(45) - rng.uniform(0.6, 2.2)))
+    nuclei = fields.inside(rng.uniform(1, 6) * (fields.scalar(rng.uniform(25, 55)) - rng.uniform(-0.2, 1.8)))
     cells = disorder * (0.06 + 0.04 * fields.scalar(15) + 0.2 * np.exp(-below_cortex.clip(0) / 2))
-    bundles = white * (1 - nuclei * rng.uniform(0.45, 0.9)) * (1 - cells.clip(0, 1))
+    bundles = white * (1 - nuclei * expit(rng.uniform(0.5, 2.5) + fields.scalar(20))) * (1 - cells.clip(0, 1))
     by_wall = ventricle < below_cortex
     return _Layout(
         bundles=bundles * (1 - csf),
         cortex=(1 - white) * (1 - csf),
+        nuclei=nuclei * white,
         csf=csf,
         normal=np.where(by_wall[..., None], wall_normal, sulcal_normal),
         hold=np.exp(-np.minimum(ventricle, below_cortex).clip(0) / rng.uniform(2, 6)) * (disorder > 0),
@@ -117,10 +123,12 @@ def _bundle_axes(rng: np.random.Generator) -> np.ndarray:
 def _course(fields: RandomFields, axis: np.ndarray, layout: _Layout, disorder: np.ndarray) -> np.ndarray:
     """A bundle's direction in each cell."""
     rng = fields.rng
-    course = unit(axis + rng.uniform(0.1, 0.55) * fields.vector(rng.uniform(35, 90)))
+    course = unit(axis + rng.uniform(0.1, 0.45) * fields.vector(rng.uniform(40, 100)))
     across = (course * layout.normal).sum(axis=-1, keepdims=True)
     course = unit(course - rng.uniform(0.3, 0.95) * layout.hold[..., None] * across * layout.normal)
-    wobble = rng.uniform(0.04, 0.17) * fields.vector(rng.uniform(6, 15))
+    # Fibres carry on, so their direction changes faster across a bundle than along it.
+    wobble = rng.uniform(0.06, 0.22) * fields.vector(rng.uniform(7, 18), axis)
+    wobble += rng.uniform(0, 0.08) * fields.vector(rng.uniform(6, 15))
     fan = rng.uniform(0, 0.3) * rng.normal(size=(*fields.shape, 1)) * unit(fields.vector(80))
     return unit(course + disorder * (wobble + fan))
 

@@ -28,9 +28,9 @@ class RandomFields:
         phases = np.exp(2j * np.pi * self.rng.random(_WAVES)) * np.sqrt(2 / _WAVES)
         return ((x[:, None] * y * phases) @ z.T).real
 
-    def vector(self, wavelength: float) -> np.ndarray:
+    def vector(self, wavelength: float, along: np.ndarray | None = None) -> np.ndarray:
         """Three independent fields, on the last axis."""
-        return np.stack([self.scalar(wavelength) for _ in range(3)], axis=-1)
+        return np.stack([self.scalar(wavelength, along) for _ in range(3)], axis=-1)
 
     def gradient(self, field: np.ndarray) -> np.ndarray:
         """A field's slope per mm, on the last axis."""
