@@ -102,7 +102,8 @@ class DirectionSelectiveOperator(nn.Module):
 
     def harmonics(self, directions: Tensor) -> Tensor:
         """Evaluate the kernel's harmonics at ``directions`` (..., 3), which are given and not learned."""
-        values = real_harmonics(directions.detach().double().cpu().numpy(), self.kernel_lmax, even=self.even)
+        unit = nn.functional.normalize(directions.detach().cpu().double(), dim=-1)
+        values = real_harmonics(unit.numpy(), self.kernel_lmax, even=self.even)
         return torch.from_numpy(values).to(directions)
 
     def extra_repr(self) -> str:
