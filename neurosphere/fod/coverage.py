@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 import numpy as np
+from pydantic import Field
 
 from neurosphere.fod.features import Features
 from neurosphere.training.settings import Settings
@@ -19,7 +20,7 @@ _MARGIN = 1.05
 class Coverage(Settings):
     """The least and the most of each quantity that `describe_scan` gives."""
 
-    ranges: dict[str, tuple[float, float]] = {}
+    ranges: dict[str, tuple[float, float]] = Field(default_factory=dict)
 
     def including(self, scans: Iterable[dict[str, float]]) -> "Coverage":
         ranges = dict(self.ranges)

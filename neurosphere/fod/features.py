@@ -24,7 +24,7 @@ _SAMPLE = 20_000
 
 
 class Inputs(NamedTuple):
-    """A network's input for V voxels of one scan. Of the 27 voxels around each, the first is the voxel itself.
+    """A network's input for V voxels of one scan. Of the 27 voxels around each, the first is itself.
 
     Attributes
     ----------
@@ -115,7 +115,7 @@ class Features:
         sizes = np.linalg.norm(measured.signals[self.voxels.sample(_SAMPLE)] @ self._residual, axis=1)
         solid = tissue >= 0.3 * self._typical
         noise = np.median(sizes[solid]) / np.sqrt(chdtri(freedom, 0.5) / freedom) if solid.any() else 0
-        # The floor stands for all that the convolution model leaves out, and keeps noise-free phantoms in range.
+        # The floor stands for all that convolution leaves out, and keeps noise-free phantoms in range.
         self._noise = float(np.hypot(noise / self._typical, unit / 120))
         #: White matter's b=0 signal over the noise. Denoising raises it.
         self.snr = unit / self._noise
@@ -152,7 +152,7 @@ def _tissue(lar: np.ndarray) -> np.ndarray:
 
 
 def _residual_basis(directions: np.ndarray) -> np.ndarray:
-    """Orthonormal columns for what harmonics, up to the highest degree that leaves two columns, cannot fit."""
+    """Orthonormal columns for what harmonics cannot fit, up to the highest degree that leaves two."""
     lmax = max(degree for degree in (0, 2, 4, 6) if n_coefficients(degree, even=True) <= len(directions) - 2)
     basis = real_harmonics(directions, lmax, even=True)
     return np.linalg.svd(basis)[0][:, basis.shape[1] :]

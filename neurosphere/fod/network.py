@@ -14,7 +14,7 @@ from neurosphere.fod.features import PROTOCOL_SCALARS, SCALARS
 from neurosphere.fod.responses import LMAX, N_COEFFS
 from neurosphere.fod.voxels import STEPS
 from neurosphere.nn.directional import DirectionSelectiveOperator
-from neurosphere.nn.fused import ALL_BRANCHES, FusedOperator
+from neurosphere.nn.fused import FusedOperator
 from neurosphere.nn.operators import EquivariantOperator
 from neurosphere.sphere._tensors import Constant
 from neurosphere.sphere.grids import Grid
@@ -42,7 +42,7 @@ def _degree_power(coefficients: Tensor) -> Tensor:
 
 
 class Neighbourhood(nn.Module):
-    """Weighs each neighbour by how like the voxel it is, and gathers how it differs, direction by direction."""
+    """Weighs each neighbour by how like the voxel it is, and gathers how it differs in each direction."""
 
     def __init__(self, inputs: int, channels: int, heads: int) -> None:
         super().__init__()
@@ -138,12 +138,12 @@ class FodNetwork(nn.Module):
     def __init__(
         self,
         *,
-        signal: bool = True,
-        channels: int = 32,
-        hidden: int = 32,
-        blocks: int = 4,
-        heads: int = 4,
-        branches: Sequence[str] = ALL_BRANCHES,
+        signal: bool,
+        channels: int,
+        hidden: int,
+        blocks: int,
+        heads: int,
+        branches: Sequence[str],
     ) -> None:
         super().__init__()
         self.signal, self.steps = signal, STEPS

@@ -18,7 +18,7 @@ from neurosphere.io.scans import Scan
 
 @dataclass(frozen=True)
 class Protocol:
-    """The short scan to cut out of a long one: a shell, how many of its directions (None for all), and b=0s."""
+    """The short scan to cut out of a long one: a shell, how many directions (None for all), and b=0s."""
 
     bval: float
     directions: int | None = None
@@ -61,7 +61,7 @@ def single_shell_voxels(
 def training_pairs(
     subject: str, scan: Scan, mask: np.ndarray, protocols: dict[int, Protocol], workers: Workers = ALL_CORES
 ) -> Iterator[Pair]:
-    """Give a pair for each protocol, whose key is its variant in `shorten`. They share one multi-shell fit."""
+    """Give a pair for each protocol, keyed by its variant in `shorten`. They share one multi-shell fit."""
     if len(scan.gradients.shells) < 3:
         raise ValueError(f"{scan.name} has one shell, and the answers to train on need two or more.")
     for protocol in protocols.values():

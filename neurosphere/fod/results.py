@@ -99,13 +99,13 @@ def _methods(prediction: Prediction, origin: Provenance) -> str:
     if measured := prediction.voxels.measurements:
         b0, shell = measured.gradients.shells
         steps.append(
-            f"Three tissue responses were estimated from {len(shell.volumes)} volumes at b={shell.bval:.0f} s/mm² "
-            f"and {len(b0.volumes)} at b=0 (Dhollander et al. 2019), and used for single-shell three-tissue "
-            "constrained spherical deconvolution (Dhollander and Connelly 2016)."
+            f"Three tissue responses were estimated from {len(shell.volumes)} volumes at "
+            f"b={shell.bval:.0f} s/mm² and {len(b0.volumes)} at b=0 (Dhollander et al. 2019), and used for "
+            "single-shell three-tissue constrained spherical deconvolution (Dhollander and Connelly 2016)."
         )
     steps.append(
-        f"Multi-shell fibre orientation distributions (lmax {LMAX}) were predicted from the single-shell ones "
-        f"with neurosphere {__version__} (network '{origin.model.architecture.kind}', weights "
+        f"Multi-shell fibre orientation distributions (lmax {LMAX}) were predicted from the single-shell "
+        f"ones with neurosphere {__version__} (network '{origin.model.architecture.kind}', weights "
         f"{origin.model.checksum[:12]})."
     )
     if origin.settings.get("normalise"):

@@ -12,8 +12,8 @@ app = typer.Typer(
 
 @app.callback()
 def _main(version: Version = False) -> None:
-    """Predict the fibre orientation distributions (FODs) of a long multi-shell diffusion scan from an ordinary
-    single-shell one. Start with `demo`, then `predict`."""
+    """Predict the fibre orientation distributions (FODs) of a long multi-shell diffusion scan from an
+    ordinary single-shell one. Start with `demo`, then `predict`."""
 
 
 for _command in (

@@ -47,8 +47,8 @@ def evaluate(
 ) -> None:
     """Score FODs against a reference, for one subject or many.
 
-    Prints the mean ± SD over subjects of ACC, peak error, extra and missed peaks and fibre density error, in white
-    matter and in the whole brain. For prepared pairs it runs a model, and scores SS3T-CSD beside it.
+    Prints the mean ± SD over subjects of ACC, peak error, extra and missed peaks and fibre density error, in
+    white matter and in the whole brain. For prepared pairs it runs a model, and scores SS3T-CSD beside it.
 
     \b
     Examples:

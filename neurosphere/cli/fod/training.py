@@ -34,8 +34,8 @@ def prepare(
 ) -> None:
     """Make training pairs from multi-shell scans.
 
-    A pair is a short scan cut out of the long one, its SS3T-CSD fit, and the long one's MSMT-CSD fit. Pairs that
-    exist are kept, so a stopped run can be repeated. A bad subject is listed and the rest go on.
+    A pair is a short scan cut out of the long one, its SS3T-CSD fit, and the long one's MSMT-CSD fit. Pairs
+    that exist are kept, so a stopped run can be repeated. A bad subject is listed and the rest go on.
 
     \b
     Example:
@@ -129,8 +129,8 @@ def train(
 ) -> None:
     """Train a model on prepared pairs.
 
-    Writes model.safetensors, training.json (the split, history and test scores) and frequency.{json,png}. After
-    a kill, the same command resumes; --force starts again.
+    Writes model.safetensors, training.json (the split, history and test scores) and frequency.{json,png}.
+    After a kill, the same command resumes; --force starts again.
 
     \b
     Examples:
@@ -156,7 +156,8 @@ def train(
             )
         first, last = summary["history"][0], summary["history"][-1]
         lines = [
-            f"ACC in {region} ({summary['validated_on']} subjects): {first[key]:.3f} at the start, {last[key]:.3f} now"
+            f"ACC in {region} ({summary['validated_on']} subjects): "
+            f"{first[key]:.3f} at the start, {last[key]:.3f} now"
             for key, region in (("acc_wm", "white matter"), ("acc_brain", "the whole brain"))
             if key in last
         ]

@@ -18,7 +18,7 @@ _B0_SIGNAL = 1000
 
 @dataclass(frozen=True, eq=False)
 class SimulatedSubject:
-    """A three-shell ``scan`` whose shell at ``bval`` is an ordinary protocol; ``snr`` is white matter's at b=0."""
+    """A three-shell ``scan``, ordinary in its shell at ``bval``. ``snr`` is white matter's at b=0."""
 
     scan: Scan
     anatomy: Anatomy
