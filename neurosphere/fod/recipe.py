@@ -23,27 +23,35 @@ class Gsno(Settings):
 
 
 class Stacked(Settings):
-    """The paper's network, or under the kind ``equivariant`` its rival with that branch alone."""
+    """The paper's network. This and its two rivals default to about the paper's parameter counts."""
 
-    kind: Literal["stacked", "equivariant"]
+    kind: Literal["stacked"]
     signal: bool = False
-    channels: Width = 72
+    channels: Width = 40
+
+
+class Equivariant(Settings):
+    kind: Literal["equivariant"]
+    signal: bool = False
+    channels: Width = 130
 
 
 class FodNet(Settings):
     kind: Literal["fodnet"]
     signal: bool = False
-    channels: Width = 256
+    channels: Width = 318
     patch: Literal[3, 5, 7, 9] = 9
 
 
 def _family(table: Any) -> Any:
-    kind = table.get("kind", "gsno") if isinstance(table, dict) else getattr(table, "kind", None)
-    return "stacked" if kind == "equivariant" else kind
+    return table.get("kind", "gsno") if isinstance(table, dict) else getattr(table, "kind", None)
 
 
 Architecture = Annotated[
-    Annotated[Gsno, Tag("gsno")] | Annotated[Stacked, Tag("stacked")] | Annotated[FodNet, Tag("fodnet")],
+    Annotated[Gsno, Tag("gsno")]
+    | Annotated[Stacked, Tag("stacked")]
+    | Annotated[Equivariant, Tag("equivariant")]
+    | Annotated[FodNet, Tag("fodnet")],
     Discriminator(
         _family,
         custom_error_type="kind",

@@ -1,0 +1,189 @@
+"""``predict`` and ``demo`` on the phantom."""
+
+import json
+import re
+import shutil
+from dataclasses import replace
+
+import nibabel as nib
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.transform import Rotation
+
+from neurosphere.fod.metrics import angular_correlation
+from neurosphere.fod.outputs import FROM_FOD_FILES, PREDICTION_FILES
+from neurosphere.io import Gradients, read_scan, write_image, write_scan
+from neurosphere.sphere import rotate
+from tests.commands import assert_refused, invoke, names, run, stored
+
+TURN = Rotation.from_rotvec([0.7, -0.4, 1.1]).as_matrix()
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    (folder / "printed.txt").write_text(run("demo", "-o", folder), encoding="utf-8")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def scan(demo):
+    return read_scan(demo / "phantom")
+
+
+@pytest.fixture(scope="module")
+def wm(demo):
+    return stored(demo / "true_wmfod.nii.gz")[..., 0] > 0.2
+
+
+@pytest.fixture
+def subject(demo, tmp_path):
+    return shutil.copytree(demo / "phantom", tmp_path / "subject")
+
+
+def predicted(scan, folder, *options):
+    write_scan(scan, folder / "in")
+    printed = run("predict", folder / "in", "-o", folder / "out", *options)
+    return stored(folder / "out/wmfod.nii.gz"), printed
+
+
+def with_directions(scan, matrix):
+    return replace(scan, gradients=Gradients(scan.gradients.directions @ matrix.T, scan.gradients.bvals))
+
+
+def test_demo_prints_the_true_gain(demo, wm):
+    printed = (demo / "printed.txt").read_text(encoding="utf-8")
+    before, after = map(float, re.findall(r"ACC \w+ .*?(0\.\d{3})", printed))
+    truth = stored(demo / "true_wmfod.nii.gz")[wm]
+    for figure, name in (before, "lar_wmfod"), (after, "wmfod"):
+        found = angular_correlation(stored(demo / f"{name}.nii.gz")[wm], truth).mean()
+        assert figure == pytest.approx(found, abs=0.005)
+    assert after > before + 0.05
+    assert "Warning" not in printed
+
+
+def test_outputs_lie_on_the_scans_grid_and_say_where_they_came_from(demo, subject, scan, tmp_path):
+    out = tmp_path / "out"
+    assert run("predict", subject, "-o", out, "--quiet", "--threads", 1) == ""
+    assert names(out) == set(PREDICTION_FILES)
+    image = nib.load(out / "wmfod.nii.gz")
+    assert (image.shape, image.get_data_dtype()) == ((*scan.mask.shape, 45), np.float32)
+    assert_allclose(image.affine, scan.affine)
+    assert not image.get_fdata()[~scan.mask].any()
+    assert_allclose(image.get_fdata(), stored(demo / "wmfod.nii.gz"), atol=2e-3)
+    confidence = stored(out / "confidence.nii.gz")
+    assert 0 <= confidence.min() < 0.9 < confidence.max() <= 1
+    sidecar = json.loads((out / "wmfod.json").read_bytes())
+    assert (sidecar["format_version"], sidecar["mask_voxels"]) == (1, scan.mask.sum())
+    assert (sidecar["scan"]["bval"], sidecar["scan"]["directions"]) == (1000, 30)
+    assert sidecar["scan"]["snr"] == pytest.approx(20, rel=0.15)
+
+
+def test_turning_the_gradients_turns_the_result(demo, scan, wm, tmp_path):
+    fod, printed = predicted(with_directions(scan, TURN), tmp_path)
+    back = rotate(fod[wm], TURN.T, even=True)
+    assert angular_correlation(back, stored(demo / "wmfod.nii.gz")[wm]).mean() > 0.99
+    assert "gradient table may be wrong" in printed
+
+
+def test_turning_the_head_turns_the_result(demo, scan, wm, tmp_path):
+    affine = nib.affines.from_matvec(TURN) @ scan.affine
+    fod, printed = predicted(replace(with_directions(scan, TURN), affine=affine), tmp_path)
+    back = rotate(fod[wm], TURN.T, even=True)
+    assert angular_correlation(back, stored(demo / "wmfod.nii.gz")[wm]).mean() > 0.995
+    assert "Warning" not in printed
+
+
+def test_the_storage_order_changes_nothing(demo, scan, wm, tmp_path):
+    order = np.array([[2, -1], [0, 1], [1, 1]])
+    data, mask = (nib.apply_orientation(array, order) for array in (scan.data, scan.mask))
+    affine = scan.affine @ nib.orientations.inv_ornt_aff(order, scan.mask.shape)
+    predicted(replace(scan, data=data, mask=mask, affine=affine), tmp_path)
+    fod = nib.as_closest_canonical(nib.load(tmp_path / "out/wmfod.nii.gz")).get_fdata()
+    assert angular_correlation(fod, stored(demo / "wmfod.nii.gz"))[wm].min() > 0.999
+
+
+@pytest.mark.parametrize("factor", [1e-4, 3e3])
+def test_the_signals_unit_changes_nothing(demo, scan, tmp_path, factor):
+    fod, _ = predicted(replace(scan, data=scan.data * np.float32(factor)), tmp_path)
+    assert_allclose(fod, stored(demo / "wmfod.nii.gz"), atol=3e-3)
+
+
+def test_a_flipped_table_is_named_and_used_as_given(demo, scan, wm, tmp_path):
+    flip = np.diag([1.0, -1, 1])
+    fod, printed = predicted(with_directions(scan, flip), tmp_path)
+    # Fibres that all lie in one plane cannot tell a flip of x from one of y.
+    (advice,) = set(re.findall(r"\((?:x, -y, z|-x, y, z)\) in a \.bvec file", printed))
+    assert advice in (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    mirrored = rotate(stored(demo / "wmfod.nii.gz")[wm], flip, even=True)
+    assert angular_correlation(fod[wm], mirrored).mean() > 0.99
+
+
+def test_a_scan_unlike_the_training_data_is_warned_of_even_when_quiet(scan, tmp_path):
+    _, printed = predicted(replace(scan, affine=np.diag([0.3, 0.3, 0.3, 1])), tmp_path, "--quiet")
+    warning = "The voxel size, 0.30 mm, lies outside"
+    assert printed.startswith(f"Warning: {warning}")
+    assert warning in (tmp_path / "out/report.html").read_text(encoding="utf-8")
+
+
+def test_a_single_slice_gains_too(demo, scan, wm, tmp_path):
+    one = np.s_[:, :, 2:3]
+    fod, _ = predicted(replace(scan, data=scan.data[one], mask=scan.mask[one]), tmp_path)
+    truth = stored(demo / "true_wmfod.nii.gz")[one]
+    before = angular_correlation(stored(tmp_path / "out/lar_wmfod.nii.gz"), truth)[wm[one]].mean()
+    assert angular_correlation(fod, truth)[wm[one]].mean() > before + 0.04
+
+
+def test_normalising_removes_a_coils_bias(scan, wm, tmp_path):
+    bias = np.exp(np.linspace(-0.4, 0.4, len(wm), dtype=np.float32))[:, None, None]
+    biased = replace(scan, data=scan.data * bias[..., None])
+    slopes = []
+    for name, options in ("plain", []), ("normalised", ["--normalise"]):
+        density = predicted(biased, tmp_path / name, *options)[0][wm, 0]
+        slopes.append(np.polyfit(np.log(np.broadcast_to(bias, wm.shape)[wm]), np.log(density), 1)[0])
+    assert slopes == pytest.approx([1, 0], abs=0.2)
+
+
+def test_from_fod_gains_without_the_scan(demo, wm, tmp_path):
+    run("predict", demo / "lar_wmfod.nii.gz", "--from-fod", "-o", tmp_path)
+    assert names(tmp_path) == set(FROM_FOD_FILES)
+    truth = stored(demo / "true_wmfod.nii.gz")
+    before, after = (
+        angular_correlation(stored(tmp_path / name), truth)[wm].mean()
+        for name in ("lar_wmfod.nii.gz", "wmfod.nii.gz")
+    )
+    assert after > before + 0.04
+
+
+def test_a_result_is_replaced_only_with_force(subject, tmp_path):
+    earlier = tmp_path / "out/wmfod.nii.gz"
+    write_image(subject / "earlier.nii.gz", np.ones((2, 2, 2)), np.eye(4))
+    earlier.parent.mkdir()
+    (subject / "earlier.nii.gz").rename(earlier)
+    result = invoke("predict", subject, "-o", earlier.parent)
+    assert (result.exit_code, "--force" in result.output) == (1, True)
+    assert_array_equal(stored(earlier), np.ones((2, 2, 2)))
+    run("predict", subject, "-o", earlier.parent, "--force")
+    assert stored(earlier).shape[3] == 45
+
+
+def test_bad_files_are_refused(subject, scan, tmp_path):
+    out, image = tmp_path / "out", subject / "dwi.nii.gz"
+    assert_refused(["predict", tmp_path / "nobody"], out, "nobody")
+    assert_refused(["predict", image, "--from-fod"], out, image, "31 volume(s)", "45")
+    assert_refused(["predict", subject, "--model", image], out, image, "corrupt or not")
+    assert_refused(["predict", subject, "--device", "cuda:99"], out, "cuda:99")
+    write_image(subject / "mask.nii.gz", np.zeros_like(scan.mask), scan.affine)
+    assert_refused(["predict", subject], out, "mask.nii.gz", "empty")
+    (subject / "mask.nii.gz").unlink()
+    image.write_bytes(image.read_bytes()[:50_000])
+    assert_refused(["predict", subject], out, image, "truncated")
+    (subject / "dwi.bval").write_text("0 1000 1000")
+    assert_refused(["predict", subject], out, "dwi.bval", "3 ", "31")
+
+
+@pytest.mark.parametrize(("volumes", "cause"), [(range(1, 31), "b=0"), (range(8), "too few directions (7)")])
+def test_too_short_a_scan_is_refused(scan, tmp_path, volumes, cause):
+    write_scan(scan.select(list(volumes)), tmp_path / "in")
+    assert_refused(["predict", tmp_path / "in"], tmp_path / "out", "dwi.", cause)

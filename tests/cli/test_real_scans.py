@@ -1,0 +1,95 @@
+"""``predict`` with no option, on real scans that no model was trained on, and on ``philips``."""
+
+import json
+import subprocess
+import sys
+
+import nibabel as nib
+import numpy as np
+import pytest
+from dipy.core.gradients import gradient_table
+from dipy.reconst.dti import TensorModel
+
+from neurosphere.fod.peaks import find_peaks
+from neurosphere.io import read_scan
+from tests.commands import run, stored
+
+# Guards against a worse model; docs/accuracy.md has the figures.
+LIMITS = {
+    "cube": {
+        "acc_wm": 0.79,
+        "acc_brain": 0.70,
+        "peak_error_deg": 17.0,
+        "extra_peaks": 0.40,
+        "afd_error": 0.25,
+    },
+    "column": {
+        "acc_wm": 0.895,
+        "acc_brain": 0.60,
+        "peak_error_deg": 11.4,
+        "extra_peaks": 0.19,
+        "afd_error": 0.30,
+    },
+}
+
+
+@pytest.mark.parametrize("case", LIMITS)
+def test_accuracy_by_an_independent_scorer(data, mrtrix, tmp_path, case):
+    folder = data / "dmri" / case
+    assert "Warning" not in run("predict", folder / "single_shell", "-o", tmp_path)
+    scorer = [sys.executable, data.parent / "tools/score_fod.py", tmp_path / "wmfod.nii.gz", folder]
+    scores = json.loads(subprocess.check_output(scorer))
+    for name, limit in LIMITS[case].items():
+        assert scores[name] >= limit if name.startswith("acc") else scores[name] <= limit, name
+
+    run("evaluate", tmp_path, folder / "reference", "-o", tmp_path / "scores.json")
+    ours = json.loads((tmp_path / "scores.json").read_bytes())["prediction"]["summary"]
+    for name, region, measure, tolerance in [
+        ("acc_wm", "wm", "acc", 1e-4),
+        ("acc_brain", "brain", "acc", 1e-4),
+        ("afd_error", "brain", "afd_error", 1e-4),
+        ("peak_error_deg", "wm", "peak_error_deg", 0.3),
+        ("extra_peaks", "wm", "extra_peaks", 0.02),
+    ]:
+        assert ours[region][measure]["mean"] == pytest.approx(scores[name], abs=tolerance)
+
+
+@pytest.fixture(scope="module", params=["siemens-axial", "siemens-oblique", "philips"])
+def head(request, data, tmp_path_factory):
+    source, out = data / "dmri" / request.param, tmp_path_factory.mktemp("head")
+    assert "may be wrong" not in run("predict", source, "-o", out)
+    return source, out
+
+
+def test_the_great_tracts_run_the_right_way(head):
+    """Regions come from position and anisotropy alone, which no error of frame can move."""
+    scan, mask = read_scan(head[0]), stored(head[1] / "mask.nii.gz") > 0
+    gtab = gradient_table(scan.gradients.bvals, bvecs=scan.gradients.directions)
+    anisotropy = TensorModel(gtab, fit_method="OLS").fit(scan.data[mask]).fa
+    places = nib.affines.apply_affine(scan.affine, np.argwhere(mask))
+    x, y, z = (places - places.mean(axis=0)).T
+    fods = stored(head[1] / "wmfod.nii.gz")[mask]
+    dense = (fods[:, 0] > 0.15) & (anisotropy > 0.5)
+    callosum = dense & (abs(x) < 4) & (abs(y) < 45) & (z > 0)
+    corticospinal = dense & (abs(abs(x) - 22) < 5) & (abs(y) < 10) & (abs(z - 8) < 12)
+    for region, axis in (callosum, 0), (corticospinal, 2):
+        assert region.sum() > 20
+        assert (np.abs(find_peaks(fods[region])[0][:, 0]).argmax(axis=1) == axis).mean() > 0.7
+
+
+def test_fibres_agree_with_mrtrix_tensors_and_tckgen_tracks_them(head, mrtrix, tmp_path):
+    source, out = head
+    fod, mask = out / "wmfod.nii.gz", out / "mask.nii.gz"
+    table = ["-fslgrad", source / "dwi.bvec", source / "dwi.bval"]
+    mrtrix("dwi2tensor", source / "dwi.nii.gz", *table, "-mask", mask, tmp_path / "tensor.nii")
+    mrtrix("tensor2metric", tmp_path / "tensor.nii", "-vector", tmp_path / "vector.nii")
+    fods, vectors = (
+        nib.as_closest_canonical(nib.load(p)).get_fdata() for p in (fod, tmp_path / "vector.nii")
+    )
+    anisotropy = np.linalg.norm(vectors, axis=-1)
+    single = (anisotropy > 0.6) & (fods[..., 0] > 0.15)
+    cosines = abs((find_peaks(fods[single])[0][:, 0] * vectors[single]).sum(axis=1)) / anisotropy[single]
+    assert np.median(cosines) > np.cos(np.radians(8))
+
+    mrtrix("tckgen", fod, tmp_path / "tracks.tck", "-seed_image", mask, "-select", 200)
+    assert len(nib.streamlines.load(tmp_path / "tracks.tck").streamlines) == 200
