@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ._tensors import Constant
+from ._tensors import Constant, take_columns
 from .harmonics import degrees, orders
 
 _PROBES_PER_ROUND = 24
@@ -22,7 +22,7 @@ Map = Callable[[Tensor], Tensor]
 
 
 class AliasCorrection:
-    """Applies (I + E)⁻¹ to coefficients, (n_coeffs, batch), given maps for I + E and its transpose."""
+    """Applies (I + E)⁻¹ to coefficients, (batch, n_coeffs), given maps for I + E and its transpose."""
 
     def __init__(self, round_trip: Map, transposed: Map, lmax: int, even: bool) -> None:
         degree, order = degrees(lmax, even=even), orders(lmax, even=even)
@@ -36,7 +36,8 @@ class AliasCorrection:
 
         def error(apply: Map, blocks: np.ndarray) -> np.ndarray:
             coefficients = blocks.reshape(padded.size, -1)[slots]
-            return (apply(torch.from_numpy(coefficients)).numpy() - coefficients)[padded] * exists[..., None]
+            images = apply(torch.from_numpy(coefficients.T)).numpy().T
+            return (images - coefficients)[padded] * exists[..., None]
 
         basis = _find_range(lambda probes: error(round_trip, probes), exists)
         rows = error(transposed, basis).mT
@@ -46,17 +47,18 @@ class AliasCorrection:
         self._factors = {}
         for dtype, tolerance in _TOLERANCES.items():
             rank = 1 + np.count_nonzero(strengths.max(axis=0)[1:] > tolerance)
-            self._factors[dtype] = Constant(columns[..., :rank]), Constant(rows[:, :rank] * exists[:, None])
+            self._factors[dtype] = Constant(columns.mT[:, :rank]), Constant(rows[:, :rank] * exists[:, None])
 
     def __call__(self, coefficients: Tensor, *, transposed: bool = False) -> Tensor:
         columns, rows = (factor.like(coefficients) for factor in self._factors[coefficients.dtype])
         if transposed:
-            columns, rows = rows.mT, columns.mT
-        batch = coefficients.shape[1]
-        blocks = coefficients.index_select(0, self._pad.like(rows)).view(len(rows), -1, batch)
-        weights = torch.bmm(rows, blocks, out=blocks.new_empty(*rows.shape[:2], batch))
-        blocks.baddbmm_(columns, weights, alpha=-1)
-        return blocks.view(-1, batch).index_select(0, self._unpad.like(rows))
+            columns, rows = rows, columns
+        batch, (n_blocks, rank, _) = len(coefficients), rows.shape
+        padded = take_columns(coefficients, self._pad)
+        blocks = padded.view(batch, n_blocks, -1).transpose(0, 1)
+        weights = torch.bmm(blocks, rows.mT, out=blocks.new_empty(n_blocks, batch, rank))
+        blocks -= torch.bmm(weights, columns, out=blocks.new_empty(blocks.shape))
+        return take_columns(padded, self._unpad)
 
 
 def _find_range(error: Callable[[np.ndarray], np.ndarray], exists: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ._tensors import Constant
+from ._tensors import Constant, take_columns
 from .harmonics import degrees, legendre_step, orders
 
 _ORDERS_PER_BLOCK = 32
@@ -63,7 +63,7 @@ def least_squares_tables(
 
 
 class Legendre:
-    """Between sums on rings, (lmax + 1, 2 · batch, n_rings), and coefficients, (n_coeffs, batch).
+    """Between sums on rings, (lmax + 1, 2 · batch, n_rings), and coefficients, (batch, n_coeffs).
 
     ``expand`` is the transpose of ``project``.
     """
@@ -74,31 +74,40 @@ class Legendre:
         self._tables = [
             Constant(table if self.is_folded else _unfold_table(table, n_rings)) for table in tables
         ]
+        # Each product has a row for each order and parity, and in it a slot for each cosine and sine term.
         lengths = np.concatenate([np.full(len(table), table.shape[1]) for table in tables])
-        self._n_rows = int(lengths.sum())
+        starts = 2 * (np.cumsum(lengths) - lengths)
         degree, order = degrees(lmax, even=even), orders(lmax, even=even)
         k, parity = np.divmod(degree - abs(order), 2)
-        rows = (np.cumsum(lengths) - lengths)[2 * abs(order) + parity] + k
-        slots = 2 * rows + (order < 0)
+        row = 2 * abs(order) + parity
+        if self.is_folded:
+            slots = starts[row] + (order < 0) * lengths[row] + k
+        else:
+            slots = starts[row - parity] + (2 * (order < 0) + parity) * lengths[row] + k
+        self._n_slots = 2 * int(lengths.sum())
         # An unused slot meets only zeros, in its table or as sin 0φ, so any coefficient may fill it.
-        sources = np.zeros(2 * self._n_rows, dtype=np.int64)
+        sources = np.zeros(self._n_slots, dtype=np.int64)
         sources[slots] = np.arange(len(slots))
         self._slots, self._sources = Constant(slots), Constant(sources)
 
     def project(self, sums: Tensor) -> Tensor:
         width = sums.shape[1]
-        rows = sums.new_empty(self._n_rows, width)
-        for table, ring_block, row_block in self._blocks(self._fold(sums) if self.is_folded else sums, rows):
-            torch.bmm(table, ring_block.mT, out=row_block)
-        return rows.view(-1, width // 2).index_select(0, self._slots.like(rows))
+        slots = sums.new_empty(width // 2, self._n_slots)
+        for table, ring_block, slot_block in self._blocks(
+            self._fold(sums) if self.is_folded else sums, slots
+        ):
+            # With the few maps as rows, not columns, the product is twice as fast.
+            products = torch.bmm(ring_block, table.mT, out=sums.new_empty(len(table), width, table.shape[1]))
+            slot_block.copy_(products.view_as(slot_block))
+        return take_columns(slots, self._slots)
 
     def expand(self, coefficients: Tensor) -> Tensor:
-        width = 2 * coefficients.shape[1]
-        rows = coefficients.index_select(0, self._sources.like(coefficients))
+        width = 2 * len(coefficients)
+        slots = take_columns(coefficients, self._sources)
         shape = (2, width, self.n_northern) if self.is_folded else (width, self.n_rings)
-        sums = rows.new_empty(self.n_orders, *shape)
-        for table, ring_block, row_block in self._blocks(sums, rows):
-            torch.bmm(row_block.mT, table, out=ring_block)
+        sums = slots.new_empty(self.n_orders, *shape)
+        for table, ring_block, slot_block in self._blocks(sums, slots):
+            torch.bmm(slot_block.reshape(len(table), width, -1), table, out=ring_block)
         return self._unfold(sums) if self.is_folded else sums
 
     def _fold(self, sums: Tensor) -> Tensor:
@@ -117,17 +126,18 @@ class Legendre:
         south = (symmetric - antisymmetric).narrow(2, 0, self.n_rings - self.n_northern).flip(2)
         return torch.cat([symmetric + antisymmetric, south], 2)
 
-    def _blocks(self, sums: Tensor, rows: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        """Yield each table with its views of ``sums`` and ``rows``, which each fill their own storage."""
-        ring_offset = row_offset = 0
+    def _blocks(self, sums: Tensor, slots: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Yield each table with its views of ``sums`` and ``slots``, which each fill their own storage."""
+        ring_offset = slot_offset = 0
         width, n_rings = sums.shape[-2:]
         for table in self._tables:
             count, length, _ = table.values.shape
             ring_block = sums.as_strided((count, width, n_rings), (width * n_rings, n_rings, 1), ring_offset)
-            row_block = rows.as_strided((count, length, width), (length * width, width, 1), row_offset)
-            yield table.like(rows), ring_block, row_block
+            slot_shape = 2 * count, len(slots), length
+            slot_block = slots.as_strided(slot_shape, (length, self._n_slots, 1), slot_offset)
+            yield table.like(slots), ring_block, slot_block
             ring_offset += count * width * n_rings
-            row_offset += count * length * width
+            slot_offset += 2 * count * length
 
 
 def _unfold_table(table: np.ndarray, n_rings: int) -> np.ndarray:

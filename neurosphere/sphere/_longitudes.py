@@ -13,7 +13,9 @@ from .grids import Rings
 
 # Polar rings are padded to the longest of their group, which then takes one batched product.
 _RINGS_PER_GROUP = 16
-_MAX_SHORT_RING = 128
+_MAX_SHORT_RING = 64
+# The signs of cos mφ and sin mφ at φ, π - φ, π + φ and -φ, for even m and then for odd m.
+_MIRROR_SIGNS = Constant(np.array([[1.0, 1, 1, 1], [1, -1, 1, -1], [1, -1, -1, 1], [1, 1, -1, -1]]))
 
 
 def longitudes_for(rings: Rings, n_rings: int, lmax: int) -> "Longitudes":
@@ -74,25 +76,53 @@ class HealpixRings:
 
     def __init__(self, rings: Rings, lmax: int) -> None:
         self.n_rings, self.n_orders = len(rings.sizes), lmax + 1
-        self.n_polar = int(rings.sizes.argmax())
-        starts = np.r_[0, np.cumsum(rings.sizes)]
-        self._belt_rings = slice(self.n_polar, self.n_rings - self.n_polar)
-        self._belt_points = slice(starts[self._belt_rings.start], starts[self._belt_rings.stop])
-        self._belt = EqualRings(self.n_rings - 2 * self.n_polar, int(rings.sizes.max()), lmax)
+        self._caps = PolarCaps(rings, lmax)
+        n_polar = self._caps.n_rings
+        n_cap_points = int(rings.sizes[:n_polar].sum())
+        self._belt_rings, self._belt_points = slice(n_polar, -n_polar), slice(n_cap_points, -n_cap_points)
+        self._belt = EqualRings(self.n_rings - 2 * n_polar, int(rings.sizes.max()), lmax)
         self._shifts = Constant(_waves(rings.first_longitudes[self._belt_rings], lmax))
 
+    def project(self, values: Tensor) -> Tensor:
+        belt = self._belt.project_by_ring(values[:, self._belt_points])
+        torch.view_as_complex(belt).mul_(torch.view_as_complex(self._shifts.like(values)))
+        north, south = self._caps.project(values).unbind(2)
+        return torch.cat([north, _order_first(belt), south.flip(2)], 2)
+
+    def expand(self, sums: Tensor) -> Tensor:
+        belt = _order_last(sums[..., self._belt_rings].contiguous())
+        torch.view_as_complex(belt).mul_(torch.view_as_complex(self._shifts.like(sums)).conj())
+        n_polar = self._caps.n_rings
+        caps = torch.stack([sums[..., :n_polar], sums[..., -n_polar:].flip(2)], 2)
+        north, south = self._caps.expand(caps).chunk(2, 1)
+        return torch.cat([north, self._belt.expand_by_ring(belt), south], 1)
+
+
+class PolarCaps:
+    """The short rings of HEALPix, whose sums are (lmax + 1, 2 · batch, 2 caps, n_rings from the pole).
+
+    Each wave repeats its first quadrant in the other three, up to sign, so only that one is tabulated.
+    """
+
+    def __init__(self, rings: Rings, lmax: int) -> None:
+        self.n_rings, self.n_orders = int(rings.sizes.argmax()), lmax + 1
+        self._n_pairs = lmax // 2 + 1
+        starts = np.r_[0, np.cumsum(rings.sizes)]
         self._tables: list[Constant] = []
         points, is_point = [], []
-        for first in range(0, self.n_polar, _RINGS_PER_GROUP):
-            group = np.arange(first, min(first + _RINGS_PER_GROUP, self.n_polar))[:, None]
-            place = np.arange(rings.sizes[group].max())
-            longitudes = rings.first_longitudes[group] + 2 * np.pi * place / rings.sizes[group]
-            exists = place < rings.sizes[group]
-            table = _waves(longitudes, lmax).reshape(*exists.shape, -1) * exists[..., None]
-            self._tables.append(Constant(table))
-            both_caps = starts[np.stack([group, self.n_rings - 1 - group])] + place * exists
-            points.append(both_caps.reshape(2, -1))
-            is_point.append(np.tile(exists.ravel(), (2, 1)))
+        for first in range(0, self.n_rings, _RINGS_PER_GROUP):
+            group = np.arange(first, min(first + _RINGS_PER_GROUP, self.n_rings))[:, None]
+            quarter = rings.sizes[group] // 4
+            place = np.arange(quarter.max())
+            exists = place < quarter
+            waves = _waves(np.pi / 2 * (place + 0.5) / quarter, 2 * self._n_pairs - 1)
+            table = waves.reshape(*exists.shape, self._n_pairs, 4) * exists[..., None, None]
+            self._tables.append(Constant(np.moveaxis(table, -1, 0).reshape(-1, len(place), self._n_pairs)))
+            mirrored = np.stack([place + 0 * quarter, 2 * quarter - 1 - place])
+            mirrored = np.concatenate([mirrored, mirrored + 2 * quarter]) * exists
+            both_caps = starts[np.stack([group, len(rings.sizes) - 1 - group])]
+            points.append(np.moveaxis(both_caps[:, None] + mirrored, 0, 2).reshape(4, -1))
+            is_point.append(np.broadcast_to(exists[:, None], (4, len(group), 2, len(place))).reshape(4, -1))
         padded, slots = np.hstack(points).ravel(), np.flatnonzero(np.hstack(is_point))
         self._pad = Constant(padded)
         self._unpad = Constant(slots[np.argsort(padded[slots])])
@@ -100,41 +130,36 @@ class HealpixRings:
 
     def project(self, values: Tensor) -> Tensor:
         batch = len(values)
-        sums = values.new_empty(batch, self.n_rings, self.n_orders, 2)
-        belt = torch.view_as_complex(self._belt.project_by_ring(values[:, self._belt_points]))
-        shifts = torch.view_as_complex(self._shifts.like(values))
-        torch.mul(belt, shifts, out=torch.view_as_complex(sums)[:, self._belt_rings])
-
-        padded = take_columns(values, self._pad).view(2 * batch, -1)
-        caps = values.new_empty(self.n_polar, 2 * batch, 2 * self.n_orders)
-        groups = zip(
-            self._tables, padded.split(self._group_sizes, 1), caps.split(_RINGS_PER_GROUP), strict=True
-        )
-        for table, points, out in groups:
-            torch.bmm(points.view(2 * batch, len(out), -1).transpose(0, 1), table.like(values), out=out)
-        north, south = caps.view(self.n_polar, batch, 2, self.n_orders, 2).transpose(0, 2)
-        sums[:, : self.n_polar], sums[:, -self.n_polar :] = north, south.flip(1)
-        return _order_first(sums)
+        folded = _mix_quadrants(_MIRROR_SIGNS.like(values), take_columns(values, self._pad))
+        groups = []
+        for table, points in zip(self._tables, folded.split(self._group_sizes, 2), strict=True):
+            count, length, _ = table.values.shape
+            points = points.view(batch, 4, -1, 2 * length).permute(1, 2, 0, 3).reshape(count, -1, length)
+            out = values.new_empty(count, 2 * batch, self._n_pairs)
+            groups.append(torch.bmm(points, table.like(values), out=out).view(4, count // 4, -1))
+        sums = torch.cat(groups, 1).view(4, self.n_rings, 2 * batch, -1).permute(3, 0, 2, 1).contiguous()
+        return sums.view(-1, 2 * batch, 2, self.n_rings)[: self.n_orders]
 
     def expand(self, sums: Tensor) -> Tensor:
-        sums = _order_last(sums)
-        batch = len(sums)
-        shifts = torch.view_as_complex(self._shifts.like(sums)).conj()
-        belt = self._belt.expand_by_ring(
-            torch.view_as_real(torch.view_as_complex(sums)[:, self._belt_rings] * shifts)
-        )
-
-        caps = torch.stack([sums[:, : self.n_polar], sums[:, -self.n_polar :].flip(1)], 1)
-        caps = caps.view(2 * batch, self.n_polar, -1).transpose(0, 1)
+        batch = sums.shape[1] // 2
+        sums = torch.nn.functional.pad(sums.flatten(1), (0, 0, 0, self.n_orders % 2))
+        sums = sums.view(self._n_pairs, 4, 2 * batch, self.n_rings).permute(1, 3, 2, 0)
         groups = []
-        for table, group in zip(self._tables, caps.split(_RINGS_PER_GROUP), strict=True):
-            out = sums.new_empty(len(group), 2 * batch, table.values.shape[1])
-            groups.append(torch.bmm(group, table.like(sums).mT, out=out).transpose(0, 1).flatten(1))
-        north, south = take_columns(torch.cat(groups, 1).view(batch, -1), self._unpad).chunk(2, 1)
-        return torch.cat([north, belt, south], 1)
+        for table, group in zip(self._tables, sums.split(_RINGS_PER_GROUP, 1), strict=True):
+            count, length, _ = table.values.shape
+            out = sums.new_empty(count, 2 * batch, length)
+            torch.bmm(group.contiguous().flatten(0, 1), table.like(sums).mT, out=out)
+            groups.append(out.view(4, -1, batch, 2 * length).permute(2, 0, 1, 3).flatten(2))
+        quadrants = _mix_quadrants(_MIRROR_SIGNS.like(sums).T, torch.cat(groups, 2))
+        return take_columns(quadrants.flatten(1), self._unpad)
 
 
 Longitudes = ShortRings | EqualRings | HealpixRings
+
+
+def _mix_quadrants(signs: Tensor, values: Tensor) -> Tensor:
+    values = values.view(len(values), 4, -1)
+    return torch.bmm(signs.expand(len(values), 4, 4), values, out=torch.empty_like(values))
 
 
 def _order_first(sums: Tensor) -> Tensor:

@@ -35,8 +35,8 @@ class SeparableTransform:
         self._fit = fit = _RingMatrix(rings, longitudes, Legendre(fits, n_rings, lmax, even), size)
         if isinstance(longitudes, HealpixRings):
             fit.correction = AliasCorrection(
-                lambda c: fit.multiply(basis.multiply(c.T, False), True).T,
-                lambda c: basis.multiply(fit.multiply(c.T, False), True).T,
+                lambda c: fit.multiply(basis.multiply(c, False), True),
+                lambda c: basis.multiply(fit.multiply(c, False), True),
                 lmax,
                 even,
             )
@@ -65,25 +65,24 @@ class _RingMatrix:
         step, size = (
             (self._project, self.n_coefficients) if to_coefficients else (self._expand, self.n_points)
         )
-        batch = tensor.shape[:-1]
-        if last_axis_is_outermost(tensor):
-            n_axes = tensor.ndim
-            result = torch.empty_permuted(
-                (*batch, size), (n_axes - 1, *range(n_axes - 1)), dtype=tensor.dtype, device=tensor.device
-            )
-        else:
-            result = tensor.new_empty(*batch, size)
-        sources, targets = tensor.reshape(-1, tensor.shape[-1]), result.view(-1, size)
+        shape, sources = (*tensor.shape[:-1], size), tensor.reshape(-1, tensor.shape[-1])
         if tensor.element_size() < 4:
             sources = sources.float()
         count = len(sources)
         chunk = max(_MIN_MAPS_PER_CHUNK, _POINTS_PER_CHUNK // self.n_points) * torch.get_num_threads()
-        if count > chunk and tensor.is_cpu:
-            n_chunks = -(-count // chunk)
+        n_chunks = -(-count // chunk) if tensor.is_cpu else min(count, 1)
+        if last_axis_is_outermost(tensor):
+            layout = tensor.ndim - 1, *range(tensor.ndim - 1)
+            result = torch.empty_permuted(shape, layout, dtype=tensor.dtype, device=tensor.device)
+        elif n_chunks == 1 and sources.dtype == tensor.dtype:
+            # autograd would forbid changing the result in place if it knew it for a view.
+            return step(sources).contiguous().view(shape).detach()
+        else:
+            result = tensor.new_empty(shape)
+        if count:
+            targets = result.view(-1, size)
             for source, target in zip(sources.chunk(n_chunks), targets.chunk(n_chunks), strict=True):
                 target.copy_(step(source))
-        elif count:
-            targets.copy_(step(sources))
         return result
 
     def _project(self, values: Tensor) -> Tensor:
@@ -93,10 +92,10 @@ class _RingMatrix:
         if self._n_padding:
             values = nn.functional.pad(values, (0, self._n_padding))
         coefficients = self.legendre.project(self.longitudes.project(values))
-        return (coefficients if self.correction is None else self.correction(coefficients)).T
+        return coefficients if self.correction is None else self.correction(coefficients)
 
     def _expand(self, coefficients: Tensor) -> Tensor:
-        coefficients = coefficients.T.contiguous()
+        coefficients = coefficients.contiguous()
         if self.correction is not None:
             coefficients = self.correction(coefficients, transposed=True)
         values = self.longitudes.expand(self.legendre.expand(coefficients))

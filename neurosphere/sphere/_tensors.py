@@ -57,4 +57,6 @@ def multiply(tensor: Tensor, matrix: Tensor) -> Tensor:
 
 def take_columns(matrix: Tensor, columns: Constant) -> Tensor:
     """Compute ``matrix[:, columns]``, by the fastest of torch's ways to do so."""
+    if matrix.dtype == torch.float32:
+        return matrix.index_select(1, columns.like(matrix))
     return matrix.gather(1, columns.like(matrix).expand(len(matrix), -1))

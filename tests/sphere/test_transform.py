@@ -29,6 +29,7 @@ CASES = [
     (Grid.healpix(4).hemisphere(), 8, True),
     (Grid.healpix(7), 14, False),
     (Grid.healpix(8, nested=True), 16, False),
+    (Grid.healpix(9), 15, False),
     (Grid.healpix(18), 34, True),
     (Grid.icosahedral(2), 8, False),
     (SCATTERED, 8, False),
@@ -139,6 +140,12 @@ def test_any_memory_order_gives_the_same_and_is_kept(typical):
             before = view.clone()
             assert relative_error(function(view), function(before.contiguous())) < 1e-5
             assert torch.equal(view, before)
+
+
+def test_a_result_may_be_changed_in_place(typical):
+    coefficients = torch.randn(2, typical.n_coefficients, requires_grad=True)
+    typical.analysis(typical.synthesis(coefficients).mul_(2)).mul_(3).sum().backward()
+    assert relative_error(coefficients.grad, torch.full_like(coefficients, 6)) < 1e-4
 
 
 def test_vmap(typical):
