@@ -1,6 +1,7 @@
 """Multi-tissue constrained spherical deconvolution: MSMT-CSD and SS3T-CSD."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -9,6 +10,7 @@ from neurosphere.fod.chunks import ALL_CORES, Workers
 from neurosphere.fod.directions import by_locality, spread_axes
 from neurosphere.fod.responses import LMAX, N_COEFFS, Responses, tissue_matrix
 from neurosphere.fod.solver import ConstrainedLeastSquares
+from neurosphere.io.gradient_files import read_directions
 from neurosphere.io.gradients import Gradients
 from neurosphere.sphere.harmonics import real_harmonics
 
@@ -39,6 +41,17 @@ class Tissues:
     def amounts(self) -> np.ndarray:
         """The three l=0 terms, (voxels, 3)."""
         return self.coefficients[:, [0, -2, -1]]
+
+
+def read_constraint_directions(path: Path) -> np.ndarray:
+    """Read directions (N, 3), and refuse a set on which an FOD could vanish while it is large elsewhere."""
+    directions = read_directions(path)
+    if np.linalg.matrix_rank(real_harmonics(directions, LMAX, even=True), rtol=1e-4) < N_COEFFS:
+        raise ValueError(
+            f"{path} has directions that are too few ({len(directions)}) or too bunched to keep an FOD "
+            f"non-negative; give at least {N_COEFFS} evenly spread ones, as `dirgen 300` writes them."
+        )
+    return directions
 
 
 def nonnegativity(lmax: int, isotropic: int, directions: np.ndarray | None = None) -> np.ndarray:

@@ -112,7 +112,7 @@ def _single_fibres(
     """The indices of the 0.5% of voxels whose fit with a very sharp kernel is most like one spike."""
     sharp = np.tile(SQRT_4PI * signals.mean() * np.array([1.0, -1, 1, -1]), (len(gradients.shells), 1))
 
-    def spikiness(chosen: np.ndarray, lmax: int) -> np.ndarray:
+    def spikiness(chosen: np.ndarray, lmax: int, workers: Workers) -> np.ndarray:
         design = np.hstack([convolution_matrix(gradients, sharp, lmax), csf[shell_numbers(gradients)]])
         constraints = nonnegativity(lmax, 1)
         problem = ConstrainedLeastSquares(design, constraints)
@@ -125,8 +125,8 @@ def _single_fibres(
         workers.run("Responses", work, len(chosen), chunk=4096)
         return scores
 
-    shortlist = _top(np.arange(len(signals)), spikiness(signals, 2), 0.01)
-    return _top(shortlist, spikiness(signals[shortlist], 6), 0.5)
+    shortlist = _top(np.arange(len(signals)), spikiness(signals, 2, workers), 0.01)
+    return _top(shortlist, spikiness(signals[shortlist], 6, Workers(1)), 0.5)
 
 
 def _fit_fibre_response(signals: np.ndarray, axes: np.ndarray, gradients: Gradients) -> np.ndarray:

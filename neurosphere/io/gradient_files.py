@@ -67,7 +67,7 @@ def read_directions(path: PathLike) -> NDArray[np.float64]:
         table = table.T
     if table.shape[1] not in (2, 3):
         raise ValueError(
-            f"{path} has {table.shape[1]} columns where 2 (azimuth, inclination) or 3 (x, y, z) are "
+            f"{path} has {table.shape[1]} column(s) where 2 (azimuth, inclination) or 3 (x, y, z) are "
             "expected; write it with MRtrix3's dirgen."
         )
     if len(table) > MAX_DIRECTIONS:

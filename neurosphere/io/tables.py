@@ -20,6 +20,7 @@ _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}(\.\d+)?")
 # What spreadsheets and scripts write for a missing value must pass for neither a comment nor a heading.
 _COMMENT = re.compile(r"#(?!N/A|NAME\?|(DIV/0|NULL|NUM|REF|VALUE)!).*|^\s*```.*")
 _MISSING = re.compile(r"n/?a|none|null|#.*", re.IGNORECASE)
+_AXIS_NAME = re.compile(r"(?:g|grad|dir|b?vec)?[_.-]?([xyzb])(?:[_.-]?val(?:ue)?s?)?", re.IGNORECASE)
 
 _Rows = dict[int, list[str]]
 
@@ -28,7 +29,7 @@ def read_matrix(path: PathLike, *, allow_nan: bool = False) -> NDArray[np.float6
     """Read a table of numbers as an array of shape (rows, columns).
 
     Values may be parted by spaces, tabs, commas or semicolons. Empty lines, ``#`` comments and
-    lines of words above the first row are skipped.
+    lines of words above the first row are skipped. Columns headed x, y, z and perhaps b come in that order.
     """
     path = Path(path)
     with reading(path):
@@ -39,7 +40,8 @@ def read_matrix(path: PathLike, *, allow_nan: bool = False) -> NDArray[np.float6
         text = path.read_text(encoding="utf-8-sig", errors="replace")
     if "\0" in text:
         raise ValueError(f"{path} is binary or UTF-16, not plain text; save it as UTF-8 or ASCII text.")
-    rows = _split(_data_lines(text), path)
+    heading, lines = _data_lines(text)
+    rows = _split(lines, path)
     if not rows:
         raise ValueError(f"{path} holds no numbers; check that it is the right file.")
     first = min(rows)
@@ -53,11 +55,20 @@ def read_matrix(path: PathLike, *, allow_nan: bool = False) -> NDArray[np.float6
                 f"{path} has {len(rows[first])} values on line {first} but {len(row)} on line {line}; "
                 "check that the file is complete and that no number has a thousands mark."
             )
-    return np.array([[float(field) for field in row] for row in rows.values()])
+    return _in_axis_order(np.array([[float(field) for field in row] for row in rows.values()]), heading)
 
 
-def _data_lines(text: str) -> dict[int, str]:
-    """Give the lines below any title or column names, by line number."""
+def _in_axis_order(table: NDArray[np.float64], heading: list[list[str]]) -> NDArray[np.float64]:
+    for fields in heading:
+        names = [match[1].lower() if (match := _AXIS_NAME.fullmatch(field)) else "" for field in fields]
+        if len(names) == table.shape[1] and sorted(names) in (list("xyz"), list("bxyz")):
+            return table[:, [names.index(axis) for axis in "xyzb"[: len(names)]]]
+    return table
+
+
+def _data_lines(text: str) -> tuple[list[list[str]], dict[int, str]]:
+    """Give the words of any title or column names, and the lines below them by line number."""
+    heading = []
     lines: dict[int, str] = {}
     plain = unicodedata.normalize("NFKC", text).translate(_PLAIN)
     for number, whole in enumerate(plain.splitlines(), start=1):
@@ -65,7 +76,9 @@ def _data_lines(text: str) -> dict[int, str]:
         fields = re.findall(r"[^\s,;]+", line)
         if fields and (lines or not _is_heading(fields)):
             lines[number] = line
-    return lines
+        elif fields:
+            heading.append(fields)
+    return heading, lines
 
 
 def _is_heading(fields: list[str]) -> bool:

@@ -229,12 +229,16 @@ def test_shells_that_do_not_suit_the_options_are_refused(phantom, tmp_path, opti
 def test_faulty_responses_and_directions_are_refused(phantom, tmp_path):
     run("responses", phantom, "-o", tmp_path)
     wm, gm, csf = (tmp_path / f"response_{tissue}.txt" for tissue in TISSUES)
-    gone = tmp_path / "gone.txt"
+    gone, few, bunched = (tmp_path / f"{name}.txt" for name in ("gone", "few", "bunched"))
+    np.savetxt(few, spread_axes(44))
+    np.savetxt(bunched, spread_axes(300) * [1, 1, 0.05])
     for options, *phrases in [
         (["--responses", wm, gm, gone], gone, "does not exist"),
         (["--responses", wm, csf, gm], csf, "order WM GM CSF"),
         (["--responses", wm, gm, csf, "--shell", 1000], wm, "has 3 rows"),
         (["--directions", gone], gone, "does not exist"),
+        (["--directions", few], few, "too few (44)"),
+        (["--directions", bunched], bunched, "bunched"),
     ]:
         assert_refused(["csd", phantom, *options], tmp_path / "out", *phrases)
 

@@ -66,6 +66,22 @@ def test_gradient_files_keep_their_values(subject, tmp_path, form, turn):
         assert not scan.warnings
 
 
+@pytest.mark.parametrize(
+    ("heading", "expected"),
+    [
+        ("z,y,x", [3, 2, 1]),
+        ("Scan 2\nGy;Gz;Gx\n-,-,-", [3, 1, 2]),
+        ("b_value bvec_x bvec_y bvec_z", [2, 3, 4, 1]),
+        ("x y z b", [1, 2, 3, 4]),
+        ("z by x", [1, 2, 3]),
+        ("z y x", [1, 2, 3, 4, 5]),
+    ],
+)
+def test_columns_named_after_axes_are_put_in_order(tmp_path, heading, expected):
+    (path := tmp_path / "table").write_text(f"{heading}\n{sorted(expected)}\n")
+    assert read_matrix(path).tolist() == [expected]
+
+
 def test_random_tables_read_as_numpy_reads_them(tmp_path):
     rng = np.random.default_rng(1)
     for _ in range(60):
@@ -124,7 +140,7 @@ def test_directions_agree_with_dirgen(tmp_path, mrtrix):
         ([[1.0, -2.0], [0.5, 3.0]], "azimuth first"),
         ([[-0.6, 0.8], [0.8, -0.6]], "inclinations outside 0 to π"),
         ([[1, 0, 0], [0, 0, 0]], "direction 2 has zero length"),
-        (np.ones((5, 4)), "4 columns"),
+        (np.ones((5, 4)), "4 column(s)"),
         (np.ones((10_001, 3)), "at most 10,000"),
     ],
 )

@@ -60,15 +60,15 @@ def csd(
     """
     with session(threads, device, quiet) as terminal:
         from neurosphere.fod.chunks import Workers
-        from neurosphere.fod.csd import msmt_csd, ss3t_csd
+        from neurosphere.fod.csd import msmt_csd, read_constraint_directions, ss3t_csd
         from neurosphere.fod.outputs import TISSUE_FILES, write_tissues
         from neurosphere.fod.responses import RESPONSE_FILES, read_responses, write_responses
-        from neurosphere.io import read_directions, read_scan, staged_output
+        from neurosphere.io import read_scan, staged_output
 
         names = TISSUE_FILES if response_files else (*TISSUE_FILES, *RESPONSE_FILES)
         workers = Workers(threads, terminal.progress)
         with staged_output(output, force=force, names=names) as staging:
-            axes = read_directions(directions) if directions else None
+            axes = read_constraint_directions(directions) if directions else None
             scan = read_scan(source, bval=bval, bvec=bvec, grad=grad, mask=mask)
             if algorithm == Algorithm.SS3T or shell is not None:
                 scan = scan.single_shell(shell)
