@@ -1,8 +1,10 @@
 """Multi-tissue intensity normalisation in the log domain (Raffelt et al., ISMRM 2017, 3541)."""
 
+from collections.abc import Callable
 from itertools import product
 
 import numpy as np
+from numpy.polynomial.polynomial import polyvander
 
 REFERENCE = 1 / np.sqrt(4 * np.pi)
 _MOST_VOXELS = 30_000  # ample for 20 coefficients
@@ -26,7 +28,7 @@ def bias_field(amounts: np.ndarray, positions: np.ndarray) -> np.ndarray:
         return np.ones(len(amounts), dtype=np.float32)
     usable = usable[:: -(-len(usable) // _MOST_VOXELS)]
     terms = _polynomial_terms(positions)
-    basis, tissues = terms[usable].astype(float), amounts[usable].astype(float)
+    basis, tissues = terms(positions[usable]), amounts[usable].astype(float)
     # A tissue that is all but absent has no balance factor to be found.
     balanced = tissues.mean(axis=0) > 0.02 * tissues.sum(axis=1).mean()
     balanced &= len(usable) >= _FEWEST_TO_BALANCE
@@ -42,7 +44,8 @@ def bias_field(amounts: np.ndarray, positions: np.ndarray) -> np.ndarray:
         logs = np.log(tissues[inliers] @ balance / REFERENCE)
         weights = np.linalg.lstsq(chosen.T @ chosen, chosen.T @ logs, rcond=1e-9)[0]
         field = np.exp(basis @ weights)
-    return np.exp(terms @ weights.astype(np.float32))
+    chunks = np.array_split(positions, -(-len(positions) // _MOST_VOXELS))
+    return np.concatenate([np.exp(terms(chunk) @ weights) for chunk in chunks], dtype=np.float32)
 
 
 def _inliers(values: np.ndarray, ranges: float) -> np.ndarray:
@@ -51,11 +54,16 @@ def _inliers(values: np.ndarray, ranges: float) -> np.ndarray:
     return (values >= low - margin) & (values <= high + margin)
 
 
-def _polynomial_terms(positions: np.ndarray) -> np.ndarray:
-    centred = positions - positions.mean(axis=0)
-    variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
+def _polynomial_terms(positions: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """Give the map from points (N, 3) to the monomials (N, terms) that the spread of ``positions`` allows."""
+    centre = positions.mean(axis=0)
+    variances, axes = np.linalg.eigh(np.cov(positions.T, bias=True))
     spans = np.sqrt(variances.clip(1e-6))
-    x, y, z = (centred @ axes / spans).T.astype(np.float32)
     limits = np.full(3, 3) if spans.min() > _SPAN_PER_ORDER else spans // _SPAN_PER_ORDER
     powers = [power for power in product(range(4), repeat=3) if sum(power) <= 3 and (power <= limits).all()]
-    return np.stack([x**i * y**j * z**k for i, j, k in powers], axis=1)
+
+    def terms(points: np.ndarray) -> np.ndarray:
+        x, y, z = (polyvander(along, 3).T for along in ((points - centre) @ axes / spans).T)
+        return np.stack([x[i] * y[j] * z[k] for i, j, k in powers], axis=1)
+
+    return terms
