@@ -58,7 +58,8 @@ class Mrtrix:
         for name, response in responses.items():
             np.savetxt(folder / f"{name}.txt", response)
             tissues += [folder / f"{name}.txt", folder / f"{name}.nii"]
-        command = ["dwi2fod", "msmt_csd", image, *tissues, "-mask", folder / "mask.nii.gz"]
+        command: list[str | Path] = ["dwi2fod", "msmt_csd", image, *tissues]
+        command += ["-mask", folder / "mask.nii.gz"]
         command += ["-fslgrad", folder / "dwi.bvec", folder / "dwi.bval"]
         command += ["-directions", folder / "directions.txt", "-nthreads", str(self.threads)]
         with self.watch.running():
@@ -92,12 +93,15 @@ def read_masked(path: Path, scan: Scan) -> np.ndarray:
 
 
 def tiled(scan: Scan, voxels: int) -> Scan:
+    """Repeat a scan and its mask along z until the mask holds at least ``voxels``."""
+    if scan.mask is None:
+        raise ValueError(f"{scan.name} has no mask to count voxels in.")
     copies = -(-voxels // int(scan.mask.sum()))
     return replace(scan, data=np.tile(scan.data, (1, 1, copies, 1)), mask=np.tile(scan.mask, (1, 1, copies)))
 
 
 def run_command(folder: Path, algorithm: str, responses: list[Path], threads: int) -> Path:
-    command = [sys.executable, "-c", "from neurosphere.cli.fod import app; app()"]
+    command: list[str | Path] = [sys.executable, "-c", "from neurosphere.cli.fod import app; app()"]
     command += ["csd", folder, "-o", folder.parent / "out", "--algorithm", algorithm]
     command += ["--responses", *responses, "--directions", folder / "directions.txt"]
     subprocess.run([*command, "--threads", str(threads), "--quiet"], check=True)

@@ -37,7 +37,7 @@ _MAX_SCANS = 1000  # real voxels need under 200
 
 # Without reference counting, since nothing is allocated and counting would cost as much as the arithmetic.
 _OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_WITHOUT_WRAPPER = _OPTIONS | {"no_cpython_wrapper": True}
+_WITHOUT_WRAPPER: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 _internal = njit(**_WITHOUT_WRAPPER)
 _inlined = njit(forceinline=True, **_WITHOUT_WRAPPER)
 

@@ -94,7 +94,7 @@ def _fsl_to_scanner(affine: NDArray[np.float64]) -> NDArray[np.float64]:
     return axes * [-1, 1, 1] if np.linalg.det(axes) > 0 else axes
 
 
-def _turn(vectors: NDArray[np.float64], matrix: NDArray[np.float64]) -> NDArray[np.float64]:
+def _turn(vectors: NDArray[np.float64], matrix: NDArray[np.floating]) -> NDArray[np.float64]:
     """Map vectors and keep their lengths, which a sheared affine would change."""
     turned = vectors @ matrix.T
     before, after = (np.linalg.norm(each, axis=1, keepdims=True) for each in (vectors, turned))
