@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
@@ -12,6 +13,9 @@ from neurosphere.sphere.harmonics import degrees, orders
 
 if TYPE_CHECKING:
     from .monitor import FrequencyMonitor
+
+# Low degrees are learned early. Past this many first intervals, a linear axis would hide that.
+_MAX_LINEAR_INTERVALS = 50
 
 
 def draw_monitor(monitor: "FrequencyMonitor") -> Figure:
@@ -37,25 +41,35 @@ def draw_monitor(monitor: "FrequencyMonitor") -> Figure:
             order_edges, _degree_edges(monitor), triangle, norm=scale, cmap="magma"
         )
         panels[name].set(title=f"Step {step}", xlabel="order m")
+        panels[name].xaxis.set_major_locator(MaxNLocator(integer=True))
     figure.colorbar(mesh, ax=[panels["first"], panels["last"]], label="RMS error")
     for panel in panels.values():
         panel.set(ylabel="degree l", yticks=monitor.degrees[:: 1 + len(monitor.degrees) // 12])
-        panel.xaxis.set_major_locator(MaxNLocator(integer=True))
     return figure
 
 
 def _draw_history(figure: Figure, panel: Axes, monitor: "FrequencyMonitor") -> None:
     remaining = np.full((len(monitor.degrees), len(monitor.steps)), np.nan)
     for degree, curve in monitor.remaining().items():
-        remaining[monitor.degrees.index(degree)] = curve.clip(min=1e-3)
+        remaining[monitor.degrees.index(degree)] = curve.clip(1e-3, 2)
     steps = np.array(monitor.steps, dtype=float)
     step_edges = np.r_[steps[0] - 0.5, (steps[1:] + steps[:-1]) / 2, steps[-1] + 0.5]
-    scale = LogNorm(np.nanmin(remaining, initial=0.5), 1)
-    mesh = panel.pcolormesh(step_edges, _degree_edges(monitor), remaining, norm=scale, cmap="viridis")
+    scale = LogNorm(np.nanmin(remaining, initial=0.5), 1.1)
+    colours = colormaps["viridis"].with_extremes(over="salmon")
+    mesh = panel.pcolormesh(step_edges, _degree_edges(monitor), remaining, norm=scale, cmap=colours)
     figure.colorbar(mesh, ax=panel, label="error / first error", extend="max")
+    if len(steps) > 1 and steps[-1] - steps[0] > _MAX_LINEAR_INTERVALS * (steps[1] - steps[0]):
+        panel.set_xscale("symlog", linthresh=max(10, steps[1] - steps[0]))
+        panel.set_xlim(step_edges[0], step_edges[-1])
+        panel.xaxis.set_major_formatter("{x:,.0f}")
+    else:
+        panel.xaxis.set_major_locator(MaxNLocator(integer=True))
     learned = {degree: step for degree, step in monitor.learned_at().items() if step is not None}
     panel.scatter(list(learned.values()), list(learned), color="white", edgecolor="black", clip_on=False)
-    panel.set(title="Dots: the error has halved. Blank rows had nothing to learn.", xlabel="step")
+    panel.set(
+        title="Dot: the error has halved. Pink: it has grown by over 10%. Blank: nothing to learn.",
+        xlabel="step",
+    )
 
 
 def _degree_edges(monitor: "FrequencyMonitor") -> np.ndarray:

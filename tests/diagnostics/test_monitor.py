@@ -94,6 +94,18 @@ def test_the_heat_map_shows_the_history():
     assert "follows" in figure.get_suptitle()
 
 
+def test_the_heat_map_tells_a_grown_error_from_an_unchanged_one():
+    mesh = decaying([20, np.inf, -50]).figure().axes[0].collections[0]
+    assert len(np.unique(mesh.to_rgba(mesh.get_array()[:, -1]), axis=0)) == 3
+
+
+def test_a_long_run_gets_a_logarithmic_axis():
+    monitor = decaying([20, 50])
+    assert monitor.figure().axes[0].get_xscale() == "linear"
+    monitor.record(10_000, np.zeros(4))
+    assert monitor.figure().axes[0].get_xscale() == "symlog"
+
+
 def test_mistakes_are_refused():
     monitor = FrequencyMonitor(2)
     assert monitor.verdict() == "undetermined"
