@@ -1,5 +1,6 @@
 """An operator that prefers physical directions."""
 
+import math
 from functools import cache
 
 import numpy as np
@@ -73,20 +74,22 @@ class DirectionSelectiveOperator(nn.Module):
         leading axes of both broadcast against those of ``coefficients``.
         """
         check_tensor(coefficients, "coefficients", (self.in_channels, self.n_coefficients))
-        if coefficients.ndim < 3:
+        if coefficients.ndim < 3 or not coefficients.shape[-3]:
             raise ValueError(
-                f"Expected coefficients with an axis of K signals, received {coefficients.shape}."
+                f"Expected coefficients with an axis of K signals, received {tuple(coefficients.shape)}."
             )
         *batch, count, _, _ = coefficients.shape
         check_tensor(directions, "directions", (count, 3))
         if gates is None:
             gates = coefficients.new_full((count, self.heads), 1 / count)
         check_tensor(gates, "gates", (count, self.heads))
+        _check_broadcasts(directions, "directions", batch)
+        _check_broadcasts(gates, "gates", batch)
 
         # By the addition theorem, the sum over k needs only the signals' moments against Y_jm(d).
         probes = (gates[..., None] * self.harmonics(directions)[..., None, :]).flatten(-2)
         moments = (probes.mT @ coefficients.flatten(-2)).reshape(
-            -1, self.heads, sum(self._orders), self.in_channels, self.n_coefficients
+            math.prod(batch), self.heads, sum(self._orders), self.in_channels, self.n_coefficients
         )
         terms = [
             coupling.like(moments) @ block.transpose(2, 3).flatten(3).flatten(0, 2).T
@@ -96,7 +99,8 @@ class DirectionSelectiveOperator(nn.Module):
                 strict=True,
             )
         ]
-        stacked = torch.cat([term.view(self.n_coefficients, len(moments), -1) for term in terms], dim=-1)
+        shape = self.n_coefficients, len(moments), self.heads * self.in_channels
+        stacked = torch.cat([term.view(shape) for term in terms], dim=-1)
         mixed = torch.bmm(stacked, self.weight.mT.index_select(0, self._degree_index.like(stacked)))
         return mixed.view(self.n_coefficients, *batch, self.out_channels).movedim(0, -1)
 
@@ -110,6 +114,15 @@ class DirectionSelectiveOperator(nn.Module):
         return (
             f"{self.in_channels}, {self.out_channels}, lmax={self.lmax}, kernel_lmax={self.kernel_lmax}, "
             f"heads={self.heads}, even={self.even}"
+        )
+
+
+def _check_broadcasts(tensor: Tensor, name: str, batch: list[int]) -> None:
+    leading = tensor.shape[:-2]
+    pairs = zip(reversed(leading), reversed(batch), strict=False)
+    if len(leading) > len(batch) or any(size not in (1, wanted) for size, wanted in pairs):
+        raise ValueError(
+            f"Expected {name} whose leading axes broadcast to {tuple(batch)}, received {tuple(tensor.shape)}."
         )
 
 

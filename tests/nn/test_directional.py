@@ -76,6 +76,11 @@ def test_directions_broadcast_and_gates_default_to_a_mean():
     assert relative_error(operator(signals, directions[0]), expected) < 1e-12
 
 
+def test_a_batch_may_be_empty():
+    operator, *inputs = example()
+    assert operator(*(tensor[:0] for tensor in inputs)).shape == (0, 2, 25)
+
+
 def test_gradcheck():
     operator, signals, directions, gates = example()
 
@@ -92,5 +97,11 @@ def test_wrong_shapes_are_refused():
         operator(signals, directions[:, :4])
     with pytest.raises(ValueError, match=r"gates of shape \(\.\.\., 5, 2\), received \(2, 5, 1\)"):
         operator(signals, directions, gates[..., :1])
+    with pytest.raises(ValueError, match=r"directions whose.*to \(1,\), received \(2, 5, 3\)"):
+        operator(signals[:1], directions)
+    with pytest.raises(ValueError, match=r"gates whose.*to \(2,\), received \(1, 2, 5, 2\)"):
+        operator(signals, directions, gates[None])
+    with pytest.raises(ValueError, match=r"K signals, received \(2, 0, 3, 25\)"):
+        operator(signals[:, :0], directions[:, :0])
     with pytest.raises(ValueError, match="an axis of K signals"):
         operator(signals[0, 0], directions)
