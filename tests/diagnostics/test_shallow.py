@@ -12,6 +12,7 @@ from scipy.special import sph_harm_y
 from neurosphere.diagnostics import FrequencyMonitor, ShallowReluNetwork, relu_coefficients
 from neurosphere.sphere import Grid, SphericalTransform, degrees
 from tests.equivariance import relative_error
+from tests.sphere.devices import needs_cuda
 
 SAMPLES = Grid.from_points(np.random.default_rng(0).normal(size=(100, 3)))
 VARIANTS = pytest.mark.parametrize(("train_directions", "bias"), list(product([False, True], repeat=2)))
@@ -155,6 +156,19 @@ def test_a_high_frequency_start_upsets_the_order_of_learning():
 
     usual, upset = (np.mean([agreement(seed, start) for seed in range(3)]) for start in (False, True))
     assert usual > 0.8 > upset
+
+
+@needs_cuda
+def test_the_theory_and_the_monitor_read_from_cuda():
+    network, target = ShallowReluNetwork(train_directions=True), torch.from_numpy(SAMPLES.points[:, 2] ** 2)
+    moved = copy.deepcopy(network).cuda()
+    network.initialise_high_frequency(SAMPLES.points)
+    moved.initialise_high_frequency(torch.from_numpy(SAMPLES.points).cuda())
+    expected = network.coefficient_rates(SAMPLES, target, 4).total
+    assert relative_error(moved.coefficient_rates(SAMPLES, target.cuda(), 4).total, expected) < 1e-6
+    monitor = FrequencyMonitor(4)
+    monitor.record(0, torch.from_numpy(expected).cuda())
+    np.testing.assert_allclose(monitor.errors[0], abs(expected))
 
 
 def test_mistakes_are_refused():

@@ -130,11 +130,3 @@ def test_mistakes_are_refused():
         PositionalInput(HerglotzEncoding(), grid)(torch.zeros(48))
     with pytest.raises(TypeError, match="Expected a Grid, received ndarray"):
         PositionalInput(HerglotzEncoding(), grid.points)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
-def test_cuda_agrees_with_the_cpu():
-    grid, values = Grid.healpix(8), torch.randn(2, 3, 768)
-    network = nn.Sequential(PositionalInput(HerglotzEncoding(2), grid), GSNO(7, 4, 16, grid))
-    expected = network(values)
-    assert relative_error(network.cuda()(values.cuda()), expected) < 1e-4

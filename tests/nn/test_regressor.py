@@ -12,6 +12,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from neurosphere.nn import HerglotzNet, Siren, SphericalRegressor, SphericalSiren, spherical_laplacian
 from neurosphere.sphere import Grid
+from tests.sphere.devices import needs_cuda
 
 SMALL = partial(HerglotzNet, n_atoms=12, omega0=4, hidden=[24])
 TRAIN = Grid.from_points(np.random.default_rng(0).normal(size=(300, 3))).points
@@ -105,6 +106,6 @@ def test_mistakes_are_refused(regressor, points, weights, error, message):
         regressor.fit(points, cubic(TRAIN), sample_weight=weights)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+@needs_cuda
 def test_it_trains_on_cuda():
     assert quick(device="cuda").fit(TRAIN, cubic(TRAIN)).score(TEST, cubic(TEST)) > 0.95

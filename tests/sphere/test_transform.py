@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from neurosphere.sphere import Grid, SphericalTransform, real_harmonics, rotate
 from tests.equivariance import TOLERANCES, relative_error
+from tests.sphere.devices import assert_same_on, on_other_devices
 
 SCATTERED = Grid.from_points(np.random.default_rng(0).normal(size=(400, 3)))
 # Between them these take every route: dense, short and long rings, one block of orders and several, an
@@ -178,15 +179,11 @@ def test_training_can_follow_inference_mode():
     assert relative_error(values.grad, transform.grid.weights / np.sqrt(4 * np.pi)) < 1e-6
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+@on_other_devices
 @pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
-def test_cuda_agrees_with_the_cpu(transform, dtype):
-    for function, size in (
-        (transform.analysis, len(transform.grid)),
-        (transform.synthesis, transform.n_coefficients),
-    ):
-        tensor = torch.randn(3, size, dtype=dtype)
-        assert relative_error(function(tensor.cuda()), function(tensor)) < TOLERANCES[dtype]
+def test_follows_the_device(transform, dtype, device):
+    assert_same_on(device, transform.analysis, torch.randn(3, len(transform.grid), dtype=dtype))
+    assert_same_on(device, transform.synthesis, torch.randn(3, transform.n_coefficients, dtype=dtype))
 
 
 @pytest.mark.parametrize("grid", [case[0] for case in CASES], ids=str)
