@@ -3,17 +3,20 @@
     python benchmarks/transforms.py [--threads 1] [--device cpu] [--only torch-harmonics|healpy|growth]
 
 Rivals take turns, and each keeps its median. One CPU thread is timed by process CPU time, anything else by
-the wall clock. Before timing, each rival's result is checked against ours.
+the wall clock. Before timing, each rival's result is checked against ours. The output is Markdown, for the
+end of docs/sphere.md.
 """
 
 import argparse
 import gc
+import platform
 import statistics
 import time
 import tracemalloc
 from collections.abc import Callable
 from functools import partial
 from itertools import product
+from pathlib import Path
 
 import healpy
 import numpy as np
@@ -24,7 +27,7 @@ from torch import Tensor
 
 from neurosphere.sphere import Grid, SphericalTransform, from_healpy, to_healpy, to_torch_harmonics
 
-REPEATS = 5
+REPEATS = 9
 SECONDS_PER_SAMPLE = 0.01
 
 
@@ -46,6 +49,8 @@ class Stopwatch:
 
     def compare(self, *jobs: Callable[[], object]) -> list[float]:
         """Give the median milliseconds of each job."""
+        for job in jobs:
+            job()  # the first call casts tables and plans FFTs
         calls = [1 + int(SECONDS_PER_SAMPLE / self.seconds(job)) for job in jobs]
         samples = [list(map(self.seconds, jobs, calls)) for _ in range(REPEATS)]
         return [1e3 * statistics.median(column) for column in zip(*samples, strict=True)]
@@ -62,16 +67,20 @@ def check_agreement(ours: Tensor, theirs: Tensor) -> None:
 
 
 def beside_torch_harmonics(watch: Stopwatch) -> None:
-    print("\nBeside torch-harmonics, float32: our ms (times as fast)\n")
+    print("\n### Beside torch-harmonics\n\nfloat32, at its default degree: our ms a call (times as fast).\n")
     print(
         "| Grid | lmax | Maps | Analysis | with backward | Synthesis | with backward |\n" + "|---" * 7 + "|"
     )
     ratios = []
     for kind, nlat in product(("legendre-gauss", "equiangular"), (32, 64, 128, 256)):
-        analysis = torch_harmonics.RealSHT(nlat, 2 * nlat, grid=kind).to(watch.device, torch.float32)
-        synthesis = torch_harmonics.InverseRealSHT(nlat, 2 * nlat, grid=kind).to(watch.device, torch.float32)
-        grid = Grid.gauss(nlat) if kind == "legendre-gauss" else Grid.equiangular(nlat)
-        ours = SphericalTransform(grid, analysis.lmax - 1)
+        grid, size = (
+            (Grid.gauss(nlat), nlat) if kind == "legendre-gauss" else (Grid.equiangular(nlat), nlat // 2)
+        )
+        ours = SphericalTransform(grid, size - 1)
+        analysis, synthesis = (
+            rival(*grid.shape, lmax=size, mmax=size, grid=kind).to(watch.device, torch.float32)
+            for rival in (torch_harmonics.RealSHT, torch_harmonics.InverseRealSHT)
+        )
         for batch in (1, 4, 32):
             coefficients = torch.randn(batch, ours.n_coefficients, device=watch.device)
             values = ours.synthesis(coefficients)
@@ -89,11 +98,13 @@ def beside_torch_harmonics(watch: Stopwatch) -> None:
                 cells.append(f"{our_ms:.3g} ({ratios[-1]:.2f})")
             print(f"| {kind} {nlat}×{2 * nlat} | {ours.lmax} | {batch} | {' | '.join(cells)} |", flush=True)
     mean = statistics.geometric_mean(ratios)
-    print(f"\n{len(ratios)} cases: geometric mean {mean:.2f}, from {min(ratios):.2f} to {max(ratios):.2f}")
+    print(f"\n{len(ratios)} cases: geometric mean {mean:.2f}, from {min(ratios):.2f} to {max(ratios):.2f}.")
 
 
 def beside_healpy(watch: Stopwatch) -> None:
-    print("\nBeside healpy (CPU, float64, 3 iterations), lmax = 2 nside: our ms (times as fast)\n")
+    print("\n### Beside healpy\n")
+    print("lmax = 2 nside: our ms a call (times as fast), and the relative error of analysis.")
+    print("healpy runs on the CPU in float64, with its default of 3 iterations.\n")
     print("| nside | Maps | dtype | Analysis | Synthesis | Our error | healpy's error |\n" + "|---" * 7 + "|")
     for nside in (16, 32, 64):
         ours = SphericalTransform(Grid.healpix(nside), 2 * nside)
@@ -116,7 +127,8 @@ def beside_healpy(watch: Stopwatch) -> None:
 
 
 def growth(watch: Stopwatch) -> None:
-    print("\nGrowth with the degree: a float32 round trip of 16 maps\n")
+    print("\n### Growth with the degree\n\nA float32 round trip of 16 maps. Tables are counted in float64;")
+    print("their float32 copies add half as much again.\n")
     print("| Grid | lmax | Set-up, s | Tables, MB | Round trip, ms a map |\n" + "|---" * 5 + "|")
     grids = [Grid.gauss(nlat) for nlat in (64, 128, 256, 512)] + [Grid.healpix(n) for n in (16, 32, 64)]
     for grid in grids:
@@ -131,6 +143,12 @@ def growth(watch: Stopwatch) -> None:
         print(f"| {grid} | {transform.lmax} | {set_up:.2g} | {megabytes:.3g} | {ms / 16:.3g} |", flush=True)
 
 
+def hardware(device: torch.device) -> str:
+    cpuinfo = Path("/proc/cpuinfo").read_text().splitlines()
+    processor = next((line.split(": ")[1] for line in cpuinfo if "model name" in line), platform.machine())
+    return f"{torch.cuda.get_device_name(device)} and {processor}" if device.type == "cuda" else processor
+
+
 def main() -> None:
     parts = {"torch-harmonics": beside_torch_harmonics, "healpy": beside_healpy, "growth": growth}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
@@ -143,7 +161,8 @@ def main() -> None:
     watch = Stopwatch(options.threads, options.device)
     versions = ", ".join(f"{m.__name__} {m.__version__}" for m in (torch, torch_harmonics, healpy))
     clock = "process CPU time" if watch.uses_cpu_time else "wall clock"
-    print(f"{versions}; {options.device}, {options.threads} thread(s), {clock}")
+    print(f"Measured on {hardware(options.device)} with {options.threads} thread(s), by {clock}:")
+    print(f"the median of {REPEATS} samples, taken in turn. {versions}.")
     with threadpool_limits(options.threads):
         for name in [options.only] if options.only else parts:
             parts[name](watch)
