@@ -64,11 +64,11 @@ class LossWeights(Settings):
     """Beside ACC, which has weight 1."""
 
     squared: Weight = 0.3
+    sharpness: Weight = 0.3
     density: Weight = 1.0
     negative: Weight = 1.0
     missed: Weight = 0.0
     extra: Weight = 0.0
-    under: Weight = 0.0
 
 
 class Sampling(Settings):

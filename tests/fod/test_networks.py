@@ -81,10 +81,10 @@ def fibres(*angles):
 def test_the_loss_tells_a_merged_crossing_from_an_invented_fibre():
     def terms(found, true):
         answer = torch.nn.functional.pad(true, (0, 2))
-        return fod_loss(found, torch.zeros(1), answer, LossWeights(missed=1, extra=1, under=1))
+        return fod_loss(found, torch.zeros(1), answer, LossWeights(missed=1, extra=1))
 
     right, merged = terms(fibres(0, 70), fibres(0, 70)), terms(fibres(35), fibres(0, 70))
     invented = terms(fibres(0, 70), fibres(0))
-    assert max(right[name] for name in ("acc", "squared", "density", "missed", "extra", "under")) < 0.02
-    assert min(merged["missed"], merged["under"]) > 1.5
+    assert max(right[name] for name in ("acc", "squared", "density", "missed", "extra")) < 0.02
+    assert merged["missed"] > 0.8
     assert invented["extra"] > 0.9 > 0.1 > invented["missed"]

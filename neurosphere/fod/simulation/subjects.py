@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from neurosphere.fod.simulation.acquisition import measure, shell_scheme, tissue_signal
+from neurosphere.fod.simulation.acquisition import measure, shell_scheme, tissue_signal, with_rician_noise
 from neurosphere.fod.simulation.anatomy import Anatomy, random_anatomy
 from neurosphere.fod.simulation.fields import log_uniform
+from neurosphere.fod.simulation.mosaic import random_mosaic, textbook_signal
 from neurosphere.io.scans import Scan
 
 BVALS = (700.0, 3000.0)
@@ -14,6 +15,7 @@ DIRECTIONS = (12, 90)
 SNR = (6.0, 70.0)
 VOXEL_SIZE = (1.25, 3.0)
 _B0_SIGNAL = 1000
+_MOSAICS = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +46,13 @@ def random_subject(rng: np.random.Generator, size: int = 14) -> SimulatedSubject
         others = [rng.uniform(700, 1100), rng.uniform(2800, 3100) if bval < 2400 else rng.uniform(1600, 2000)]
     shells = {bval: count} | {round(other, -1): int(rng.choice([30, 45, 60, 90, 90])) for other in others}
     gradients = shell_scheme(shells, 12, rng)
-    anatomy = random_anatomy((size,) * 3, voxel_size, rng)
     snr = float(np.exp(rng.triangular(*np.log([SNR[0], 13, SNR[1]]))))
-    data = _B0_SIGNAL * measure(tissue_signal(anatomy, gradients, rng), voxel_size, snr, rng)
+    if rng.random() < _MOSAICS:
+        anatomy = random_mosaic((size,) * 3, voxel_size, rng)
+        data = with_rician_noise(textbook_signal(anatomy, gradients, rng), 1 / snr, rng)
+    else:
+        anatomy = random_anatomy((size,) * 3, voxel_size, rng)
+        data = measure(tissue_signal(anatomy, gradients, rng), voxel_size, snr, rng)
+    data = (_B0_SIGNAL * data).astype(np.float32)
     scan = Scan(data, np.diag([*voxel_size, 1]), gradients, np.ones(data.shape[:3], dtype=bool), "simulation")
     return SimulatedSubject(scan, anatomy, bval, snr)
