@@ -79,7 +79,7 @@ class Placed:
 
 
 def agreement(first: Placed, second: Placed) -> tuple[dict[str, float], dict[str, float], int]:
-    """Compare the nearest voxels that are white matter to both: SS3T-CSD, the predictions, and their count."""
+    """Compare the nearest voxels that are white matter to both: SS3T-CSD, the predictions, their count."""
     one, other = first.prediction, second.prediction
     places = (
         apply_affine(np.linalg.inv(second.affine) @ first.affine, one.voxels.positions).round().astype(int)

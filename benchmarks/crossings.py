@@ -33,7 +33,7 @@ _PATCH, _SIDE = 4, 16
 
 @dataclass(frozen=True)
 class Outcome:
-    """By angle, the share resolved and the error in degrees; by tissue, the share that tracking would enter."""
+    """By angle, the share resolved and the angular error; by tissue, the share that tckgen would enter."""
 
     resolved: dict[int, float]
     error: dict[int, float]

@@ -2,8 +2,8 @@
 
     NEUROSPHERE_DATA=... python -m benchmarks.prediction [--voxels 140000] [--threads 2]
 
-The masked voxels of dmri/cube are tiled. dwi2fod's time is that of its seven fits, without response estimation
-or the subtractions between them. predict then runs again on ten times the voxels. Linux only.
+The masked voxels of dmri/cube are tiled. dwi2fod's time is that of its seven fits, without response
+estimation or the subtractions between them. predict then runs again on ten times the voxels. Linux only.
 """
 
 import os

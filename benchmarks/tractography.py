@@ -2,8 +2,8 @@
 
     python -m benchmarks.tractography [--model FILE]
 
-The signal is dipy's multi-tensor one, with 30 directions at b=1000. Streamlines start at the bundles' ends. One
-is valid if it joins the two ends of a bundle, and invalid if it joins those of two bundles.
+The signal is dipy's multi-tensor one, with 30 directions at b=1000. Streamlines start at the bundles' ends.
+One is valid if it joins the two ends of a bundle, and invalid if it joins those of two bundles.
 """
 
 import subprocess

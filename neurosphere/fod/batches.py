@@ -55,6 +55,11 @@ def _disturbed(around: np.ndarray, steps: np.ndarray, total: int, rng: np.random
     # Phantoms often lay unrelated voxels side by side.
     strangers = np.where(rng.random(others.shape) < rng.uniform(0.1, 2, (len(around), 1)), 1, 0)
     strangers = np.where(strangers, rng.integers(total, size=others.shape), -1)
-    choices = [-1, np.where(off_plane, -1, others), np.where(ragged, -1, others), strangers]
+    choices = [
+        np.full_like(others, -1),
+        np.where(off_plane, -1, others),
+        np.where(ragged, -1, others),
+        strangers,
+    ]
     around[:, 1:] = np.select([luck < limit for limit in (0.04, 0.08, 0.11, 0.16)], choices, others)
     return around

@@ -2,8 +2,8 @@
 
 Squared error and ACC are both best served by the mean of all plausible FODs, in which an uncertain second
 fibre melts into the first. So the loss also counts lobes: those of the answer that the prediction lacks, and
-those of the prediction that the answer lacks. Neither ACC nor a count of lobes can tell a FOD from a ball with
-faint ripples, which is useless for tracking, so the size of degrees 2 to 8 is held to the answer's too.
+those of the prediction that the answer lacks. Neither ACC nor a count of lobes can tell a FOD from a ball
+with faint ripples, which is useless for tracking, so the size of degrees 2 to 8 is held to the answer's too.
 """
 
 from functools import cache
@@ -74,7 +74,9 @@ def _lobe_errors(values: Tensor, true_values: Tensor) -> tuple[Tensor, Tensor]:
     elsewhere = (angles > _CAP_DEGREES) & (size > PEAK_THRESHOLD)[..., None]
     detour = (angles.masked_fill(~elsewhere, 90).amin(dim=1) - 10) / 50
     import os
-    if not os.environ.get("DET"): detour = 1
+
+    if not os.environ.get("DET"):
+        detour = 1
     return (true_size * detour * (1 - lobe_at(true_at))).sum(dim=1), (unmatched * lobe_at(at)).sum(dim=1)
 
 

@@ -99,8 +99,8 @@ class Block(nn.Module):
         self.contract = EquivariantOperator(hidden, channels, LMAX, even=True)
         self.reflect = _perceptron(_CONTEXT + 2 * channels, _CONTEXT, _CONTEXT)
         with torch.no_grad():
-            self.contract.weight *= 0.3
-            self.steer.weight *= 0.3
+            self.contract.weight.mul_(0.3)
+            self.steer.weight.mul_(0.3)
 
     def forward(self, state: Tensor, context: Tensor, resolution: Tensor) -> tuple[Tensor, Tensor]:
         power = state.square().mean(dim=0)
@@ -157,9 +157,9 @@ class FodNetwork(nn.Module):
         self.volume = nn.Linear(_CONTEXT, 5)
         self.confidence = _perceptron(_CONTEXT + channels + 5, 32, 1)
         with torch.no_grad():
-            self.head.weight *= 0.3
-            self.trust.weight *= 0.3
-            self.volume.weight *= 0.1
+            self.head.weight.mul_(0.3)
+            self.trust.weight.mul_(0.3)
+            self.volume.weight.mul_(0.1)
 
     def forward(
         self,

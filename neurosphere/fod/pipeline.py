@@ -61,7 +61,9 @@ def enhance(voxels: Voxels, model: TrainedModel, workers: Workers) -> Prediction
         )
         # Neighbours are looked for where the fibres really lead, so the result turns with the table.
         seen = replace(seen, axes=misfit.turn.T @ voxels.axes)
-    empty = ~voxels.lar.any(axis=1) if voxels.measurements else np.zeros(len(voxels), dtype=bool)
+    empty = np.zeros(len(voxels), dtype=bool)
+    if voxels.measurements:
+        empty[:] = ~voxels.lar.any(axis=1)
     if empty.any():
         seen = replace(seen, index=np.where(empty[voxels.index], -1, voxels.index))
 

@@ -17,8 +17,8 @@ class Gsno(Settings):
     signal: bool = True
     channels: Width = 24
     hidden: Width = 24
-    blocks: int = Field(3, ge=1, le=32)
-    heads: int = Field(4, ge=0, le=16)
+    blocks: int = Field(default=3, ge=1, le=32)
+    heads: int = Field(default=4, ge=0, le=16)
     branches: Branches = ("equivariant", "invariant", "anisotropic")
 
 
@@ -67,15 +67,15 @@ class LossWeights(Settings):
     sharpness: Weight = 0.3
     density: Weight = 1.0
     negative: Weight = 1.0
-    missed: Weight = 0.0
-    extra: Weight = 0.0
+    missed: Weight = 0.7
+    extra: Weight = 0.1
 
 
 class Sampling(Settings):
     """A batch holds ``voxels`` from each of ``scans`` pairs; ``shares`` has a weight for each data folder."""
 
-    scans: int = Field(8, ge=1, le=1024)
-    voxels: int = Field(31, ge=1, le=16384)
+    scans: int = Field(default=8, ge=1, le=1024)
+    voxels: int = Field(default=31, ge=1, le=16384)
     shares: tuple[Annotated[float, Field(gt=0)], ...] | None = None
 
 
@@ -84,7 +84,7 @@ class Split(Settings):
 
     validation: Amount | tuple[str, ...] = 0.2
     test: Amount | tuple[str, ...] = 0
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
 
 
 class Recipe(Settings):

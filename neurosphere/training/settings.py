@@ -19,12 +19,12 @@ class Settings(BaseModel):
 class Schedule(Settings):
     """The learning rate rises over ``warmup`` steps, and falls to zero over the last ``decay`` of the run."""
 
-    steps: int = Field(2000, ge=1)
-    learning_rate: float = Field(0.002, gt=0, le=1)
-    weight_decay: float = Field(0.02, ge=0, le=1)
-    warmup: int = Field(40, ge=0)
-    decay: float = Field(0.6, gt=0, le=1)
-    seed: int = Field(0, ge=0, lt=2**32)
+    steps: int = Field(default=2000, ge=1)
+    learning_rate: float = Field(default=0.002, gt=0, le=1)
+    weight_decay: float = Field(default=0.02, ge=0, le=1)
+    warmup: int = Field(default=40, ge=0)
+    decay: float = Field(default=0.6, gt=0, le=1)
+    seed: int = Field(default=0, ge=0, lt=2**32)
     mixed_precision: bool = True
 
     def rate_at(self, step: int) -> float:

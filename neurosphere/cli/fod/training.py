@@ -46,7 +46,8 @@ def prepare(
         from neurosphere.fod.datasets import find_subjects, prepare_subject
         from neurosphere.fod.preparation import Protocol
 
-        protocols = [Protocol(shell, count, b0_volumes) for count in dict.fromkeys(directions or [None])]
+        protocols = [Protocol(shell, count, b0_volumes) for count in dict.fromkeys(directions or [])]
+        protocols = protocols or [Protocol(shell, None, b0_volumes)]
         subjects, failed = find_subjects(sources), []
         for subject in subjects:
             try:
