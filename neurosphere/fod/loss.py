@@ -68,16 +68,9 @@ def _lobe_errors(values: Tensor, true_values: Tensor) -> tuple[Tensor, Tensor]:
             (top - edge.amax(dim=-1) + 0.03) / 0.06
         )
 
-    angles = torch.rad2deg(torch.acos(cosines[at[:, :, None], true_at[:, None]].clamp(max=1)))
-    unmatched = (angles.masked_fill(true_size[:, None] == 0, 90).amin(dim=2) > MATCH_DEGREES) & (size > 0)
-    # To miss a lobe costs as much as the detour to the next one that is there.
-    elsewhere = (angles > _CAP_DEGREES) & (size > PEAK_THRESHOLD)[..., None]
-    detour = (angles.masked_fill(~elsewhere, 90).amin(dim=1) - 10) / 50
-    import os
-
-    if not os.environ.get("DET"):
-        detour = 1
-    return (true_size * detour * (1 - lobe_at(true_at))).sum(dim=1), (unmatched * lobe_at(at)).sum(dim=1)
+    closeness = (cosines[at[:, :, None], true_at[:, None]] * (true_size > 0)[:, None]).amax(dim=-1)
+    unmatched = (closeness < np.cos(np.radians(MATCH_DEGREES))) & (size > 0)
+    return (true_size * (1 - lobe_at(true_at))).sum(dim=1), (unmatched * lobe_at(at)).sum(dim=1)
 
 
 def _summits(values: Tensor, nearest: Tensor, threshold: float, most: int) -> tuple[Tensor, Tensor]:

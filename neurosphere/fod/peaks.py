@@ -64,7 +64,8 @@ def _climb(fods: np.ndarray, axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         first = np.cross(here, np.eye(3)[np.abs(here).argmin(axis=1)])
         first /= np.linalg.norm(first, axis=1, keepdims=True)
         frame = np.stack([first, np.cross(here, first)], axis=1)
-        basis = real_harmonics(here[:, None] + spacing * _STENCIL @ frame, LMAX, even=True)
+        probes = here[:, None] + spacing * _STENCIL @ frame
+        basis = real_harmonics(probes / np.linalg.norm(probes, axis=2, keepdims=True), LMAX, even=True)
         centre, east, west, north, south, up, down = (basis @ fods[moving, :, None])[..., 0].T
         xx, yy = east + west - 2 * centre, north + south - 2 * centre
         xy = (up + down - 2 * centre - xx - yy) / 2

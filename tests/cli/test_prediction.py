@@ -59,7 +59,7 @@ def test_demo_prints_the_true_gain(demo, wm):
     for figure, name in (before, "lar_wmfod"), (after, "wmfod"):
         found = angular_correlation(stored(demo / f"{name}.nii.gz")[wm], truth).mean()
         assert figure == pytest.approx(found, abs=0.005)
-    assert after > before + 0.05
+    assert 1 - after < 0.6 * (1 - before)
     assert "Warning" not in printed
 
 
@@ -110,14 +110,16 @@ def test_the_signals_unit_changes_nothing(demo, scan, tmp_path, factor):
     assert_allclose(fod, stored(demo / "wmfod.nii.gz"), atol=3e-3)
 
 
-def test_a_flipped_table_is_named_and_used_as_given(demo, scan, wm, tmp_path):
+def test_a_flipped_table_is_named_and_used_as_given(data, tmp_path):
+    scan = read_scan(data / "dmri/column/single_shell")
+    right, _ = predicted(scan, tmp_path / "right")
     flip = np.diag([1.0, -1, 1])
     fod, printed = predicted(with_directions(scan, flip), tmp_path)
-    # Fibres that all lie in one plane cannot tell a flip of x from one of y.
-    (advice,) = set(re.findall(r"\((?:x, -y, z|-x, y, z)\) in a \.bvec file", printed))
+    advice = "(x, -y, z) in an MRtrix3 table"
+    assert advice in printed
     assert advice in (tmp_path / "out/report.html").read_text(encoding="utf-8")
-    mirrored = rotate(stored(demo / "wmfod.nii.gz")[wm], flip, even=True)
-    assert angular_correlation(fod[wm], mirrored).mean() > 0.99
+    dense = right[..., 0] > 0.15
+    assert angular_correlation(fod[dense], rotate(right[dense], flip, even=True)).mean() > 0.99
 
 
 def test_a_scan_unlike_the_training_data_is_warned_of_even_when_quiet(scan, tmp_path):
@@ -132,7 +134,7 @@ def test_a_single_slice_gains_too(demo, scan, wm, tmp_path):
     fod, _ = predicted(replace(scan, data=scan.data[one], mask=scan.mask[one]), tmp_path)
     truth = stored(demo / "true_wmfod.nii.gz")[one]
     before = angular_correlation(stored(tmp_path / "out/lar_wmfod.nii.gz"), truth)[wm[one]].mean()
-    assert angular_correlation(fod, truth)[wm[one]].mean() > before + 0.04
+    assert 1 - angular_correlation(fod, truth)[wm[one]].mean() < 0.7 * (1 - before)
 
 
 def test_normalising_removes_a_coils_bias(scan, wm, tmp_path):
@@ -153,7 +155,7 @@ def test_from_fod_gains_without_the_scan(demo, wm, tmp_path):
         angular_correlation(stored(tmp_path / name), truth)[wm].mean()
         for name in ("lar_wmfod.nii.gz", "wmfod.nii.gz")
     )
-    assert after > before + 0.04
+    assert 1 - after < 0.7 * (1 - before)
 
 
 def test_a_result_is_replaced_only_with_force(subject, tmp_path):

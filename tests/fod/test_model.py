@@ -45,7 +45,7 @@ def degrees_to(axes, peaks):
 def test_the_fit_is_near_the_truth_in_dipys_basis(fit, model):
     assert (fit.model, fit.shape) == (model, SCAN.mask.shape)
     assert not fit.shm_coeff[~SCAN.mask].any()
-    assert angular_correlation(fit.shm_coeff, to_dipy(TRUTH.fod, even=True))[WM].mean() > 0.93
+    assert angular_correlation(fit.shm_coeff, to_dipy(TRUTH.fod, even=True))[WM].mean() > 0.97
     assert_allclose(
         fit.odf(default_sphere), sh_to_sf(fit.shm_coeff, default_sphere, sh_order_max=8), atol=1e-5
     )
@@ -53,7 +53,7 @@ def test_the_fit_is_near_the_truth_in_dipys_basis(fit, model):
 
 def test_volume_fractions_are_csf_gm_wm(fit):
     for number, share in enumerate([TRUTH.csf, TRUTH.gm, TRUTH.wm]):
-        assert fit.volume_fractions[share > 0.95][:, number].mean() > 0.8
+        assert (fit.volume_fractions[share > 0.95].argmax(axis=1) == number).mean() > 0.95
     assert_allclose(fit.volume_fractions[SCAN.mask].sum(axis=1), 1, atol=1e-5)
 
 

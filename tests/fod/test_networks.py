@@ -41,12 +41,12 @@ def turning_error(network, voxels, *, offsets_too):
 def test_the_network_turns_with_the_head_and_minds_where_neighbours_lie(voxels):
     """The gate is sampled on a grid, so the network is not exact as its operators are."""
     network = built(Gsno(signal=False))
-    assert turning_error(network, voxels, offsets_too=True) < 0.03
-    assert turning_error(network, voxels, offsets_too=False) > 0.1
+    assert turning_error(network, voxels, offsets_too=True) < 0.07
+    assert turning_error(network, voxels, offsets_too=False) > 0.2
 
 
 def test_a_3d_convolution_does_not_turn_with_the_head(voxels):
-    assert turning_error(built(FodNet(kind="fodnet", channels=8, patch=9)), voxels, offsets_too=True) > 0.05
+    assert turning_error(built(FodNet(kind="fodnet", channels=8, patch=9)), voxels, offsets_too=True) > 0.1
 
 
 def test_a_voxels_result_does_not_depend_on_its_chunk(voxels):

@@ -5,6 +5,7 @@ from itertools import product
 import numpy as np
 from scipy.ndimage import convolve1d
 from scipy.spatial.transform import Rotation
+from scipy.special import expit
 
 from neurosphere.fod.directions import spread_axes
 from neurosphere.fod.microstructure import zeppelin
@@ -62,7 +63,7 @@ def tissue_signal(anatomy: Anatomy, gradients: Gradients, rng: np.random.Generat
     return (
         varying(1, 0.08) * wm
         + anatomy.gm[..., None] * (deep * nuclei + (1 - deep) * cortex)
-        + varying(1 + contrast * rng.uniform(2.5, 5), 0.08) * anatomy.csf[..., None] * csf
+        + varying(1 + contrast * rng.uniform(2.5, 5), 0.16) * anatomy.csf[..., None] * csf
     )
 
 
@@ -74,7 +75,12 @@ def with_rician_noise(signal: np.ndarray, sigma: float | np.ndarray, rng: np.ran
 def measure(signal: np.ndarray, voxel_size: np.ndarray, snr: float, rng: np.random.Generator) -> np.ndarray:
     """Add a coil's bias, unsteadiness and noise, and then perhaps denoising and motion correction's blur."""
     fields = RandomFields(signal.shape[:3], voxel_size, rng)
-    bias = np.exp(rng.uniform(0, 0.25) * fields.scalar(150))[..., None]
+    # A small piece must span the brightness of a whole head, whose responses come from far away.
+    bias = np.exp(rng.uniform(0, 0.3) * fields.scalar(70))[..., None]
+    if rng.random() < 0.5:  # at the brain's edge the signal fades, and the noise does not
+        depth = fields.scalar(45)
+        inside = expit(rng.uniform(3, 10) * (depth - np.quantile(depth, rng.uniform(0.05, 0.25))))
+        bias *= 1 - rng.uniform(0.5, 0.9) * (1 - inside[..., None])
     drift = 1 + rng.uniform(0, 0.015) * rng.normal(size=signal.shape[-1])
     pulsation = 1 + rng.uniform(0, 0.03) * rng.standard_normal(signal.shape, dtype=np.float32)
     clean = (signal * bias * drift * pulsation).astype(np.float32)
@@ -83,7 +89,7 @@ def measure(signal: np.ndarray, voxel_size: np.ndarray, snr: float, rng: np.rand
         data = with_rician_noise(clean, sigma, rng)
     else:
         data = clean + sigma * rng.standard_normal(signal.shape, dtype=np.float32)
-    if rng.random() < 0.25:
+    if rng.random() < 0.35:
         data = _denoised(data, float(sigma.mean()))
     if rng.random() < 0.6:
         for axis in range(3):
