@@ -85,4 +85,20 @@ def simulated_pair(seed: int, number: int, size: int) -> Pair:
     subject = random_subject(rng, size)
     protocol = Protocol(subject.bval, b0_volumes=int(rng.choice([1, 1, 1, 2, 5])))
     mask = np.ones(subject.scan.data.shape[:3], dtype=bool)
-    return next(training_pairs(simulated_name(seed, number), subject.scan, mask, {0: protocol}, Workers(1)))
+    pair = next(training_pairs(simulated_name(seed, number), subject.scan, mask, {0: protocol}, Workers(1)))
+    return replace(pair, voxels=_with_fluid_in_grey(pair.voxels, np.random.default_rng([seed, number, 1])))
+
+
+def _with_fluid_in_grey(voxels: Voxels, rng: np.random.Generator) -> Voxels:
+    """Now and then, fit again with a grey-matter response that holds some fluid.
+
+    In real scans one shell often picks such voxels, and SS3T-CSD then takes pure cortex for white matter.
+    """
+    if voxels.measurements is None or rng.random() > 0.35:
+        return voxels
+    measured, fluid = voxels.measurements, rng.uniform(0.02, 0.2)
+    gm, csf = measured.responses.gm, measured.responses.csf
+    mixed = rng.uniform(0.7, 1) * ((1 - fluid) * gm + fluid * csf)
+    measured = replace(measured, responses=replace(measured.responses, gm=mixed))
+    fit = ss3t_csd(measured.signals, measured.gradients, measured.responses, workers=Workers(1))
+    return replace(voxels, lar=fit.coefficients, measurements=measured)

@@ -65,10 +65,10 @@ class LossWeights(Settings):
 
     squared: Weight = 0.3
     sharpness: Weight = 0.3
-    density: Weight = 1.0
+    density: Weight = 2.0
     negative: Weight = 1.0
-    missed: Weight = 0.7
-    extra: Weight = 0.1
+    missed: Weight = 0.5
+    extra: Weight = 0.05
 
 
 class Sampling(Settings):
