@@ -1,6 +1,7 @@
 """Training pairs on disk: a folder for each, read through memory maps so that none has to fit in memory."""
 
 import json
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -64,7 +65,7 @@ def read_pair(folder: Path) -> Pair:
         version = description["format_version"]
         if version <= FORMAT_VERSION:
             return _pair(folder, description)
-    except (OSError, ValueError, KeyError, TypeError, EOFError) as error:
+    except (FileNotFoundError, ValueError, KeyError, TypeError, EOFError) as error:
         raise ValueError(
             f"{folder} is damaged ({type(error).__name__}: {error}); prepare it again."
         ) from None
@@ -81,6 +82,19 @@ def find_pairs(folder: Path) -> list[Path]:
     if not found:
         raise FileNotFoundError(f"{folder} holds no prepared data; make some with `prepare` or `simulate`.")
     return sorted(found)
+
+
+def open_pairs(folder: Path) -> list[Pair]:
+    """Read all that `find_pairs` finds."""
+    folders = find_pairs(folder)
+    if sys.platform != "win32":
+        import resource
+
+        # Each pair holds two files open, and a shell usually allows only 1,024.
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = soft + 2 * len(folders)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
+    return [read_pair(each) for each in folders]
 
 
 def _pair(folder: Path, description: dict) -> Pair:

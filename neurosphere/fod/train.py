@@ -18,7 +18,7 @@ from neurosphere.fod.evaluation import score_pairs
 from neurosphere.fod.features import Features
 from neurosphere.fod.loss import fod_loss
 from neurosphere.fod.metrics import angular_correlation, compare, white_matter
-from neurosphere.fod.prepared import Pair, find_pairs, read_pair
+from neurosphere.fod.prepared import Pair, open_pairs
 from neurosphere.fod.recipe import Recipe
 from neurosphere.fod.responses import LMAX, N_COEFFS
 from neurosphere.fod.splitting import split_subjects
@@ -98,7 +98,7 @@ def settle_recipe(
 def train(run: Run, device_name: str, workers: Workers) -> dict[str, Any]:
     """Train, or resume from the folder's checkpoint, and give what is written to training.json."""
     recipe, checkpoint, device = run.recipe, run.folder / CHECKPOINT_FILE, choose_device(device_name)
-    sources = [[read_pair(folder) for folder in find_pairs(source)] for source in run.data]
+    sources = [open_pairs(source) for source in run.data]
     pairs = [pair for source in sources for pair in source]
     split = split_subjects((pair.subject for pair in pairs), recipe.split)
     training, validation, test = (

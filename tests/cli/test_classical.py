@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import signal
 import subprocess
 import sys
 
@@ -13,11 +12,10 @@ from dipy.core.gradients import gradient_table
 from dipy.sims.voxel import single_tensor
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.transform import Rotation
-from typer.testing import CliRunner
 
-from neurosphere.cli.fod import app
 from neurosphere.fod.directions import spread_axes
 from neurosphere.sphere.harmonics import real_harmonics
+from tests.commands import assert_refused, invoke, names, run, stored
 
 TISSUES = ("wm", "gm", "csf")
 IMAGES = {"wmfod.nii.gz", "gm.nii.gz", "csf.nii.gz", "mask.nii.gz"}
@@ -29,43 +27,8 @@ FIBRES = Rotation.random(8 * 8 * 5, rng=0).apply([0, 0, 1]).reshape(8, 8, 5, 3)
 COMMANDS = pytest.mark.parametrize("command", ["csd", "responses"])
 
 
-@pytest.fixture(autouse=True)
-def _keep_the_signal_handler():
-    handler = signal.getsignal(signal.SIGTERM)
-    yield
-    signal.signal(signal.SIGTERM, handler)
-
-
-def invoke(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-
-
-def run(*arguments):
-    result = invoke(*arguments)
-    assert result.exit_code == 0, result.output
-    return result.output
-
-
-def assert_refused(arguments, output, *phrases):
-    result = invoke(*arguments, "-o", output)
-    assert result.exit_code == 1
-    (line,) = result.output.splitlines()
-    assert line.startswith("Error: ")
-    for phrase in phrases:
-        assert str(phrase) in line
-    assert not output.exists()
-
-
 def values(path):
     return nib.as_closest_canonical(nib.load(path)).get_fdata()
-
-
-def stored(path):
-    return nib.load(path).get_fdata()
-
-
-def names(folder):
-    return {path.name for path in folder.iterdir()}
 
 
 def save_subject(folder, data, bvals, bvecs):

@@ -3,6 +3,7 @@
 import json
 import runpy
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -159,6 +160,15 @@ def test_bad_pairs_are_refused(pairs, tmp_path):
     assert_refused(["train", pair], tmp_path / "out", pair, "damaged")
     (pair / "pair.json").write_text('{"format_version": 2}')
     assert_refused(["train", pair], tmp_path / "out", pair, "version 2")
+
+
+def test_there_may_be_more_pairs_than_a_shell_allows_open_files(pairs, tmp_path):
+    for number in range(60):
+        shutil.copytree(find_pairs(pairs)[0], tmp_path / str(number))
+    script = "import sys, pathlib, neurosphere.fod.prepared as p; "
+    script += "print(len(p.open_pairs(pathlib.Path(sys.argv[1]))))"
+    limited = ["sh", "-c", 'ulimit -Sn 64 && exec "$@"', "sh", sys.executable, "-c", script, tmp_path]
+    assert subprocess.check_output(limited).strip() == b"60"
 
 
 def test_evaluate_gives_mean_and_sd_over_subjects(tmp_path):

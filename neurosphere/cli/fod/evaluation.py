@@ -59,7 +59,7 @@ def evaluate(
     with session(threads, device, quiet) as terminal:
         from neurosphere.fod.chunks import Workers
         from neurosphere.fod.evaluation import score_pairs
-        from neurosphere.fod.prepared import find_pairs, read_pair
+        from neurosphere.fod.prepared import open_pairs
         from neurosphere.fod.scored_images import score_images
         from neurosphere.io import staged_file
 
@@ -76,8 +76,7 @@ def evaluate(
             else:
                 from neurosphere.fod.trained import load_model
 
-                pairs = [read_pair(folder) for folder in find_pairs(source)]
-                scores = score_pairs(pairs, load_model(model, device=device).network, workers)
+                scores = score_pairs(open_pairs(source), load_model(model, device=device).network, workers)
             if staging:
                 content = {"format_version": 1, **scores, "failures": failures}
                 staging.write_text(json.dumps(content, indent=1), encoding="utf-8")
