@@ -34,7 +34,7 @@ NETWORKS = {
 def trained(name: str, seed: int, steps: int, data: list[Path], output: Path) -> TrainedModel:
     folder = output / f"{name.replace(',', '').replace(' ', '-').lower()}-{seed}"
     if not (folder / "model.safetensors").exists():
-        tables = read_tables(RECIPE, [f"training.steps={steps}", f"training.seed={seed}"])
+        tables = read_tables(RECIPE, steps=steps, seed=seed)
         recipe, _ = settle_recipe(tables | {"network": NETWORKS[name]}, None, RECIPE)
         train(Run(data, folder, recipe), "auto", Workers(1))
     return load_model(folder)

@@ -7,28 +7,17 @@ estimation or the subtractions between them. predict then runs again on ten time
 """
 
 import os
-import subprocess
-import sys
 import tempfile
-import time
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import parser_for, print_table, real_data
+from benchmarks.common import parser_for, print_table, real_data, timed_command
 from benchmarks.solver import Mrtrix
 from neurosphere.fod.directions import spread_axes
 from neurosphere.fod.responses import N_COEFFS, TISSUES, read_responses
 from neurosphere.io import Scan, read_scan, write_scan
-
-# A child's peak memory starts from its parent's unless it is read after exec, from /proc.
-_PREDICT = """
-import atexit, pathlib
-from neurosphere.cli.fod import app
-atexit.register(lambda: print(pathlib.Path('/proc/self/status').read_text().split('VmHWM:')[1].split()[0]))
-app()
-"""
 
 
 def tiled_block(scan: Scan, voxels: int) -> Scan:
@@ -42,10 +31,7 @@ def tiled_block(scan: Scan, voxels: int) -> Scan:
 def predict(scan: Scan, folder: Path, threads: int) -> tuple[float, float]:
     """The command's wall time in seconds and peak memory in GiB."""
     write_scan(scan, folder)
-    command = [sys.executable, "-c", _PREDICT, "predict", folder, "-o", folder.with_suffix(".out")]
-    start = time.perf_counter()
-    printed = subprocess.check_output([*command, "--threads", str(threads), "--device", "cpu", "--quiet"])
-    return time.perf_counter() - start, int(printed) / 2**20
+    return timed_command("fod", ["predict", folder, "-o", folder.with_suffix(".out")], threads)
 
 
 def main() -> None:

@@ -1,35 +1,42 @@
-"""Running ``neurosphere-fod`` as a user does, and reading what it writes."""
+"""Running the commands as a user does, and reading what they write."""
 
 import signal
 
 import nibabel as nib
 from typer.testing import CliRunner
 
-from neurosphere.cli.fod import app
+from neurosphere.cli.cortex import app as cortex_app
+from neurosphere.cli.fod import app as fod_app
 
 
-def invoke(*arguments):
-    handler = signal.getsignal(signal.SIGTERM)
-    try:
-        return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    finally:
-        signal.signal(signal.SIGTERM, handler)
+class Command:
+    def __init__(self, app):
+        self.app = app
+
+    def invoke(self, *arguments):
+        handler = signal.getsignal(signal.SIGTERM)
+        try:
+            return CliRunner().invoke(self.app, list(map(str, arguments)), catch_exceptions=False)
+        finally:
+            signal.signal(signal.SIGTERM, handler)
+
+    def run(self, *arguments):
+        result = self.invoke(*arguments)
+        assert result.exit_code == 0, result.output
+        return result.output
+
+    def assert_refused(self, arguments, output, *phrases):
+        result = self.invoke(*arguments, "-o", output)
+        assert result.exit_code == 1
+        (line,) = result.output.splitlines()
+        assert line.startswith("Error: ")
+        for phrase in phrases:
+            assert str(phrase) in line
+        assert not output.exists()
 
 
-def run(*arguments):
-    result = invoke(*arguments)
-    assert result.exit_code == 0, result.output
-    return result.output
-
-
-def assert_refused(arguments, output, *phrases):
-    result = invoke(*arguments, "-o", output)
-    assert result.exit_code == 1
-    (line,) = result.output.splitlines()
-    assert line.startswith("Error: ")
-    for phrase in phrases:
-        assert str(phrase) in line
-    assert not output.exists()
+fod, cortex = Command(fod_app), Command(cortex_app)
+invoke, run, assert_refused = fod.invoke, fod.run, fod.assert_refused
 
 
 def stored(path):

@@ -31,3 +31,13 @@ Version = Annotated[
 Seed = Annotated[
     int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="The same seed gives the same result.")
 ]
+RecipeFile = Annotated[
+    Path | None, typer.Option("--recipe", metavar="FILE", help="TOML settings, such as those in pipelines/.")
+]
+Changes = Annotated[
+    list[str] | None, typer.Option("--set", metavar="TABLE.KEY=VALUE", help="Change one setting; repeatable.")
+]
+Steps = Annotated[int | None, typer.Option(min=1, metavar="N", help="Short for --set training.steps=N.")]
+TrainingSeed = Annotated[
+    int | None, typer.Option(min=0, metavar="N", help="Short for --set training.seed=N.")
+]

@@ -44,14 +44,14 @@ class Terminal:
 
     def note(self, message: str) -> None:
         if not self._quiet:
-            self._console.print(_one_line(message))
+            self._console.print(one_line(message))
 
     def warn(self, warnings: Iterable[str]) -> None:
         for warning in warnings:
-            self._console.print(f"Warning: {_one_line(warning)}")
+            self._console.print(f"Warning: {one_line(warning)}")
 
     def error(self, error: object) -> None:
-        self._console.print(f"Error: {_one_line(str(error))}")
+        self._console.print(f"Error: {one_line(str(error))}")
 
     def close(self) -> None:
         if self.bars.live.is_started:
@@ -92,6 +92,6 @@ def _stop(number: int, _: FrameType | None) -> None:
     sys.exit(128 + number)
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     """A file's name may hold a line break or a terminal's control codes."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

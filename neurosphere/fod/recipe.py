@@ -4,12 +4,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Discriminator, Field, Tag
 
-from neurosphere.training.settings import Schedule, Settings
+from neurosphere.training.settings import Branches, Schedule, Settings, Width
+from neurosphere.training.splitting import Split
 
-Branches = Annotated[tuple[Literal["equivariant", "invariant", "anisotropic"], ...], Field(min_length=1)]
-Width = Annotated[int, Field(ge=4, le=1024)]
 Weight = Annotated[float, Field(ge=0)]
-Amount = Annotated[float, Field(ge=0)]
 
 
 class Gsno(Settings):
@@ -77,14 +75,6 @@ class Sampling(Settings):
     scans: int = Field(default=8, ge=1, le=1024)
     voxels: int = Field(default=31, ge=1, le=16384)
     shares: tuple[Annotated[float, Field(gt=0)], ...] | None = None
-
-
-class Split(Settings):
-    """Subjects to hold out: their names, their number, or below 1 their share, rounded down."""
-
-    validation: Amount | tuple[str, ...] = 0.2
-    test: Amount | tuple[str, ...] = 0
-    seed: int = Field(default=0, ge=0)
 
 
 class Recipe(Settings):

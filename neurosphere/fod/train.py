@@ -21,7 +21,6 @@ from neurosphere.fod.metrics import angular_correlation, compare, white_matter
 from neurosphere.fod.prepared import Pair, open_pairs
 from neurosphere.fod.recipe import Recipe
 from neurosphere.fod.responses import LMAX, N_COEFFS
-from neurosphere.fod.splitting import split_subjects
 from neurosphere.fod.trained import (
     TASK,
     Network,
@@ -32,14 +31,13 @@ from neurosphere.fod.trained import (
     save_model,
 )
 from neurosphere.io.outputs import staged_output
-from neurosphere.training.checkpoints import RunState
+from neurosphere.training.checkpoints import CHECKPOINT_FILE, RESULT_FILES, RunState
 from neurosphere.training.devices import choose_device
 from neurosphere.training.loop import fit
 from neurosphere.training.muon import Muon
 from neurosphere.training.settings import checked
+from neurosphere.training.splitting import split_subjects
 
-RESULT_FILES = ("model.safetensors", "training.json", "frequency.json", "frequency.png")
-CHECKPOINT_FILE = "checkpoint.safetensors"
 _VALIDATION_VOXELS = 2400
 
 
@@ -124,7 +122,8 @@ def train(run: Run, device_name: str, workers: Workers) -> dict[str, Any]:
     fit(state, lessons, recipe.training, checkpoint, device, workers.report)
 
     record = {
-        "recipe": recipe.model_dump(mode="json"),
+        # Without the split, whose names stay out of a model that may be passed on.
+        "recipe": recipe.model_dump(mode="json", exclude={"split"}),
         "parameters": sum(parameter.numel() for parameter in network.parameters()),
         "subjects": {part: len(names) for part, names in split.items()},
         "validated_on": "validation" if validation else "train",
@@ -136,8 +135,8 @@ def train(run: Run, device_name: str, workers: Workers) -> dict[str, Any]:
     model = TrainedModel(
         network.eval(), recipe.network, coverage, [*(run.start.training if run.start else []), record]
     )
-    # Subjects' names stay out of the model, which may be passed on.
     summary = {"format_version": 1, **record, "split": split, "history": state.history}
+    summary["recipe"] = recipe.model_dump(mode="json")
     summary["frequency_verdict"] = state.monitor.verdict()
     if test:
         summary["test"] = score_pairs(test, network, workers)

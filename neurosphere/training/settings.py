@@ -3,11 +3,14 @@
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from neurosphere.io.files import reading
+
+Branches = Annotated[tuple[Literal["equivariant", "invariant", "anisotropic"], ...], Field(min_length=1)]
+Width = Annotated[int, Field(ge=4, le=1024)]
 
 
 class Settings(BaseModel):
@@ -35,7 +38,9 @@ class Schedule(Settings):
 Schema = TypeVar("Schema", bound=Settings)
 
 
-def read_tables(path: Path | None, changes: Sequence[str] = ()) -> dict[str, Any]:
+def read_tables(
+    path: Path | None, changes: Sequence[str] = (), *, steps: int | None = None, seed: int | None = None
+) -> dict[str, Any]:
     """Read a recipe, or start from none, and apply ``changes`` of the form ``table.key=value``."""
     tables: dict[str, Any] = {}
     if path is not None:
@@ -45,7 +50,8 @@ def read_tables(path: Path | None, changes: Sequence[str] = ()) -> dict[str, Any
             tables = tomllib.loads(content.decode("utf-8-sig"))
         except ValueError as error:
             raise ValueError(f"{path} is not a TOML recipe in UTF-8 ({error}).") from None
-    for change in changes:
+    shorthands = [f"training.{key}={n}" for key, n in (("steps", steps), ("seed", seed)) if n is not None]
+    for change in *changes, *shorthands:
         name, equals, text = (part.strip() for part in change.partition("="))
         table, dot, key = name.partition(".")
         if not (equals and dot and isinstance(tables.setdefault(table, {}), dict)):

@@ -13,10 +13,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import load_file
 
 from neurosphere.fod.prepared import find_pairs, read_pair
-from neurosphere.fod.train import RESULT_FILES
 from neurosphere.io import read_scan, write_image, write_scan
 from neurosphere.training import loop
-from neurosphere.training.checkpoints import RunState
+from neurosphere.training.checkpoints import RESULT_FILES, RunState
 from tests.commands import assert_refused, invoke, names, run, stored
 
 PIPELINES = Path(__file__).parents[2] / "pipelines"

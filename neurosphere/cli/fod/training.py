@@ -6,7 +6,19 @@ from typing import Annotated
 import typer
 
 from neurosphere.cli.fod.evaluation import score_table
-from neurosphere.cli.options import Device, Force, Output, Quiet, Seed, Threads, Version
+from neurosphere.cli.options import (
+    Changes,
+    Device,
+    Force,
+    Output,
+    Quiet,
+    RecipeFile,
+    Seed,
+    Steps,
+    Threads,
+    TrainingSeed,
+    Version,
+)
 from neurosphere.cli.terminal import USER_ERRORS, session
 
 
@@ -105,23 +117,14 @@ def simulate(
 def train(
     data: Annotated[list[Path], typer.Argument(help="Folders that `prepare` or `simulate` wrote.")],
     output: Output,
-    recipe: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="TOML settings, such as those in pipelines/.")
-    ] = None,
-    changes: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="TABLE.KEY=VALUE", help="Change one setting; repeatable."),
-    ] = None,
+    recipe: RecipeFile = None,
+    changes: Changes = None,
     init: Annotated[
         str | None,
         typer.Option(metavar="shipped|FILE", help="Start from these weights. [default: from scratch]"),
     ] = None,
-    steps: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Short for --set training.steps=N.")
-    ] = None,
-    seed: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="Short for --set training.seed=N.")
-    ] = None,
+    steps: Steps = None,
+    seed: TrainingSeed = None,
     threads: Threads = None,
     device: Device = "auto",
     force: Force = False,
@@ -141,8 +144,7 @@ def train(
     with session(threads, device, quiet) as terminal:
         from neurosphere.training.settings import read_tables
 
-        shorthands = [f"training.{key}={n}" for key, n in (("steps", steps), ("seed", seed)) if n is not None]
-        tables = read_tables(recipe, [*(changes or []), *shorthands])
+        tables = read_tables(recipe, changes or [], steps=steps, seed=seed)
 
         from neurosphere.fod import train as runs
         from neurosphere.fod.chunks import Workers

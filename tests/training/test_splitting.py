@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from neurosphere.fod.datasets import find_subjects
-from neurosphere.fod.recipe import Split
-from neurosphere.fod.splitting import split_subjects
+from neurosphere.training.splitting import Split, split_subjects
 
 NAMES = [f"sub-{number:02d}" for number in range(10)]
 

@@ -1,11 +1,23 @@
 """Which subjects train, validate and test."""
 
 from collections.abc import Iterable
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
-from neurosphere.fod.recipe import Split
 from neurosphere.io.files import listing
+from neurosphere.training.settings import Settings
+
+Amount = Annotated[float, Field(ge=0)]
+
+
+class Split(Settings):
+    """Subjects to hold out: their names, their number, or below 1 their share, rounded down."""
+
+    validation: Amount | tuple[str, ...] = 0.2
+    test: Amount | tuple[str, ...] = 0
+    seed: int = Field(default=0, ge=0)
 
 
 def split_subjects(subjects: Iterable[str], split: Split) -> dict[str, list[str]]:

@@ -1,0 +1,21 @@
+"""What the commands share as programs."""
+
+from collections.abc import Callable, Iterable
+
+import typer
+
+from neurosphere.cli.options import Version
+
+
+def application(summary: str, commands: Iterable[Callable[..., None]]) -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
+    )
+
+    @app.callback(help=summary)
+    def _main(version: Version = False) -> None:
+        pass
+
+    for command in commands:
+        app.command()(command)
+    return app

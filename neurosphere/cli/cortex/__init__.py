@@ -1,0 +1,17 @@
+"""``neurosphere-cortex``."""
+
+from neurosphere.cli.application import application
+from neurosphere.cli.cortex import evaluation, prediction, resampling, training
+
+app = application(
+    "Label cortical spheres from their folding, with no registration beforehand. "
+    "Start with `demo`, then `predict`.",
+    [
+        prediction.predict,
+        prediction.demo,
+        training.train,
+        evaluation.evaluate,
+        training.crossval,
+        resampling.resample,
+    ],
+)

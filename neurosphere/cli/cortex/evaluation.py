@@ -1,0 +1,86 @@
+"""``evaluate``."""
+
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from neurosphere.cli.cortex.options import Hemi, Model, Sides
+from neurosphere.cli.options import Device, Force, Quiet, Threads, Version
+from neurosphere.cli.terminal import one_line, session
+
+
+def evaluate(
+    source: Annotated[
+        Path,
+        typer.Argument(
+            metavar="INPUT", help="A label file, a folder of them, or a folder of those; or a labelled study."
+        ),
+    ],
+    reference: Annotated[
+        Path | None, typer.Argument(help="The same for the true labels. None for a study.")
+    ] = None,
+    atlas: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The labels to look for. [default: the model's, or aparc]"),
+    ] = None,
+    hemi: Sides = Hemi.both,
+    model: Model = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FOLDER", help="Write scores.json, dice.tsv and confusion.tsv."
+        ),
+    ] = None,
+    threads: Threads = None,
+    device: Device = "auto",
+    force: Force = False,
+    quiet: Quiet = False,
+    version: Version = False,
+) -> None:
+    """Score labels against a reference: Dice by region and its mean, accuracy and confusion.
+
+    Regions are matched by name, and the medial wall is none. Given a study alone, it runs a model on it.
+
+    \b
+    Examples:
+      neurosphere-cortex evaluate out/lh.aparc.annot bert/label/lh.aparc.annot
+      neurosphere-cortex evaluate out $SUBJECTS_DIR -o scores
+      neurosphere-cortex evaluate manifest.tsv --model mine
+    """
+    with session(threads, device, quiet) as terminal:
+        from neurosphere.cortex.evaluation import SCORE_FILES, score_files, write_scores
+        from neurosphere.cortex.metrics import summarise
+        from neurosphere.io import staged_output
+
+        with staged_output(output, force=force, names=SCORE_FILES) if output else nullcontext() as staging:
+            if reference is not None:
+                if model:
+                    raise ValueError("--model is for a study; with a reference, run `predict` first.")
+                scores = score_files(source, reference, atlas or "aparc", hemi.sides)
+            else:
+                from neurosphere.cortex.subjects import read_study
+                from neurosphere.cortex.train import score_hemispheres
+                from neurosphere.cortex.trained import choose_model
+
+                trained = choose_model(model, None if model else atlas, device)
+                sides = [side for side in hemi.sides if side in trained.network] or hemi.sides
+                study = read_study(source, atlas or trained.description.atlas, sides, terminal.progress)
+                scores = score_hemispheres(study, trained, terminal.progress)
+            if staging:
+                write_scores(staging, scores)
+        terminal.result(score_lines(summarise(scores)))
+
+
+def score_lines(summary: dict[str, Any]) -> list[str]:
+    rows = [(one_line(name), spread) for name, spread in summary["regions"].items()]
+    rows += [
+        (f"Mean Dice, {len(summary['hemispheres'])} hemisphere(s)", summary["dice"]),
+        ("Accuracy", summary["accuracy"]),
+    ]
+    width = max(len(name) for name, _ in rows)
+    return [
+        f"{name:{width}}  {spread['mean']:.3f}" + ("" if spread["sd"] is None else f" ± {spread['sd']:.3f}")
+        for name, spread in rows
+    ]

@@ -1,0 +1,122 @@
+"""``train`` and ``crossval``."""
+
+from typing import Annotated
+
+import typer
+
+from neurosphere.cli.cortex.evaluation import score_lines
+from neurosphere.cli.cortex.options import Hemi, Sides, Study
+from neurosphere.cli.options import (
+    Changes,
+    Device,
+    Force,
+    Output,
+    Quiet,
+    RecipeFile,
+    Steps,
+    Threads,
+    TrainingSeed,
+    Version,
+)
+from neurosphere.cli.terminal import session
+
+Atlas = Annotated[
+    str, typer.Option(metavar="NAME", help="The labels, label/?h.NAME.annot, and the name that outputs get.")
+]
+
+
+def train(
+    study: Study,
+    output: Output,
+    atlas: Atlas = "aparc",
+    hemi: Sides = Hemi.both,
+    recipe: RecipeFile = None,
+    changes: Changes = None,
+    steps: Steps = None,
+    seed: TrainingSeed = None,
+    threads: Threads = None,
+    device: Device = "auto",
+    force: Force = False,
+    quiet: Quiet = False,
+    version: Version = False,
+) -> None:
+    """Train a model, with its folding template, on labelled hemispheres of any atlas.
+
+    Writes model.safetensors, training.json (the split, history and test scores) and frequency.{json,png}.
+    After a kill, the same command resumes; --force starts again.
+
+    \b
+    Examples:
+      neurosphere-cortex train $SUBJECTS_DIR --atlas aparc.DKTatlas -o dkt
+      neurosphere-cortex train manifest.tsv --atlas mine --steps 500 -o mine
+    """
+    with session(threads, device, quiet) as terminal:
+        from neurosphere.cortex import train as runs
+        from neurosphere.cortex.recipe import Recipe
+        from neurosphere.cortex.subjects import read_study
+        from neurosphere.training.settings import checked, read_tables
+
+        settings = checked(
+            Recipe, read_tables(recipe, changes or [], steps=steps, seed=seed), recipe or "--set"
+        )
+        run = runs.Run(settings, atlas, output, device, force)
+        _, summary = runs.train(
+            read_study(study, atlas, hemi.sides, terminal.progress), run, terminal.progress
+        )
+        if summary["validated_on"] == "train":
+            terminal.warn(
+                ["No subject was held out, so the figures are on training subjects; see split.validation."]
+            )
+        first, last = (summary["history"][index]["dice"] for index in (0, -1))
+        lines = [f"Dice ({summary['validated_on']} subjects): {first:.3f} at the start, {last:.3f} now"]
+        terminal.result(
+            lines + (["Test subjects:", *score_lines(summary["test"])] if "test" in summary else [])
+        )
+        terminal.note(f"Wrote {output / 'model.safetensors'}")
+
+
+def crossval(
+    study: Study,
+    output: Output,
+    atlas: Atlas = "aparc",
+    hemi: Sides = Hemi.both,
+    folds: Annotated[
+        int, typer.Option(min=2, metavar="N", help="Into how many groups to part the subjects.")
+    ] = 9,
+    recipe: RecipeFile = None,
+    changes: Changes = None,
+    steps: Steps = None,
+    seed: TrainingSeed = None,
+    threads: Threads = None,
+    device: Device = "auto",
+    force: Force = False,
+    quiet: Quiet = False,
+    version: Version = False,
+) -> None:
+    """Train once for each fold of the subjects, and score each model on the fold that it did not see.
+
+    Writes what `evaluate` does, and what `train` does in fold-N/. After a kill, the same command resumes.
+
+    \b
+    Example:
+      neurosphere-cortex crossval $SUBJECTS_DIR --atlas aparc.DKTatlas --folds 5 -o folds
+    """
+    with session(threads, device, quiet) as terminal:
+        from neurosphere.cortex.crossval import cross_validate
+        from neurosphere.cortex.evaluation import SCORE_FILES, write_scores
+        from neurosphere.cortex.metrics import summarise
+        from neurosphere.cortex.recipe import Recipe
+        from neurosphere.cortex.subjects import read_study
+        from neurosphere.cortex.train import Run
+        from neurosphere.io import staged_output
+        from neurosphere.training.settings import checked, read_tables
+
+        settings = checked(
+            Recipe, read_tables(recipe, changes or [], steps=steps, seed=seed), recipe or "--set"
+        )
+        run = Run(settings, atlas, output, device, force)
+        with staged_output(output, force=force, names=SCORE_FILES) as staging:
+            hemispheres = read_study(study, atlas, hemi.sides, terminal.progress)
+            scores = cross_validate(hemispheres, run, folds, terminal.progress)
+            write_scores(staging, scores)
+        terminal.result(score_lines(summarise(scores)))

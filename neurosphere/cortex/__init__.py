@@ -1,0 +1,5 @@
+"""Cortical parcellation from a sphere and its folding, with no registration beforehand."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,191 @@
+"""The scikit-learn estimator."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from copy import copy, deepcopy
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Self
+from warnings import warn
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from neurosphere.cortex.examples import known_labels
+from neurosphere.cortex.hemisphere import SIDES, Hemisphere
+from neurosphere.cortex.metrics import compare
+from neurosphere.cortex.pipeline import Parcellation, parcellate
+from neurosphere.cortex.recipe import Recipe
+from neurosphere.cortex.subjects import find_hemisphere, side_of
+from neurosphere.cortex.trained import TrainedModel, load_model, save_model, shipped_path
+from neurosphere.io.files import PathLike
+from neurosphere.io.labels import Labels, read_labels
+from neurosphere.training.settings import checked, read_tables
+
+__all__ = ["Parcellator"]
+
+Hemispheres = Iterable[Hemisphere | PathLike] | Hemisphere | PathLike
+Targets = Sequence[Labels | PathLike | ArrayLike] | None
+
+
+class Parcellator(BaseEstimator):
+    """Label the vertices of cortical spheres, however they are turned.
+
+    A sample of ``X`` is a `Hemisphere`, or the path of a sphere such as ``surf/lh.sphere``. A subject's
+    folder stands for two samples, left and right. Results are lists, with an array for each hemisphere.
+
+    Parameters
+    ----------
+    atlas : str
+        The name of the labels. `fit` and `score` read them beside each sphere unless ``y`` is given.
+    recipe : path or mapping, optional
+        A TOML recipe or its tables, as for ``neurosphere-cortex train``. `fit` holds no subject out,
+        unless it has a ``split`` table.
+    n_steps : int, optional
+        In place of the recipe's ``training.steps``.
+    device : str
+        ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
+    random_state : int or RandomState, optional
+        In place of the recipe's ``training.seed``.
+
+    Attributes
+    ----------
+    names_ : dict
+        For ``"lh"`` and ``"rh"``, the regions' names that `predict` indexes. The first is the background.
+
+    Examples
+    --------
+    >>> from neurosphere.cortex.demo import fsaverage5
+    >>> parcellator = Parcellator.pretrained("aparc")
+    >>> (labels,) = parcellator.predict([fsaverage5("lh")])
+    >>> labels.shape, parcellator.names_["lh"][np.bincount(labels[labels > 0]).argmax()]
+    ((10242,), 'superiorfrontal')
+    """
+
+    def __init__(
+        self,
+        atlas: str = "aparc",
+        *,
+        recipe: PathLike | Mapping[str, Any] | None = None,
+        n_steps: int | None = None,
+        device: str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.atlas = atlas
+        self.recipe = recipe
+        self.n_steps = n_steps
+        self.device = device
+        self.random_state = random_state
+
+    @classmethod
+    def pretrained(cls, atlas: str = "aparc", *, device: str = "auto") -> Self:
+        """The shipped model for ``"aparc"`` (Desikan-Killiany) or ``"aparc.a2009s"`` (Destrieux)."""
+        return cls.load(shipped_path(atlas), device=device)
+
+    @classmethod
+    def load(cls, path: PathLike, *, device: str = "auto") -> Self:
+        """A model that `save` or ``neurosphere-cortex train`` wrote."""
+        model = load_model(Path(path), device)
+        runs = model.description.training
+        return cls(
+            model.description.atlas, recipe=runs[-1]["recipe"] if runs else None, device=device
+        )._adopt(model)
+
+    def save(self, path: PathLike) -> None:
+        """Write a model file, which ``neurosphere-cortex predict --model`` takes too."""
+        check_is_fitted(self)
+        save_model(Path(path), self._model)
+
+    def fit(self, X: Hemispheres, y: Targets = None) -> Self:
+        """Train a new model. ``y`` has for each hemisphere a label file, or a name or number for each vertex.
+
+        Regions given as numbers keep them as names: `predict` still gives indices into ``names_``.
+        """
+        from neurosphere.cortex.train import Run, train
+
+        recipe, hemispheres = self._settled_recipe(), self._labelled(X, y)
+        with tempfile.TemporaryDirectory() as folder:
+            model, _ = train(hemispheres, Run(recipe, self.atlas, Path(folder), self.device), lambda *_: None)
+        return self._adopt(model)
+
+    def predict(self, X: Hemispheres) -> list[np.ndarray]:
+        """Each vertex's index in ``names_``, as nilearn's ``plot_surf_roi`` takes it. Doubts are warnings."""
+        return [self._parcellate(each).labels.indices for each in _hemispheres(X)]
+
+    def predict_proba(self, X: Hemispheres) -> list[np.ndarray]:
+        """The probabilities (vertices, names), from before stray islands are removed."""
+        return [self._parcellate(each).probabilities for each in _hemispheres(X)]
+
+    def score(self, X: Hemispheres, y: Targets = None) -> float:
+        """The mean Dice over cortical regions and then over hemispheres."""
+        check_is_fitted(self)
+        return fmean(
+            compare(self._parcellate(each).labels, known_labels(each)).dice for each in self._labelled(X, y)
+        )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array = False
+        return tags
+
+    def _adopt(self, model: TrainedModel) -> Self:
+        self._model = model
+        self.names_ = {name: list(side.names) for name, side in model.description.sides.items()}
+        return self
+
+    def _parcellate(self, hemisphere: Hemisphere) -> Parcellation:
+        check_is_fitted(self)
+        found = parcellate(hemisphere, self._model)
+        for doubt in found.warnings:
+            warn(doubt, stacklevel=3)
+        return found
+
+    def _settled_recipe(self) -> Recipe:
+        if isinstance(self.recipe, Mapping):
+            tables = deepcopy(dict(self.recipe))
+        else:
+            tables = read_tables(None if self.recipe is None else Path(self.recipe))
+        tables.setdefault("split", {"validation": 0})
+        if self.n_steps is not None:
+            tables.setdefault("training", {})["steps"] = self.n_steps
+        if self.random_state is not None:
+            tables.setdefault("training", {})["seed"] = int(
+                check_random_state(self.random_state).randint(2**31 - 1)
+            )
+        return checked(Recipe, tables, "recipe")
+
+    def _labelled(self, X: Hemispheres, y: Targets) -> list[Hemisphere]:
+        hemispheres = [copy(each) for each in _hemispheres(X, self.atlas if y is None else None)]
+        if not hemispheres or (y is not None and len(y) != len(hemispheres)):
+            given = "" if y is None else f" and {len(y)} labellings"
+            raise ValueError(f"expected hemispheres with a labelling each, got {len(hemispheres)}{given}")
+        for number, hemisphere in enumerate(hemispheres):
+            hemisphere.subject = hemisphere.subject or f"X[{number}]"
+            hemisphere.labels = known_labels(hemisphere) if y is None else _labels(y[number])
+            hemisphere.checked(hemisphere.labels.indices, f"y[{number}]")
+        return hemispheres
+
+
+def _hemispheres(X: Hemispheres, atlas: str | None = None) -> list[Hemisphere]:
+    found = []
+    for sample in [X] if isinstance(X, Hemisphere | str | os.PathLike) else X:
+        if isinstance(sample, Hemisphere):
+            found.append(sample)
+        elif not isinstance(sample, str | os.PathLike):
+            raise TypeError(f"expected a Hemisphere or a path as a sample, got {type(sample).__name__}")
+        elif (path := Path(sample)).is_file() and (side := side_of(path)):
+            subject = path.parent.parent if path.parent.name == "surf" else path.parent
+            found.append(find_hemisphere(subject, side, atlas, {"sphere": path}).read())
+        else:
+            found += [find_hemisphere(path, side, atlas).read() for side in SIDES]
+    return found
+
+
+def _labels(target: Labels | PathLike | ArrayLike) -> Labels:
+    if isinstance(target, Labels):
+        return target
+    return read_labels(target) if isinstance(target, str | os.PathLike) else Labels.from_values(target)

@@ -1,0 +1,94 @@
+"""From a hemisphere to its labels."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+
+from neurosphere.cortex.alignment import Aligned, align
+from neurosphere.cortex.fields import healpix_points
+from neurosphere.cortex.folding import folding_of
+from neurosphere.cortex.hemisphere import SIDES, Hemisphere
+from neurosphere.cortex.islands import without_islands
+from neurosphere.cortex.rigid import best_rotations
+from neurosphere.cortex.trained import TrainedModel
+from neurosphere.io.labels import Labels
+from neurosphere.sphere import MeshResampler
+from neurosphere.sphere.meshes import triangulate
+
+_POOR_MATCH = 0.6  # of the training subjects' typical correlation
+
+
+@dataclass(frozen=True, eq=False)
+class Parcellation:
+    """``probabilities`` are (vertices, table rows); ``registered`` is each vertex in the model's frame."""
+
+    hemisphere: Hemisphere
+    labels: Labels
+    probabilities: np.ndarray
+    registered: np.ndarray
+    aligned: Aligned
+    warnings: tuple[str, ...]
+
+    @property
+    def confidence(self) -> np.ndarray:
+        return self.probabilities[np.arange(len(self.hemisphere)), self.labels.indices]
+
+
+def parcellate(hemisphere: Hemisphere, model: TrainedModel) -> Parcellation:
+    network, side = model.side(hemisphere.side)
+    template = network.template.fields if network.template else None
+    aligned = align(folding_of(hemisphere), template, model.description.alignment)
+    with torch.no_grad():
+        logits = network(network.describe(aligned)[None].to(network.head.weight.device))[0]
+    on_grid = np.zeros((len(logits), len(side.names)), dtype=np.float32)
+    on_grid[:, side.regions] = logits.softmax(dim=-1).cpu().numpy()
+    back = to_vertices(aligned, network.nside, hemisphere)
+    probabilities = back @ on_grid
+    indices = without_islands(probabilities.argmax(axis=1).astype(np.int32), hemisphere.sphere)
+    return Parcellation(
+        hemisphere,
+        Labels(indices, side.names, side.colours),
+        probabilities,
+        back @ healpix_points(network.nside).numpy(),
+        aligned,
+        tuple(_doubts(hemisphere, aligned, model)),
+    )
+
+
+def to_vertices(aligned: Aligned, nside: int, hemisphere: Hemisphere) -> csr_array:
+    """The matrix (vertices, pixels) that interpolates from the model's grid to the hemisphere's own mesh."""
+    places = aligned.places(healpix_points(nside)).numpy()
+    found = MeshResampler(places, hemisphere.sphere.vertices, faces=_healpix_faces(nside))
+    rows = np.arange(0, found.weights.size + 1, 3)
+    weights = found.weights.ravel().astype(np.float32)
+    return csr_array((weights, found.vertices.ravel(), rows), shape=(len(hemisphere), len(places)))
+
+
+@cache
+def _healpix_faces(nside: int) -> np.ndarray:
+    return triangulate(healpix_points(nside).double().numpy())
+
+
+def _doubts(hemisphere: Hemisphere, aligned: Aligned, model: TrainedModel) -> list[str]:
+    typical, name = model.side(hemisphere.side)[1].match, hemisphere.sources["sphere"]
+    if aligned.match is None or typical is None:
+        return []
+    for side, network in model.network.sides().items():
+        if side != hemisphere.side and network.template:
+            match = max(score for score, _ in best_rotations(aligned.folding, network.template.fields[0]))
+            if match > max(aligned.match, _POOR_MATCH * typical):
+                return [
+                    f"{name} was given as the {SIDES[hemisphere.side]} hemisphere but looks like a "
+                    f"{SIDES[side]} one (correlation {match:.2f} against {aligned.match:.2f}), so its labels "
+                    "are wrong. The files may be swapped, or the sphere mirrored."
+                ]
+    if aligned.match < _POOR_MATCH * typical:
+        return [
+            f"{name} has a poor alignment to the template (correlation {aligned.match:.2f}, where "
+            f"{typical:.2f} is typical), so its labels may be wrong. Check that "
+            f"{hemisphere.sources['sulc']} belongs to it."
+        ]
+    return []

@@ -1,0 +1,137 @@
+"""``neurosphere-cortex train`` and ``crossval``, on the stand-in study."""
+
+import json
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+from numpy.testing import assert_array_equal
+from safetensors.numpy import load_file
+
+from neurosphere.cortex.network import SideNetwork
+from neurosphere.cortex.recipe import Recipe
+from neurosphere.training import loop
+from neurosphere.training.checkpoints import RESULT_FILES, RunState
+from neurosphere.training.settings import checked, read_tables
+from tests.commands import cortex, names
+
+PIPELINES = Path(__file__).parents[2] / "pipelines"
+ATLAS = "labels.DKT31.manual"
+
+
+def settings(*changes):
+    return [word for change in changes for word in ("--set", change)]
+
+
+SMALL = ["--atlas", ATLAS, *settings("network.nside=16", "network.channels=16", "network.degrees=[16, 8]")]
+UNALIGNED = [*SMALL, *settings("alignment.method=none", "augmentation.copies=0"), "--hemi", "lh"]
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("study")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "argv", ["", str(folder)])
+        runpy.run_path(str(PIPELINES / "mindboggle_stand_in.py"), run_name="__main__")
+    return folder
+
+
+def manifest(study, path, subjects=(1, 2, 3), hemi="lh"):
+    lines = ["subject\themi\tsphere\tlabels\tcurv\tsulc"]
+    for number in subjects:
+        files = ["surf/lh.sphere", f"label/lh.{ATLAS}.annot", "surf/lh.curv", "surf/lh.sulc"]
+        lines.append(
+            "\t".join(
+                [f"person-{number}", hemi, *(str(study / f"stand-in-{number}" / each) for each in files)]
+            )
+        )
+    path.write_text("\n".join(lines))
+    return path
+
+
+def summary(folder):
+    return json.loads((folder / "training.json").read_bytes())
+
+
+def test_a_model_trained_from_a_manifest_labels_a_new_subject(study, tmp_path):
+    changes = settings("alignment.template_steps=200", "augmentation.copies=1", "split.test=['person-3']")
+    model = tmp_path / "model"
+    cortex.run("train", manifest(study, tmp_path / "m.tsv"), *SMALL, *changes, "--steps", 10, "-o", model)
+    assert names(model) == set(RESULT_FILES)
+    assert summary(model)["test"]["dice"]["mean"] > 0.85
+    assert b"person-3" not in (model / "model.safetensors").read_bytes()
+    cortex.run(
+        "predict", study / "stand-in-9", "--hemi", "lh", "--model", model, "-o", tmp_path / "out/stand-in-9"
+    )
+    by_files = cortex.run("evaluate", tmp_path / "out", study, "--atlas", ATLAS, "--quiet")
+    assert by_files == cortex.run("evaluate", study / "stand-in-9", "--model", model, "--quiet")
+
+
+def test_the_network_learns_without_a_prior(study, tmp_path):
+    changes = settings("network.prior=false", "training.learning_rate=0.03", "training.warmup=5")
+    cortex.run("train", study, *UNALIGNED, *changes, "--steps", 120, "-o", tmp_path)
+    first, *_, last = summary(tmp_path)["history"]
+    assert first["dice"] < 0.1 < 0.7 < last["dice"]
+
+
+def test_a_killed_run_resumes_to_the_same_weights(study, tmp_path, monkeypatch):
+    command, save = ["train", study, *UNALIGNED, "--steps", 4, "--device", "cpu"], RunState.save
+    cortex.run(*command, "-o", tmp_path / "whole")
+
+    def save_and_die(state, path):
+        save(state, path)
+        if state.step == 2:
+            sys.exit(137)
+
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", -1)
+    monkeypatch.setattr(RunState, "save", save_and_die)
+    assert cortex.invoke(*command, "-o", tmp_path / "broken").exit_code == 137
+    cortex.run(*command, "-o", tmp_path / "broken")
+    whole, broken = (load_file(tmp_path / name / "model.safetensors") for name in ("whole", "broken"))
+    for name, weights in whole.items():
+        assert_array_equal(broken[name], weights)
+
+
+@pytest.mark.parametrize(("name", "millions"), [("gsno-64", 1.03), ("gsno-128", 2.85), ("equivariant", 1.10)])
+def test_the_papers_recipes_have_its_sizes_and_run(study, tmp_path, name, millions):
+    path = PIPELINES / f"mindboggle-{name}.toml"
+    network = SideNetwork(checked(Recipe, read_tables(path), path).network, 32, aligned=False)
+    assert sum(each.numel() for each in network.parameters()) / 1e6 == pytest.approx(millions, rel=0.05)
+    cortex.run(
+        "train", manifest(study, tmp_path / "m.tsv"), *SMALL, "--recipe", path, "--steps", 1, "-o", tmp_path
+    )
+
+
+def test_crossval_tests_each_subject_once_and_keeps_finished_folds(study, tmp_path):
+    command = [
+        "crossval",
+        study,
+        *SMALL,
+        "--recipe",
+        PIPELINES / "mindboggle-gsno-64.toml",
+        "--folds",
+        2,
+        "--steps",
+        1,
+    ]
+    printed = cortex.run(*command, "-o", tmp_path, "--quiet")
+    first, second = (summary(tmp_path / f"fold-{number}")["split"] for number in (1, 2))
+    assert sorted(first["test"] + second["test"]) == sorted(names(study))
+    assert sorted(first["train"] + first["validation"]) == second["test"]
+    assert len(json.loads((tmp_path / "scores.json").read_bytes())["hemispheres"]) == 18
+    for path in tmp_path.glob("*.*"):
+        path.unlink()
+    assert "another recipe" in cortex.invoke(*command, "--seed", 1, "-o", tmp_path).output
+    assert cortex.run(*command, "-o", tmp_path, "--quiet") == printed
+
+
+def test_bad_studies_are_refused(study, tmp_path):
+    out, path = tmp_path / "out", tmp_path / "m.tsv"
+    cortex.assert_refused(["train", study], out, "stand-in-1/label/lh.aparc.annot does not exist")
+    cortex.assert_refused(["train", tmp_path], out, "no subject")
+    cortex.assert_refused(["train", manifest(study, path, hemi="top")], out, path, "line 2", "'top'")
+    cortex.assert_refused(["train", manifest(study, path, (1, 1))], out, path, "person-1 2 times")
+    cortex.assert_refused(["train", manifest(study, path), "--atlas", "../x"], out, "atlas name")
+    cortex.assert_refused(["train", path, "--set", "network.degrees=[99]"], out, "64", "99")
+    cortex.assert_refused(["crossval", path, "--quiet"], out, "9 folds", "there are 3")
