@@ -21,7 +21,7 @@ from neurosphere.io.surfaces import read_mesh, read_vertex_map, write_vertex_map
 from neurosphere.sphere import Grid
 from tests.commands import cortex, names
 
-# Guards against a worse model; docs/cortex.md has the figures.
+# Guards against a worse model; docs/cortex-model-card.md has the figures.
 LEAST_DICE = {"aparc": 0.885, "aparc.a2009s": 0.77}
 
 
