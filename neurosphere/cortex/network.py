@@ -12,9 +12,10 @@ from neurosphere.cortex.fields import LMAX, Field, healpix_points
 from neurosphere.cortex.recipe import Architecture
 from neurosphere.cortex.template import Template
 from neurosphere.cortex.warps import displaced
-from neurosphere.nn import GSNO, GreenOperator, HerglotzEncoding, Pattern, PositionalInput
+from neurosphere.nn import GSNO, GreenOperator, HerglotzEncoding, Pattern
 from neurosphere.nn.kernels import Kernel
 from neurosphere.sphere import Grid, n_coefficients
+from neurosphere.sphere._tensors import Constant
 
 _ALIGNED_INPUTS = 13
 _SHIFT_UNIT = 0.02  # radians
@@ -38,6 +39,19 @@ class SeparableInvariant(GreenOperator):
         return [Pattern(0.1 * self.pattern * self.weight)]
 
 
+class _Positions(nn.Module):
+    """Mixes the inputs at each point, with gains and offsets that Herglotz features of the point set."""
+
+    def __init__(self, inputs: int, channels: int, atoms: int, grid: Grid) -> None:
+        super().__init__()
+        self.encoding, self._points = HerglotzEncoding(atoms), Constant(grid.points)
+        self.mix, self.steer = nn.Linear(inputs, channels, bias=False), nn.Linear(2 * atoms, 2 * channels)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        gain, offset = (0.3 * self.steer(self.encoding(self._points.like(inputs)))).chunk(2, dim=-1)
+        return (self.mix(inputs.mT) * (1 + gain) + offset).mT.contiguous()
+
+
 class SideNetwork(nn.Module):
     """Maps what `describe` gives, (batch, inputs, pixels), to logits (batch, pixels, regions).
 
@@ -51,12 +65,11 @@ class SideNetwork(nn.Module):
         super().__init__()
         self.nside, grid = sizes.nside, Grid.healpix(sizes.nside)
         self.template = Template() if aligned else None
+        inputs = _ALIGNED_INPUTS if aligned else 2
         self.positions = (
-            PositionalInput(HerglotzEncoding(sizes.atoms), grid) if sizes.atoms else nn.Identity()
+            _Positions(inputs, sizes.channels, sizes.atoms, grid) if sizes.atoms else nn.Identity()
         )
-        widths = [(_ALIGNED_INPUTS if aligned else 2) + 2 * sizes.atoms] + [sizes.channels] * len(
-            sizes.degrees
-        )
+        widths = [sizes.channels if sizes.atoms else inputs] + [sizes.channels] * len(sizes.degrees)
         branches = [SeparableInvariant if name == "invariant" else name for name in sizes.branches]
         self.blocks = nn.ModuleList(
             GSNO(*pair, lmax, grid, branches=branches)

@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 import torch
 from scipy.sparse import csr_array
+from scipy.spatial import KDTree
 
 from neurosphere.cortex.alignment import Aligned, align
 from neurosphere.cortex.fields import healpix_points
@@ -46,6 +47,8 @@ def parcellate(hemisphere: Hemisphere, model: TrainedModel) -> Parcellation:
     on_grid = np.zeros((len(logits), len(side.names)), dtype=np.float32)
     on_grid[:, side.regions] = logits.softmax(dim=-1).cpu().numpy()
     back = to_vertices(aligned, network.nside, hemisphere)
+    if width := model.description.architecture.smoothing:
+        on_grid = _smoother(aligned.places(healpix_points(network.nside)).numpy(), width) @ on_grid
     probabilities = back @ on_grid
     indices = without_islands(probabilities.argmax(axis=1).astype(np.int32), hemisphere.sphere)
     return Parcellation(
@@ -65,6 +68,15 @@ def to_vertices(aligned: Aligned, nside: int, hemisphere: Hemisphere) -> csr_arr
     rows = np.arange(0, found.weights.size + 1, 3)
     weights = found.weights.ravel().astype(np.float32)
     return csr_array((weights, found.vertices.ravel(), rows), shape=(len(hemisphere), len(places)))
+
+
+def _smoother(places: np.ndarray, width: float) -> csr_array:
+    """A Gaussian of ``width`` degrees on the subject's sphere. It irons out the warp's small wrinkles."""
+    tree, sigma = KDTree(places), np.radians(width)
+    pairs = tree.sparse_distance_matrix(tree, 3 * sigma, output_type="ndarray")
+    weights = np.exp(-0.5 * (pairs["v"] / sigma) ** 2)
+    weights /= np.bincount(pairs["i"], weights)[pairs["i"]]
+    return csr_array((weights.astype(np.float32), (pairs["i"], pairs["j"])))
 
 
 @cache

@@ -10,7 +10,7 @@ from neurosphere.training.splitting import Split
 
 class Alignment(Settings):
     method: Literal["nonrigid", "rigid", "none"] = "nonrigid"
-    stiffness: float = Field(default=2.0, gt=0)
+    stiffness: float = Field(default=3.0, gt=0)
     registered: bool = False
     template_steps: int = Field(default=3000, ge=1)
 
@@ -25,11 +25,10 @@ class Augmentation(Settings):
 class Architecture(Settings):
     nside: Literal[8, 16, 32, 64] = 32
     channels: Width = 16
-    degrees: tuple[Annotated[int, Field(ge=1)], ...] = Field(
-        default=(32, 32, 32), min_length=1, max_length=32
-    )
+    degrees: tuple[Annotated[int, Field(ge=1)], ...] = Field(default=(32, 24), min_length=1, max_length=32)
     atoms: int = Field(default=12, ge=0, le=512)
     prior: bool = True
+    smoothing: float = Field(default=1.8, ge=0, le=5)
     branches: Branches = ("equivariant", "invariant", "anisotropic")
 
     @model_validator(mode="after")
