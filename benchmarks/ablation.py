@@ -15,6 +15,7 @@ from neurosphere.fod.chunks import Workers
 from neurosphere.fod.train import Run, settle_recipe, train
 from neurosphere.fod.trained import TrainedModel, load_model
 from neurosphere.training.settings import read_tables
+from neurosphere.training.teams import Team
 
 RECIPE = Path(__file__).parents[1] / "pipelines" / "shipped.toml"
 NETWORKS = {
@@ -36,7 +37,7 @@ def trained(name: str, seed: int, steps: int, data: list[Path], output: Path) ->
     if not (folder / "model.safetensors").exists():
         tables = read_tables(RECIPE, steps=steps, seed=seed)
         recipe, _ = settle_recipe(tables | {"network": NETWORKS[name]}, None, RECIPE)
-        train(Run(data, folder, recipe), "auto", Workers(1))
+        train(Run(data, folder, recipe), Team(), Workers(1))
     return load_model(folder)
 
 

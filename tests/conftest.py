@@ -1,4 +1,4 @@
-"""Fixtures for what a test may need from outside: real data and MRtrix3."""
+"""Fixtures for what a test may need from outside: real data, MRtrix3 and Slurm."""
 
 import os
 import shutil
@@ -37,3 +37,11 @@ def mrtrix():
         return result.stdout
 
     return run
+
+
+@pytest.fixture(scope="session")
+def slurm():
+    """Only the cluster that ``.ci/slurm`` starts, so that the tests never queue on a real one."""
+    configuration = Path(os.environ.get("SLURM_CONF", ""))
+    if not configuration.is_file() or "ClusterName=neurosphere-test" not in configuration.read_text():
+        _unavailable("SLURM_CONF does not name a Slurm that .ci/slurm started")

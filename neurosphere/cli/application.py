@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 import typer
 
 from neurosphere.cli.options import Version
+from neurosphere.cli.studies import BidsApp
 
 
 def application(summary: str, commands: Iterable[Callable[..., None]]) -> typer.Typer:
@@ -17,5 +18,5 @@ def application(summary: str, commands: Iterable[Callable[..., None]]) -> typer.
         pass
 
     for command in commands:
-        app.command()(command)
+        app.command(cls=BidsApp if command.__name__ == "bids" else None)(command)
     return app

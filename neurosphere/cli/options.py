@@ -41,3 +41,7 @@ Steps = Annotated[int | None, typer.Option(min=1, metavar="N", help="Short for -
 TrainingSeed = Annotated[
     int | None, typer.Option(min=0, metavar="N", help="Short for --set training.seed=N.")
 ]
+Processes = Annotated[
+    int, typer.Option(min=1, max=64, metavar="N", help="On each node, with a GPU each if there are GPUs.")
+]
+Nodes = Annotated[int, typer.Option(min=1, metavar="N", help="Several need srun or torchrun.")]

@@ -1,6 +1,5 @@
 """What every command does around its work: threads, progress, warnings, and errors in one line."""
 
-import os
 import re
 import signal
 import sys
@@ -12,6 +11,8 @@ from types import FrameType
 import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from neurosphere.allocation import allocated_cpus, available_threads, limit_threads
 
 USER_ERRORS = (ValueError, OSError)
 
@@ -67,9 +68,8 @@ class Terminal:
 def session(threads: int | None, device: str, quiet: bool) -> Iterator[Terminal]:
     """Run a command's body, which should import its libraries inside, after their threads are set."""
     terminal = Terminal(quiet)
-    if threads:
-        names = "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"
-        os.environ.update(dict.fromkeys(names, str(threads)))
+    if threads or allocated_cpus():
+        limit_threads(threads or available_threads())
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, _stop)  # so that a scheduler's kill still clears partial outputs
     try:

@@ -5,6 +5,7 @@ import re
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -24,11 +25,11 @@ from neurosphere.cortex.trained import ATLAS_NAME, TASK, Description, TrainedMod
 from neurosphere.diagnostics import FrequencyMonitor
 from neurosphere.io.outputs import staged_output
 from neurosphere.training.checkpoints import CHECKPOINT_FILE, RESULT_FILES, RunState
-from neurosphere.training.devices import choose_device
 from neurosphere.training.loop import fit
 from neurosphere.training.muon import Muon
 from neurosphere.training.settings import checked
 from neurosphere.training.splitting import split_subjects
+from neurosphere.training.teams import Team
 
 _MONITORED_LMAX = 16
 
@@ -42,12 +43,18 @@ class Run:
     folder: Path
     device: str = "auto"
     force: bool = False
+    processes: int = 1
+    nodes: int = 1
 
     def __post_init__(self) -> None:
         if not re.fullmatch(ATLAS_NAME, self.atlas):
             raise ValueError(
                 f"expected an atlas name of letters, digits, '.', '-' and '_', got {self.atlas!r}."
             )
+
+    @cached_property
+    def team(self) -> Team:
+        return Team(self.device, self.processes, self.nodes, self.recipe.training.mixed_precision)
 
 
 class _CortexLessons:
@@ -112,7 +119,7 @@ def fit_network(
     courses: dict[str, Course], run: Run, data: Any, progress: Progress
 ) -> tuple[TrainedModel, RunState]:
     """Train, or go on from the folder's checkpoint if it comes from the same recipe and ``data``."""
-    recipe, checkpoint, device = run.recipe, run.folder / CHECKPOINT_FILE, choose_device(run.device)
+    recipe, checkpoint = run.recipe, run.folder / CHECKPOINT_FILE
     sides = {name: course.side for name, course in courses.items()}
     settings = {
         "atlas": run.atlas,
@@ -125,26 +132,29 @@ def fit_network(
         torch.manual_seed(recipe.training.seed)
         network = description.build()
     _install(network, courses)
-    learned = [parameter for parameter in network.to(device).parameters() if parameter.requires_grad]
+    learned = [parameter for parameter in network.parameters() if parameter.requires_grad]
     optimiser = Muon(learned, recipe.training.learning_rate, recipe.training.weight_decay)
     identity = recipe.model_dump(mode="json") | {"set of data": data}
     state = RunState(TASK, identity, network, optimiser, FrequencyMonitor(_MONITORED_LMAX))
     if checkpoint.exists() and not run.force:
         state.restore(checkpoint)
-    fit(state, _CortexLessons(courses, recipe), recipe.training, checkpoint, device, progress)
+    fit(state, _CortexLessons(courses, recipe), recipe.training, checkpoint, run.team, progress)
     return TrainedModel(network.eval(), description), state
 
 
 def train(
     hemispheres: Sequence[Hemisphere], run: Run, progress: Progress
 ) -> tuple[TrainedModel, dict[str, Any]]:
-    """Train and write the results; give the model and what is written to training.json."""
+    """Train and give the model. The leading process writes the results, and gives training.json too."""
     split = split_subjects((each.subject for each in hemispheres), run.recipe.split)
-    choose_device(run.device)
-    with staged_output(run.folder, force=run.force, names=RESULT_FILES):
-        pass  # refuse now what would be refused at the end
+    if run.team.leads:
+        with staged_output(run.folder, force=run.force, names=RESULT_FILES):
+            pass  # refuse now what would be refused at the end
+    run.team.assemble()
     data = data_identity(hemispheres)
     model, state = fit_network(prepare_courses(hemispheres, split, run.recipe, progress), run, data, progress)
+    if not run.team.leads:
+        return model, {}
     record = {
         # Without the split, whose names stay out of a model that may be passed on.
         "recipe": run.recipe.model_dump(mode="json", exclude={"split"}),

@@ -1,16 +1,12 @@
 """Work on voxels a chunk at a time, on several threads, with progress."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from threadpoolctl import threadpool_limits
 
-
-def available_threads() -> int:
-    """The cores that this process may use, which on a cluster is the allocation and not the node."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+from neurosphere.allocation import available_threads
 
 
 @dataclass(frozen=True)

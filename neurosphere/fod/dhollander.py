@@ -29,7 +29,7 @@ def estimate_responses(
     intensity scale, and one of the returned warnings says so.
     """
     gradients = scan.gradients
-    signals = scan.data[_core(mask)]
+    signals = scan.data[eroded(mask)]
     means = np.stack(
         [signals[:, shell.volumes].mean(axis=1, dtype=float) for shell in gradients.shells], axis=1
     )
@@ -59,7 +59,7 @@ def estimate_responses(
     return _completed(found, typical, scan.name)
 
 
-def _core(mask: np.ndarray) -> np.ndarray:
+def eroded(mask: np.ndarray) -> np.ndarray:
     """Erode up to three times, as far as the mask can spare it."""
     core = mask
     for _ in range(3):

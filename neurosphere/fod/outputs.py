@@ -1,33 +1,48 @@
 """The names of what the commands write, and the images of a three-tissue fit."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from nibabel.affines import apply_affine
 
 from neurosphere.fod.csd import Tissues
-from neurosphere.fod.normalise import bias_field
 from neurosphere.fod.responses import RESPONSE_FILES
 from neurosphere.fod.voxels import on_grid
 from neurosphere.io.images import write_image
 
-TISSUE_FILES = ("wmfod.nii.gz", "gm.nii.gz", "csf.nii.gz", "mask.nii.gz")
-FROM_FOD_FILES = (
-    "wmfod.nii.gz",
-    "lar_wmfod.nii.gz",
-    "confidence.nii.gz",
-    "mask.nii.gz",
-    "wmfod.json",
-    "report.html",
-)
-PREDICTION_FILES = (*FROM_FOD_FILES, *RESPONSE_FILES)
+
+@dataclass(frozen=True)
+class Names:
+    """The files of a prediction."""
+
+    fod: str
+    lar: str
+    confidence: str
+    mask: str
+    report: str = "report.html"
+    responses: tuple[str, ...] = RESPONSE_FILES
+    sidecar: str | None = "wmfod.json"
+
+    @classmethod
+    def plain(cls, extension: str = "nii.gz", *, from_fod: bool = False) -> "Names":
+        fod, lar, confidence, mask = (
+            f"{stem}.{extension}" for stem in ("wmfod", "lar_wmfod", "confidence", "mask")
+        )
+        return cls(fod, lar, confidence, mask, responses=() if from_fod else RESPONSE_FILES)
+
+    @property
+    def all(self) -> list[str]:
+        single = self.fod, self.lar, self.confidence, self.mask, self.report, self.sidecar
+        return [*filter(None, single), *self.responses]
+
+
+def tissue_files(extension: str) -> list[str]:
+    return [f"{stem}.{extension}" for stem in ("wmfod", "gm", "csf", "mask")]
 
 
 def write_tissues(
-    folder: Path, tissues: Tissues, mask: np.ndarray, affine: np.ndarray, *, normalise: bool
+    folder: Path, tissues: Tissues, mask: np.ndarray, affine: np.ndarray, extension: str
 ) -> None:
-    if normalise:
-        field = bias_field(tissues.amounts, apply_affine(affine, np.argwhere(mask)))
-        tissues = Tissues(tissues.coefficients / field[:, None])
-    for name, rows in zip(TISSUE_FILES, (tissues.wm, tissues.gm, tissues.csf, mask[mask]), strict=True):
+    images = tissues.wm, tissues.gm, tissues.csf, mask[mask]
+    for name, rows in zip(tissue_files(extension), images, strict=True):
         write_image(folder / name, on_grid(rows, mask), affine)

@@ -7,10 +7,12 @@ import numpy as np
 from neurosphere.fod.chunks import Workers
 from neurosphere.fod.coherence import check_frame
 from neurosphere.fod.coverage import describe_scan
+from neurosphere.fod.csd import Tissues
+from neurosphere.fod.engines import BUILTIN, Engine
 from neurosphere.fod.features import Features
 from neurosphere.fod.masking import brain_mask
-from neurosphere.fod.preparation import single_shell_voxels
-from neurosphere.fod.responses import N_COEFFS
+from neurosphere.fod.preparation import deconvolved_voxels
+from neurosphere.fod.responses import N_COEFFS, Responses
 from neurosphere.fod.trained import TrainedModel, run_network
 from neurosphere.fod.voxels import Voxels
 from neurosphere.io.scans import Scan
@@ -19,14 +21,31 @@ FEWEST_DIRECTIONS = 8  # six fit a tensor exactly, and leave nothing to tell the
 
 
 @dataclass(frozen=True, eq=False)
+class Method:
+    """``responses`` replace the scan's own in shape, but take on their brightness, as the network expects."""
+
+    engine: Engine = BUILTIN
+    responses: Responses | None = None
+    normalise: bool = False
+
+
+_USUAL = Method()
+
+
+@dataclass(frozen=True, eq=False)
 class Prediction:
-    """``fod`` (voxels, 45) and its expected ACC, in the rows of ``voxels``; ``scan`` is `describe_scan`'s."""
+    """``fod`` (voxels, 45) and its expected ACC, in the rows of ``voxels``; ``scan`` is `describe_scan`'s.
+
+    ``bias`` (voxels,) is the field that normalisation found, not yet divided out.
+    """
 
     voxels: Voxels
     fod: np.ndarray
     confidence: np.ndarray
     scan: dict[str, float]
     warnings: tuple[str, ...]
+    own_responses: Responses | None = None
+    bias: np.ndarray | None = None
 
     @property
     def mask(self) -> np.ndarray:
@@ -40,14 +59,20 @@ def check_directions(scan: Scan) -> None:
         )
 
 
-def predict_scan(scan: Scan, model: TrainedModel, workers: Workers) -> Prediction:
+def predict_scan(scan: Scan, model: TrainedModel, workers: Workers, method: Method = _USUAL) -> Prediction:
     """Predict inside the mask of a single-shell ``scan``, or else inside the brain that is found in it."""
     check_directions(scan)
-    voxels, warnings = single_shell_voxels(
-        scan, brain_mask(scan) if scan.mask is None else scan.mask, workers
-    )
+    mask, engine = brain_mask(scan) if scan.mask is None else scan.mask, method.engine
+    own, warnings = engine.responses(scan, mask, workers)
+    responses = method.responses.as_bright_as(own) if method.responses else own
+    voxels = deconvolved_voxels(scan, mask, responses, engine, workers)
     prediction = enhance(voxels, model, workers)
-    return replace(prediction, warnings=(*scan.warnings, *warnings, *prediction.warnings))
+    return replace(
+        prediction,
+        warnings=(*scan.warnings, *warnings, *prediction.warnings),
+        own_responses=own,
+        bias=engine.bias(Tissues(voxels.lar), mask, scan.affine, workers) if method.normalise else None,
+    )
 
 
 def enhance(voxels: Voxels, model: TrainedModel, workers: Workers) -> Prediction:

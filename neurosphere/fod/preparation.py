@@ -9,8 +9,9 @@ from neurosphere.fod.chunks import ALL_CORES, Workers
 from neurosphere.fod.csd import msmt_csd, ss3t_csd
 from neurosphere.fod.dhollander import estimate_responses
 from neurosphere.fod.directions import choose_spread
+from neurosphere.fod.engines import BUILTIN, Engine
 from neurosphere.fod.prepared import Pair
-from neurosphere.fod.responses import N_COEFFS
+from neurosphere.fod.responses import N_COEFFS, Responses
 from neurosphere.fod.simulation.subjects import random_subject, simulated_name
 from neurosphere.fod.voxels import Measurements, Voxels
 from neurosphere.io.scans import Scan
@@ -49,13 +50,17 @@ def shorten(scan: Scan, protocol: Protocol, variant: int = 0) -> Scan:
 def single_shell_voxels(
     scan: Scan, mask: np.ndarray, workers: Workers = ALL_CORES
 ) -> tuple[Voxels, list[str]]:
-    """Estimate responses and run SS3T-CSD, as training and prediction both must. Also gives any warnings."""
+    """Estimate responses and run SS3T-CSD. Also gives any warnings."""
     responses, warnings = estimate_responses(scan, mask, workers=workers)
-    signals = scan.data[mask]
-    lar = ss3t_csd(signals, scan.gradients, responses, workers=workers).coefficients
-    return Voxels.in_mask(
-        mask, scan.affine[:3, :3], lar, Measurements(signals, scan.gradients, responses)
-    ), warnings
+    return deconvolved_voxels(scan, mask, responses, BUILTIN, workers), warnings
+
+
+def deconvolved_voxels(
+    scan: Scan, mask: np.ndarray, responses: Responses, engine: Engine, workers: Workers
+) -> Voxels:
+    lar = engine.deconvolve(scan, mask, responses, workers).coefficients
+    measured = Measurements(scan.data[mask], scan.gradients, responses)
+    return Voxels.in_mask(mask, scan.affine[:3, :3], lar, measured)
 
 
 def training_pairs(

@@ -38,6 +38,11 @@ class Responses:
         """The three arrays under the names wm, gm and csf."""
         return dict(zip(TISSUES, (self.wm, self.gm, self.csf), strict=True))
 
+    def as_bright_as(self, other: "Responses") -> "Responses":
+        """All three times the one factor that gives white matter the other's signal at b=0."""
+        factor = other.wm[0, 0] / self.wm[0, 0]
+        return Responses(*(factor * response for response in self.by_tissue().values()))
+
 
 def shell_numbers(gradients: Gradients) -> np.ndarray:
     """Give each volume the row of its shell."""
@@ -88,10 +93,12 @@ def read_responses(paths: Sequence[Path], gradients: Gradients) -> Responses:
     return Responses(wm, gm[:, :1], csf[:, :1])
 
 
-def write_responses(folder: Path, responses: Responses, gradients: Gradients) -> None:
-    """Write response_{wm,gm,csf}.txt in MRtrix3's format."""
+def write_responses(
+    folder: Path, responses: Responses, gradients: Gradients, names: Sequence[str] = RESPONSE_FILES
+) -> None:
+    """Write the WM, GM and CSF files in MRtrix3's format."""
     header = "Shells: " + ",".join(f"{shell.bval:.0f}" for shell in gradients.shells)
-    for name, response in zip(RESPONSE_FILES, responses.by_tissue().values(), strict=True):
+    for name, response in zip(names, responses.by_tissue().values(), strict=True):
         np.savetxt(folder / name, response, fmt="%.12g", header=header)
 
 

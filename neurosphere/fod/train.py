@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -32,11 +32,11 @@ from neurosphere.fod.trained import (
 )
 from neurosphere.io.outputs import staged_output
 from neurosphere.training.checkpoints import CHECKPOINT_FILE, RESULT_FILES, RunState
-from neurosphere.training.devices import choose_device
 from neurosphere.training.loop import fit
 from neurosphere.training.muon import Muon
 from neurosphere.training.settings import checked
 from neurosphere.training.splitting import split_subjects
+from neurosphere.training.teams import Team
 
 _VALIDATION_VOXELS = 2400
 
@@ -93,9 +93,13 @@ def settle_recipe(
     return recipe.model_copy(update={"network": start.architecture}), start
 
 
-def train(run: Run, device_name: str, workers: Workers) -> dict[str, Any]:
-    """Train, or resume from the folder's checkpoint, and give what is written to training.json."""
-    recipe, checkpoint, device = run.recipe, run.folder / CHECKPOINT_FILE, choose_device(device_name)
+def train(run: Run, team: Team, workers: Workers) -> dict[str, Any]:
+    """Train, or resume from the folder's checkpoint, and give what is written to training.json.
+
+    A process that does not lead its team gives nothing.
+    """
+    recipe, checkpoint = run.recipe, run.folder / CHECKPOINT_FILE
+    team = replace(team, mixed_precision=recipe.training.mixed_precision)
     sources = [open_pairs(source) for source in run.data]
     pairs = [pair for source in sources for pair in source]
     split = split_subjects((pair.subject for pair in pairs), recipe.split)
@@ -105,21 +109,25 @@ def train(run: Run, device_name: str, workers: Workers) -> dict[str, Any]:
     chances = _chances(sources, set(split["train"]), recipe)
 
     torch.manual_seed(recipe.training.seed)
-    network = (run.start.network if run.start else build_network(recipe.network)).to(device)
+    network = run.start.network if run.start else build_network(recipe.network)
     identity = recipe.model_dump(mode="json") | {
         "set of data": [[pair.subject, len(pair.voxels)] for pair in pairs],
         "starting model": run.start.checksum if run.start else None,
     }
     optimiser = Muon(network.parameters(), recipe.training.learning_rate, recipe.training.weight_decay)
     state = RunState(TASK, identity, network, optimiser, FrequencyMonitor(LMAX, even=True))
-    with staged_output(run.folder, force=run.force, names=RESULT_FILES):
-        pass  # refuse now what would be refused at the end
+    if team.leads:
+        with staged_output(run.folder, force=run.force, names=RESULT_FILES):
+            pass  # refuse now what would be refused at the end
     if checkpoint.exists() and not run.force:
         state.restore(checkpoint)
+    team.assemble()
 
     batches = Batches(training, chances, recipe.data, signal=network.signal, steps=network.steps)
     lessons = _FodLessons(batches, validation or training, recipe, network)
-    fit(state, lessons, recipe.training, checkpoint, device, workers.report)
+    fit(state, lessons, recipe.training, checkpoint, team, workers.report)
+    if not team.leads:
+        return {}
 
     record = {
         # Without the split, whose names stay out of a model that may be passed on.

@@ -13,7 +13,7 @@ MAX_DIRECTIONS = 10_000
 
 
 def read_fsl_table(
-    bval_path: PathLike, bvec_path: PathLike, affine: NDArray[np.float64]
+    bval_path: PathLike, bvec_path: PathLike, affine: NDArray[np.float64], *, flip: bool = True
 ) -> NDArray[np.float64]:
     """Read FSL's pair of files as rows (N, 4) of x, y, z in scanner axes and b, lengths as written."""
     bvals = read_matrix(bval_path)
@@ -34,7 +34,7 @@ def read_fsl_table(
             f"{bvec_path} has {len(vectors)} vectors but {bval_path} has {bvals.size} values; "
             "check that both come from the same scan, and that no number has a thousands mark."
         )
-    return np.column_stack([_turn(vectors, _fsl_to_scanner(affine)), bvals.ravel()])
+    return np.column_stack([_turn(vectors, bvec_to_scanner(affine, flip=flip)), bvals.ravel()])
 
 
 def read_mrtrix_table(path: PathLike) -> NDArray[np.float64]:
@@ -55,7 +55,7 @@ def write_fsl_gradients(
     gradients: Gradients, affine: NDArray[np.float64], bval_path: PathLike, bvec_path: PathLike
 ) -> None:
     """Write FSL's pair of files for an image that is stored with ``affine``."""
-    vectors = _turn(gradients.directions, np.linalg.inv(_fsl_to_scanner(affine)))
+    vectors = _turn(gradients.directions, np.linalg.inv(bvec_to_scanner(affine)))
     np.savetxt(Path(bval_path), gradients.bvals[None], fmt="%.10g")
     np.savetxt(Path(bvec_path), vectors.T + 0.0, fmt="%.10g")  # adding 0.0 turns -0 into 0
 
@@ -88,10 +88,11 @@ def read_directions(path: PathLike) -> NDArray[np.float64]:
     return table / lengths
 
 
-def _fsl_to_scanner(affine: NDArray[np.float64]) -> NDArray[np.float64]:
+def bvec_to_scanner(affine: NDArray[np.float64], *, flip: bool = True) -> NDArray[np.float64]:
+    """By FSL's rule, or without ``flip`` from the plain voxel axes."""
     axes = affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0)
     # FSL's frame is always left-handed: its first axis runs backwards in a right-handed image.
-    return axes * [-1, 1, 1] if np.linalg.det(axes) > 0 else axes
+    return axes * [-1, 1, 1] if flip and np.linalg.det(axes) > 0 else axes
 
 
 def _turn(vectors: NDArray[np.float64], matrix: NDArray[np.floating]) -> NDArray[np.float64]:

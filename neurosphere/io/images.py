@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from neurosphere.io.files import PathLike, reading
 from neurosphere.io.mif import open_mif
+from neurosphere.io.mif_writer import write_mif
 from neurosphere.io.nifti import open_nifti, write_nifti
 from neurosphere.io.storage import StoredImage, describe_shape
 
@@ -68,11 +69,18 @@ def read_mask(path: PathLike, shape: Sequence[int], affine: NDArray[np.float64])
 
 
 def write_image(path: PathLike, array: ArrayLike, affine: NDArray[np.float64]) -> None:
-    """Write NIfTI with both sform and qform set: uint8 for a boolean array, otherwise float32."""
+    """Write NIfTI, with both sform and qform set, or .mif: uint8 for a boolean array, otherwise float32."""
     path, array = Path(path), np.asarray(array)
-    if not path.name.lower().endswith(NIFTI_SUFFIXES):
-        raise ValueError(f"{path} cannot be written in that format; end its name in .nii or .nii.gz.")
-    write_nifti(path, array.astype(np.uint8 if array.dtype == bool else np.float32, copy=False), affine)
+    check_writable(path)
+    write = write_nifti if path.name.lower().endswith(NIFTI_SUFFIXES) else write_mif
+    write(path, array.astype(np.uint8 if array.dtype == bool else np.float32, copy=False), affine)
+
+
+def check_writable(path: Path) -> None:
+    if not path.name.lower().endswith((*NIFTI_SUFFIXES, ".mif", ".mif.gz")):
+        raise ValueError(
+            f"{path} cannot be written in that format; end its name in .nii, .nii.gz, .mif or .mif.gz."
+        )
 
 
 def _read_reordered(

@@ -79,7 +79,8 @@ def write_labels(path: Path, labels: Labels, side: str | None = None) -> None:
     table, meta = GiftiLabelTable(), structure(side)
     meta[_BACKGROUND_KEY] = labels.names[0]
     for key, (name, colour) in enumerate(zip(labels.names, labels.colours, strict=True)):
-        table.labels.append(GiftiLabel(key, *(part / 255 for part in colour), float(key > 0)))
+        red, green, blue = (part / 255 for part in colour)
+        table.labels.append(GiftiLabel(key, red, green, blue, float(key > 0)))
         table.labels[-1].label = name if key else "???"
     array = GiftiDataArray(
         labels.indices.astype(np.int32), "label", meta={"Name": path.name.split(".label")[0]}

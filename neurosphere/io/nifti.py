@@ -1,7 +1,5 @@
 """NIfTI headers and writing."""
 
-import zlib
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +9,7 @@ from nibabel.spatialimages import HeaderDataError
 from numpy.typing import NDArray
 
 from neurosphere.io.files import reading
-from neurosphere.io.storage import StoredImage, open_bytes
+from neurosphere.io.storage import StoredImage, open_bytes, write_values
 
 _NIFTI1_MAX_LENGTH = 32767
 
@@ -89,17 +87,4 @@ def write_nifti(path: Path, array: NDArray[np.generic], affine: NDArray[np.float
     header.set_sform(affine, code="scanner")
     header.set_qform(affine, code="scanner")
     header.set_xyzt_units("mm")
-    with path.open("wb") as stream:
-        if path.suffix.lower() != ".gz":
-            stream.writelines(_blocks(header, array))
-            return
-        # Only the background's runs of zeros repeat, so searching for other matches is wasted time.
-        deflater = zlib.compressobj(level=1, wbits=31, memLevel=9, strategy=zlib.Z_RLE)
-        stream.writelines(map(deflater.compress, _blocks(header, array)))
-        stream.write(deflater.flush())
-
-
-def _blocks(header: Nifti1Header, array: NDArray[np.generic]) -> Iterator[bytes]:
-    yield header.binaryblock.ljust(header.single_vox_offset, b"\0")
-    for volume in array.T if array.ndim > 3 else [array.T]:
-        yield np.ascontiguousarray(volume).tobytes()
+    write_values(path, header.binaryblock.ljust(header.single_vox_offset, b"\0"), array)

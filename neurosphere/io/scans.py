@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,6 +13,7 @@ from neurosphere.io.files import PathLike, listing
 from neurosphere.io.gradient_files import read_fsl_table, read_mrtrix_table, write_fsl_gradients
 from neurosphere.io.gradients import SHELL_GAP, Gradients, Shell
 from neurosphere.io.images import open_image, read_mask, write_image
+from neurosphere.io.qsiprep import BvecRule, follows_qsiprep
 from neurosphere.io.storage import StoredImage
 from neurosphere.io.subjects import find_gradient_file, find_mask, find_mrtrix_table, find_scan
 
@@ -88,7 +90,8 @@ def read_scan(
     bval: PathLike | None = None,
     bvec: PathLike | None = None,
     grad: PathLike | None = None,
-    mask: PathLike | None = None,
+    mask: PathLike | Literal[False] | None = None,
+    bvec_rule: BvecRule = "auto",
 ) -> Scan:
     """Read a diffusion scan with its gradients and, if it has one, its mask.
 
@@ -98,7 +101,9 @@ def read_scan(
         A subject folder, or a scan's file.
     bval, bvec, grad, mask : path, optional
         FSL's pair of gradient files, or MRtrix3's one, and the mask. What is not given is looked for
-        in the scan's header and beside it.
+        in the scan's header and beside it. With ``mask=False`` no mask is looked for.
+    bvec_rule : {"auto", "fsl", "qsiprep"}
+        Whose frame a .bvec is in. By default it is FSL's, unless the scan comes from QSIPrep.
 
     Returns
     -------
@@ -108,20 +113,26 @@ def read_scan(
     image = open_image(find_scan(Path(path)))
     if image.n_volumes == 1:
         raise ValueError(f"{image.path} has a single volume; give a 4-D diffusion scan.")
-    table, source = _read_table(image, bval, bvec, grad)
+    table, source, frame_warnings = _read_table(image, bval, bvec, grad, bvec_rule)
     if len(table) != image.n_volumes:
         raise ValueError(
             f"{image.path} has {image.n_volumes} volumes but {source} has {len(table)} entries; "
             "check that both come from the same scan."
         )
-    mask, mask_warnings = find_mask(image.path) if mask is None else (mask, [])
+    mask, mask_warnings = find_mask(image.path) if mask is None else (mask or None, [])
     inside = None if mask is None else read_mask(mask, image.shape, image.affine)
 
     data = image.read()
     gradients, kept, table_warnings = clean_table(table, data, name=source)
     _check_directions(gradients, gradients.shells[1:], str(image.path))
     data = _keep_in_place(data, kept)
-    warnings = (*image.warnings, *table_warnings, *fill_gaps(data, gradients), *mask_warnings)
+    warnings = (
+        *image.warnings,
+        *frame_warnings,
+        *table_warnings,
+        *fill_gaps(data, gradients),
+        *mask_warnings,
+    )
     for shell in gradients.shells:
         lit = (data[..., volume] > 0 for volume in shell.volumes)
         if not any((voxels if inside is None else voxels & inside).any() for voxels in lit):
@@ -143,19 +154,19 @@ def write_scan(scan: Scan, folder: PathLike) -> None:
 
 
 def _read_table(
-    image: StoredImage, bval: PathLike | None, bvec: PathLike | None, grad: PathLike | None
-) -> tuple[NDArray[np.float64], str]:
-    """Give rows (N, 4) of x, y, z in scanner axes and b, and what messages call their source."""
+    image: StoredImage, bval: PathLike | None, bvec: PathLike | None, grad: PathLike | None, rule: BvecRule
+) -> tuple[NDArray[np.float64], str, list[str]]:
+    """Give rows (N, 4) of x, y, z in scanner axes and b, what messages call their source, and warnings."""
     if grad and (bval or bvec):
         raise ValueError(
             f"{image.path} was given two gradient tables; use either --grad or --bval and --bvec."
         )
     if not (grad or bval or bvec):
         if image.gradient_table is not None:
-            return image.gradient_table, f"the dw_scheme of {image.path}"
+            return image.gradient_table, f"the dw_scheme of {image.path}", []
         grad = find_mrtrix_table(image.path)
     if grad:
-        return read_mrtrix_table(grad), str(grad)
+        return read_mrtrix_table(grad), str(grad), []
     bval = bval or find_gradient_file(image.path, "bval")
     bvec = bvec or find_gradient_file(image.path, "bvec")
     if not (bval and bvec):
@@ -163,7 +174,9 @@ def _read_table(
             ".bvec file" if bval else ".bval file" if bvec else "gradient files (.bval and .bvec, or .b)"
         )
         raise FileNotFoundError(f"{image.path} has no {missing} beside it; use --bval and --bvec, or --grad.")
-    return read_fsl_table(bval, bvec, image.affine), f"{bval} (with {Path(bvec).name})"
+    unflipped, warnings = follows_qsiprep(image, rule)
+    table = read_fsl_table(bval, bvec, image.affine, flip=not unflipped)
+    return table, f"{bval} (with {Path(bvec).name})", warnings
 
 
 def _check_directions(gradients: Gradients, shells: Sequence[Shell], name: str) -> None:

@@ -3,7 +3,9 @@
 import gzip
 import io
 import math
+import zlib
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -110,8 +112,22 @@ class StoredImage:
 
 
 def open_bytes(path: Path) -> io.BufferedIOBase:
-    """Open a file for reading, through gzip if its name ends in ``.gz``."""
-    return gzip.open(path, "rb") if path.suffix.lower() == ".gz" else path.open("rb")
+    """Open a file for reading, through gzip if its name says so."""
+    return gzip.open(path, "rb") if path.suffix.lower() in (".gz", ".mgz") else path.open("rb")
+
+
+def write_values(path: Path, header: bytes, array: NDArray[np.generic]) -> None:
+    """Write a header and then the values, first axis fastest, through gzip if the name ends in ``.gz``."""
+    volumes = array.T if array.ndim > 3 else [array.T]
+    blocks = chain([header], (np.ascontiguousarray(volume).tobytes() for volume in volumes))
+    with path.open("wb") as stream:
+        if path.suffix.lower() != ".gz":
+            stream.writelines(blocks)
+            return
+        # Only the background's runs of zeros repeat, so searching for other matches is wasted time.
+        deflater = zlib.compressobj(level=1, wbits=31, memLevel=9, strategy=zlib.Z_RLE)
+        stream.writelines(map(deflater.compress, blocks))
+        stream.write(deflater.flush())
 
 
 def describe_shape(shape: tuple[int, ...]) -> str:

@@ -15,9 +15,7 @@ from nibabel.gifti import GiftiDataArray, GiftiImage, GiftiMetaData
 
 from neurosphere.io import vtk_files
 from neurosphere.io.files import PathLike, reading
-
-MOST_VERTICES = 2_000_000
-_MESH_MAGIC, _MAP_MAGIC = b"\xff\xff\xfe", b"\xff\xff\xff"
+from neurosphere.io.mesh_limits import MAP_MAGIC, MESH_MAGIC, MOST_VERTICES, check_claims
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +36,7 @@ class Mesh:
 def parsing(path: Path, kind: str) -> Iterator[None]:
     """Word the many ways in which nibabel fails on a damaged file."""
     with reading(path), warnings.catch_warnings(action="ignore"):
+        check_claims(path)
         try:
             yield
         except (ValueError, IndexError, KeyError, TypeError, AssertionError, ExpatError, ImageFileError):
@@ -54,6 +53,7 @@ def is_vtk(path: Path) -> bool:
 
 def read_vtk(path: Path) -> vtk_files.PolyData:
     with reading(path):
+        check_claims(path)
         return vtk_files.read_polydata(path)
 
 
@@ -70,7 +70,7 @@ def read_mesh(path: PathLike) -> Mesh:
             )
     else:
         with parsing(path, "a FreeSurfer surface"):
-            _expect_magic(path, _MESH_MAGIC)
+            _expect_magic(path, MESH_MAGIC)
             vertices, faces = freesurfer.read_geometry(path)
     return checked_mesh(vertices, faces, path)
 
@@ -106,7 +106,7 @@ def read_vertex_map(path: PathLike, name: str = "") -> np.ndarray:
         elif path.suffix.lower() in (".mgh", ".mgz"):
             values = nib.MGHImage.from_filename(path).get_fdata()
         else:
-            _expect_magic(path, _MAP_MAGIC)
+            _expect_magic(path, MAP_MAGIC)
             values = freesurfer.read_morph_data(path)
         return values.reshape(max(values.shape)).astype(np.float32)
 

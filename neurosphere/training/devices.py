@@ -17,3 +17,9 @@ def choose_device(name: str) -> torch.device:
             f"the device {name} was asked for, but torch finds {count} GPU(s); use the device cpu"
         )
     return torch.device("cuda", int(number or 0))
+
+
+def device_for_slot(name: str, slot: int) -> str:
+    """Deal a machine's processes out over its GPUs, unless ``name`` picks one."""
+    count = torch.cuda.device_count() if name in ("auto", "cuda") else 0
+    return f"cuda:{slot % count}" if count else name

@@ -1,21 +1,18 @@
 """The one training loop."""
 
-import logging
 import math
 import time
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 import torch
-from lightning.fabric import Fabric
-from lightning.fabric.plugins.environments import LightningEnvironment
 from torch import Tensor, nn
 
 from neurosphere.training.checkpoints import RunState
 from neurosphere.training.settings import Schedule
+from neurosphere.training.teams import Team
 
 CHECKPOINT_SECONDS = 30.0
 _VALIDATIONS = 12
@@ -38,13 +35,15 @@ def fit(
     lessons: Lessons,
     schedule: Schedule,
     checkpoint: Path,
-    device: torch.device,
+    team: Team,
     progress: Callable[[str, int, int], None],
 ) -> None:
     """Train from ``state.step`` on. A step's batch depends on the seed and its number alone, so a resumed run
-    ends where an unbroken one would."""
-    fabric = _fabric(device, schedule.mixed_precision)
-    network, optimiser = fabric.setup(state.network, state.optimiser)
+    ends where an unbroken one would. Each process draws its own, and the gradients are averaged."""
+    fabric = team.fabric
+    # Loading its own state again brings a restored optimiser's to the device of the weights.
+    network, optimiser = fabric.setup(state.network.to(team.device), state.optimiser)
+    state.optimiser.load_state_dict(state.optimiser.state_dict())
     # Low degrees are learned within the first few steps, so the monitor looks most often then.
     validations = {*np.linspace(0, schedule.steps, _VALIDATIONS + 1).astype(int), 3, 10, 30, 100}
     losses: list[float] = []
@@ -60,14 +59,14 @@ def fit(
         )
         losses.clear()
 
-    if not state.history:
+    if team.leads and not state.history:
         validate()
     while state.step < schedule.steps:
         arguments, answers = fabric.to_device(
-            lessons.batch(np.random.default_rng([schedule.seed, state.step]))
+            lessons.batch(np.random.default_rng([schedule.seed, state.step, fabric.global_rank]))
         )
         loss = lessons.loss(network(*arguments), answers)
-        losses.append(loss.item())
+        losses.append(float(fabric.strategy.all_reduce(loss.detach().clone())))
         if not math.isfinite(losses[-1]):
             raise ValueError(f"training diverged at step {state.step}; lower training.learning_rate.")
         optimiser.zero_grad()
@@ -77,24 +76,11 @@ def fit(
             group["lr"] = schedule.rate_at(state.step)
         optimiser.step()
         state.step += 1
+        if not team.leads:
+            continue
         if state.step in validations:
             validate()
         if time.monotonic() - saved > CHECKPOINT_SECONDS or state.step == schedule.steps:
             state.save(checkpoint)
             saved = time.monotonic()
         progress("Training", state.step, schedule.steps)
-
-
-def _fabric(device: torch.device, mixed_precision: bool) -> Fabric:
-    logging.getLogger("lightning").setLevel(logging.WARNING)
-    logging.getLogger("lightning.fabric").setLevel(logging.WARNING)
-    on_gpu = device.type == "cuda"
-    mixed = mixed_precision and on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
-    with warnings.catch_warnings(action="ignore"):
-        return Fabric(
-            accelerator=device.type,
-            devices=[device.index] if on_gpu else 1,
-            precision="bf16-mixed" if mixed else "32-true",
-            # Otherwise a Slurm job with several tasks is taken for one distributed run.
-            plugins=[LightningEnvironment()],
-        )

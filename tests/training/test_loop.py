@@ -9,6 +9,7 @@ from neurosphere.training.checkpoints import RunState
 from neurosphere.training.loop import fit
 from neurosphere.training.muon import Muon
 from neurosphere.training.settings import Schedule, read_tables
+from neurosphere.training.teams import Team
 
 ANSWER = torch.tensor(np.random.default_rng(0).normal(size=(9, 9)) / 3, dtype=torch.float32)
 CUDA = pytest.param("cuda:0", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA"))
@@ -35,7 +36,7 @@ def trained(lessons, folder, device="cpu"):
     network = torch.nn.Linear(9, 9).to(device)
     state = RunState("test", {}, network, Muon(network.parameters(), 0.05), FrequencyMonitor(2))
     schedule = Schedule(steps=300, learning_rate=0.05)
-    fit(state, lessons, schedule, folder / "checkpoint", torch.device(device), lambda *_: None)
+    fit(state, lessons, schedule, folder / "checkpoint", Team(device), lambda *_: None)
     return state
 
 

@@ -1,7 +1,7 @@
 """``neurosphere-cortex``."""
 
 from neurosphere.cli.application import application
-from neurosphere.cli.cortex import evaluation, prediction, resampling, training
+from neurosphere.cli.cortex import evaluation, prediction, resampling, studies, training
 
 app = application(
     "Label cortical spheres from their folding, with no registration beforehand. "
@@ -9,6 +9,7 @@ app = application(
     [
         prediction.predict,
         prediction.demo,
+        studies.bids,
         training.train,
         evaluation.evaluate,
         training.crossval,

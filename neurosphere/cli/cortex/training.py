@@ -4,13 +4,16 @@ from typing import Annotated
 
 import typer
 
+from neurosphere.allocation import share_of_threads
 from neurosphere.cli.cortex.evaluation import score_lines
 from neurosphere.cli.cortex.options import Hemi, Sides, Study
 from neurosphere.cli.options import (
     Changes,
     Device,
     Force,
+    Nodes,
     Output,
+    Processes,
     Quiet,
     RecipeFile,
     Steps,
@@ -34,6 +37,8 @@ def train(
     changes: Changes = None,
     steps: Steps = None,
     seed: TrainingSeed = None,
+    processes: Processes = 1,
+    nodes: Nodes = 1,
     threads: Threads = None,
     device: Device = "auto",
     force: Force = False,
@@ -50,7 +55,7 @@ def train(
       neurosphere-cortex train $SUBJECTS_DIR --atlas aparc.DKTatlas -o dkt
       neurosphere-cortex train manifest.tsv --atlas mine --steps 500 -o mine
     """
-    with session(threads, device, quiet) as terminal:
+    with session(threads or share_of_threads(processes), device, quiet) as terminal:
         from neurosphere.cortex import train as runs
         from neurosphere.cortex.recipe import Recipe
         from neurosphere.cortex.subjects import read_study
@@ -59,10 +64,12 @@ def train(
         settings = checked(
             Recipe, read_tables(recipe, changes or [], steps=steps, seed=seed), recipe or "--set"
         )
-        run = runs.Run(settings, atlas, output, device, force)
+        run = runs.Run(settings, atlas, output, device, force, processes, nodes)
         _, summary = runs.train(
             read_study(study, atlas, hemi.sides, terminal.progress), run, terminal.progress
         )
+        if not summary:
+            return
         if summary["validated_on"] == "train":
             terminal.warn(
                 ["No subject was held out, so the figures are on training subjects; see split.validation."]

@@ -1,7 +1,7 @@
 """``neurosphere-fod``."""
 
 from neurosphere.cli.application import application
-from neurosphere.cli.fod import classical, evaluation, prediction, training
+from neurosphere.cli.fod import classical, conversion, evaluation, prediction, studies, training
 
 app = application(
     "Predict the fibre orientation distributions (FODs) of a long multi-shell diffusion scan from an "
@@ -9,8 +9,10 @@ app = application(
     [
         prediction.predict,
         prediction.demo,
+        studies.bids,
         classical.csd,
         classical.responses,
+        conversion.convert,
         training.prepare,
         training.simulate,
         training.train,

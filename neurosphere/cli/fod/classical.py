@@ -6,7 +6,22 @@ from typing import Annotated
 
 import typer
 
-from neurosphere.cli.fod.options import Bval, Bvec, Grad, Mask, Normalise, ScanPath, Shell
+from neurosphere.cli.fod.options import (
+    Bval,
+    Bvec,
+    BvecRule,
+    Engine,
+    EngineName,
+    Format,
+    FormatName,
+    Grad,
+    Mask,
+    Normalise,
+    ResponseFiles,
+    RuleName,
+    ScanPath,
+    Shell,
+)
 from neurosphere.cli.options import Device, Force, Output, Quiet, Threads, Version
 from neurosphere.cli.terminal import session
 
@@ -22,10 +37,7 @@ def csd(
     algorithm: Annotated[
         Algorithm | None, typer.Option(help="[default: msmt for several shells, ss3t for one]")
     ] = None,
-    response_files: Annotated[
-        tuple[Path, Path, Path] | None,
-        typer.Option("--responses", metavar="WM GM CSF", help="MRtrix3 response files. [default: estimated]"),
-    ] = None,
+    response_files: ResponseFiles = None,
     directions: Annotated[
         Path | None,
         typer.Option(
@@ -38,6 +50,9 @@ def csd(
     mask: Mask = None,
     shell: Shell = None,
     normalise: Normalise = False,
+    engine: Engine = EngineName.BUILTIN,
+    image_format: Format = FormatName.NII_GZ,
+    bvec_rule: BvecRule = RuleName.AUTO,
     threads: Threads = None,
     device: Device = "auto",
     force: Force = False,
@@ -60,16 +75,17 @@ def csd(
     """
     with session(threads, device, quiet) as terminal:
         from neurosphere.fod.chunks import Workers
-        from neurosphere.fod.csd import msmt_csd, read_constraint_directions, ss3t_csd
-        from neurosphere.fod.outputs import TISSUE_FILES, write_tissues
+        from neurosphere.fod.csd import Tissues, read_constraint_directions
+        from neurosphere.fod.engines import choose_engine
+        from neurosphere.fod.outputs import tissue_files, write_tissues
         from neurosphere.fod.responses import RESPONSE_FILES, read_responses, write_responses
         from neurosphere.io import read_scan, staged_output
 
-        names = TISSUE_FILES if response_files else (*TISSUE_FILES, *RESPONSE_FILES)
-        workers = Workers(threads, terminal.progress)
+        names = [*tissue_files(image_format), *(() if response_files else RESPONSE_FILES)]
+        workers, classical = Workers(threads, terminal.progress), choose_engine(engine)
         with staged_output(output, force=force, names=names) as staging:
             axes = read_constraint_directions(directions) if directions else None
-            scan = read_scan(source, bval=bval, bvec=bvec, grad=grad, mask=mask)
+            scan = read_scan(source, bval=bval, bvec=bvec, grad=grad, mask=mask, bvec_rule=bvec_rule.value)
             if algorithm == Algorithm.SS3T or shell is not None:
                 scan = scan.single_shell(shell)
             single = len(scan.gradients.shells) == 2
@@ -86,15 +102,15 @@ def csd(
             if response_files:
                 kernels = read_responses(response_files, scan.gradients)
             else:
-                from neurosphere.fod.dhollander import estimate_responses
-
-                kernels, doubts = estimate_responses(scan, inside, workers=workers)
+                kernels, doubts = classical.responses(scan, inside, workers)
                 write_responses(staging, kernels, scan.gradients)
-            deconvolve = ss3t_csd if single else msmt_csd
-            tissues = deconvolve(scan.data[inside], scan.gradients, kernels, directions=axes, workers=workers)
-            write_tissues(staging, tissues, inside, scan.affine, normalise=normalise)
+            tissues = classical.deconvolve(scan, inside, kernels, workers, axes)
+            if normalise:
+                field = classical.bias(tissues, inside, scan.affine, workers)
+                tissues = Tissues(tissues.coefficients / field[:, None])
+            write_tissues(staging, tissues, inside, scan.affine, image_format)
         terminal.warn([*scan.warnings, *doubts])
-        terminal.note(f"Wrote {output / 'wmfod.nii.gz'}")
+        terminal.note(f"Wrote {output / names[0]}")
 
 
 def responses(
@@ -105,6 +121,8 @@ def responses(
     grad: Grad = None,
     mask: Mask = None,
     shell: Shell = None,
+    engine: Engine = EngineName.BUILTIN,
+    bvec_rule: BvecRule = RuleName.AUTO,
     threads: Threads = None,
     device: Device = "auto",
     force: Force = False,
@@ -125,16 +143,18 @@ def responses(
     """
     with session(threads, device, quiet) as terminal:
         from neurosphere.fod.chunks import Workers
-        from neurosphere.fod.dhollander import estimate_responses
+        from neurosphere.fod.engines import choose_engine
         from neurosphere.fod.masking import brain_mask
         from neurosphere.fod.responses import RESPONSE_FILES, write_responses
         from neurosphere.io import read_scan, staged_output
 
         with staged_output(output, force=force, names=RESPONSE_FILES) as staging:
-            scan = read_scan(source, bval=bval, bvec=bvec, grad=grad, mask=mask)
+            scan = read_scan(source, bval=bval, bvec=bvec, grad=grad, mask=mask, bvec_rule=bvec_rule.value)
             scan = scan if shell is None else scan.single_shell(shell)
             inside = brain_mask(scan) if scan.mask is None else scan.mask
-            kernels, doubts = estimate_responses(scan, inside, workers=Workers(threads, terminal.progress))
+            kernels, doubts = choose_engine(engine).responses(
+                scan, inside, Workers(threads, terminal.progress)
+            )
             write_responses(staging, kernels, scan.gradients)
         terminal.warn([*scan.warnings, *doubts])
         terminal.note(f"Wrote {output / 'response_{wm,gm,csf}.txt'}")

@@ -1,9 +1,29 @@
-"""Options that say where a scan is."""
+"""Options that the FOD commands share."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+
+class EngineName(StrEnum):
+    BUILTIN = "builtin"
+    MRTRIX = "mrtrix"
+
+
+class FormatName(StrEnum):
+    NII_GZ = "nii.gz"
+    NII = "nii"
+    MIF = "mif"
+    MIF_GZ = "mif.gz"
+
+
+class RuleName(StrEnum):
+    AUTO = "auto"
+    FSL = "fsl"
+    QSIPREP = "qsiprep"
+
 
 ScanPath = Annotated[
     Path, typer.Argument(metavar="INPUT", help="A subject folder, or a scan (.nii, .nii.gz, .mif).")
@@ -32,4 +52,13 @@ Normalise = Annotated[
     typer.Option(
         "--normalise", help="Divide out the coil's bias, so that the tissues sum to one everywhere."
     ),
+]
+Engine = Annotated[EngineName, typer.Option(help="Who estimates responses, deconvolves and normalises.")]
+Format = Annotated[FormatName, typer.Option("--format", help="Of the images that are written.")]
+BvecRule = Annotated[
+    RuleName, typer.Option(help="Whose frame a .bvec is in; auto is FSL's, unless the scan is QSIPrep's.")
+]
+ResponseFiles = Annotated[
+    tuple[Path, Path, Path] | None,
+    typer.Option("--responses", metavar="WM GM CSF", help="MRtrix3 response files. [default: estimated]"),
 ]

@@ -4,7 +4,23 @@ from typing import Annotated
 
 import typer
 
-from neurosphere.cli.fod.options import Bval, Bvec, Grad, Mask, Model, Normalise, ScanPath, Shell
+from neurosphere.cli.fod.options import (
+    Bval,
+    Bvec,
+    BvecRule,
+    Engine,
+    EngineName,
+    Format,
+    FormatName,
+    Grad,
+    Mask,
+    Model,
+    Normalise,
+    ResponseFiles,
+    RuleName,
+    ScanPath,
+    Shell,
+)
 from neurosphere.cli.options import Device, Force, Output, Quiet, Threads, Version
 from neurosphere.cli.terminal import session
 
@@ -21,7 +37,11 @@ def predict(
     from_fod: Annotated[
         bool, typer.Option("--from-fod", help="INPUT is an SS3T-CSD FOD image of lmax 8, and not a scan.")
     ] = False,
+    response_files: ResponseFiles = None,
     normalise: Normalise = False,
+    engine: Engine = EngineName.BUILTIN,
+    image_format: Format = FormatName.NII_GZ,
+    bvec_rule: BvecRule = RuleName.AUTO,
     threads: Threads = None,
     device: Device = "auto",
     force: Force = False,
@@ -40,36 +60,64 @@ def predict(
       neurosphere-fod predict wmfod.mif --from-fod --mask mask.mif -o out
     """
     with session(threads, device, quiet) as terminal:
-        from neurosphere.fod.outputs import FROM_FOD_FILES, PREDICTION_FILES
+        from neurosphere.fod.engines import choose_engine
+        from neurosphere.fod.outputs import Names
+        from neurosphere.fod.responses import read_responses
         from neurosphere.io import read_scan, staged_output
 
-        if from_fod and (bval or bvec or grad or shell is not None or normalise):
-            raise ValueError("--from-fod takes none of --bval, --bvec, --grad, --shell and --normalise.")
-        with staged_output(
-            output, force=force, names=FROM_FOD_FILES if from_fod else PREDICTION_FILES
-        ) as staging:
+        for_scans: dict[str, object] = {
+            "bval": bval,
+            "bvec": bvec,
+            "grad": grad,
+            "shell": shell,
+            "responses": response_files,
+        }
+        for_scans |= {"normalise": normalise, "engine": engine != "builtin", "bvec-rule": bvec_rule != "auto"}
+        if from_fod and (needless := [name for name, value in for_scans.items() if value]):
+            raise ValueError(f"--from-fod takes no --{needless[0]}, which is for scans.")
+        names, classical, responses = (
+            Names.plain(image_format, from_fod=from_fod),
+            choose_engine(engine),
+            None,
+        )
+        with staged_output(output, force=force, names=names.all) as staging:
             # Reading comes before the slow imports, so that a bad file is refused at once.
             if from_fod:
                 from neurosphere.fod.lar_images import read_lar_fod
 
                 voxels, affine = read_lar_fod(source, mask)
             else:
-                scan = read_scan(source, bval=bval, bvec=bvec, grad=grad, mask=mask).single_shell(shell)
-                affine = scan.affine
+                scan = read_scan(
+                    source, bval=bval, bvec=bvec, grad=grad, mask=mask, bvec_rule=bvec_rule.value
+                )
+                scan, affine = scan.single_shell(shell), scan.affine
+                responses = read_responses(response_files, scan.gradients) if response_files else None
 
             from neurosphere.fod.chunks import Workers
-            from neurosphere.fod.pipeline import enhance, predict_scan
+            from neurosphere.fod.pipeline import Method, enhance, predict_scan
             from neurosphere.fod.results import Provenance, write_prediction
             from neurosphere.fod.trained import load_model
 
             trained = load_model(model, signal=not from_fod, device=device)
-            workers = Workers(threads, terminal.progress)
-            found = enhance(voxels, trained, workers) if from_fod else predict_scan(scan, trained, workers)
-            settings = {"bval": bval, "bvec": bvec, "grad": grad, "mask": mask, "shell": shell}
-            settings |= {"from_fod": from_fod, "normalise": normalise}
-            write_prediction(staging, found, Provenance(str(source), affine, trained, settings), workers)
+            workers, method = Workers(threads, terminal.progress), Method(classical, responses, normalise)
+            found = (
+                enhance(voxels, trained, workers)
+                if from_fod
+                else predict_scan(scan, trained, workers, method)
+            )
+            settings: dict[str, object] = {
+                "bval": bval,
+                "bvec": bvec,
+                "grad": grad,
+                "mask": mask,
+                "shell": shell,
+            }
+            settings |= {"from_fod": from_fod, "normalise": normalise, "engine": engine}
+            settings |= {"responses": response_files, "bvec_rule": bvec_rule}
+            origin = Provenance(str(source), affine, trained, method, settings)
+            write_prediction(staging, found, origin, workers, names)
         terminal.warn(found.warnings)
-        terminal.note(f"Wrote {output / 'wmfod.nii.gz'}; check it in {output / 'report.html'}")
+        terminal.note(f"Wrote {output / names.fod}; check it in {output / names.report}")
 
 
 def demo(
@@ -91,20 +139,21 @@ def demo(
     with session(threads, device, quiet) as terminal:
         from neurosphere.fod.chunks import Workers
         from neurosphere.fod.metrics import WM_FRACTION, compare
-        from neurosphere.fod.outputs import PREDICTION_FILES
-        from neurosphere.fod.pipeline import predict_scan
+        from neurosphere.fod.outputs import Names
+        from neurosphere.fod.pipeline import Method, predict_scan
         from neurosphere.fod.results import Provenance, write_prediction
         from neurosphere.fod.simulation.phantom import DEMO_PROTOCOL, demo_phantom
         from neurosphere.fod.trained import load_model
         from neurosphere.io import staged_output, write_image, write_scan
 
-        with staged_output(output, force=force, names=PREDICTION_FILES) as staging:
+        with staged_output(output, force=force, names=Names.plain().all) as staging:
             trained, workers = load_model(None, device=device), Workers(threads, terminal.progress)
             scan, truth = demo_phantom()
             write_scan(scan, staging / "phantom")
             write_image(staging / "true_wmfod.nii.gz", truth.fod, scan.affine)
             found = predict_scan(scan, trained, workers)
-            write_prediction(staging, found, Provenance("Demo phantom", scan.affine, trained, {}), workers)
+            origin = Provenance("Demo phantom", scan.affine, trained, Method(), {})
+            write_prediction(staging, found, origin, workers, Names.plain())
         terminal.warn(found.warnings)
         wm = truth.wm[found.mask] > WM_FRACTION
         lines = [

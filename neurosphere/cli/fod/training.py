@@ -5,12 +5,15 @@ from typing import Annotated
 
 import typer
 
+from neurosphere.allocation import share_of_threads
 from neurosphere.cli.fod.evaluation import score_table
 from neurosphere.cli.options import (
     Changes,
     Device,
     Force,
+    Nodes,
     Output,
+    Processes,
     Quiet,
     RecipeFile,
     Seed,
@@ -125,6 +128,8 @@ def train(
     ] = None,
     steps: Steps = None,
     seed: TrainingSeed = None,
+    processes: Processes = 1,
+    nodes: Nodes = 1,
     threads: Threads = None,
     device: Device = "auto",
     force: Force = False,
@@ -141,6 +146,7 @@ def train(
       neurosphere-fod train pairs --init shipped -o tuned
       neurosphere-fod train pairs --recipe pipelines/hcp.toml --set network.kind=fodnet -o rival
     """
+    threads = threads or share_of_threads(processes)
     with session(threads, device, quiet) as terminal:
         from neurosphere.training.settings import read_tables
 
@@ -148,11 +154,16 @@ def train(
 
         from neurosphere.fod import train as runs
         from neurosphere.fod.chunks import Workers
+        from neurosphere.training.teams import Team
 
         settings, start = runs.settle_recipe(tables, init, recipe or "--set")
         summary = runs.train(
-            runs.Run(data, output, settings, start, force), device, Workers(threads, terminal.progress)
+            runs.Run(data, output, settings, start, force),
+            Team(device, processes, nodes),
+            Workers(threads, terminal.progress),
         )
+        if not summary:
+            return
         if summary["validated_on"] == "train":
             terminal.warn(
                 ["No subject was held out, so the figures are on training subjects; see split.validation."]

@@ -1,0 +1,65 @@
+"""``convert``."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from neurosphere.cli.options import Device, Force, Quiet, Threads, Version
+from neurosphere.cli.terminal import session
+
+
+class Basis(StrEnum):
+    MRTRIX = "mrtrix"
+    DIPY = "dipy"
+    DESCOTEAUX07 = "descoteaux07"
+    TOURNIER07_LEGACY = "tournier07-legacy"
+
+
+class Frame(StrEnum):
+    SCANNER = "scanner"
+    VOXEL = "voxel"
+    BVEC = "bvec"
+
+
+def convert(
+    source: Annotated[Path, typer.Argument(metavar="INPUT", help="A FOD image of even degrees.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="IMAGE", help="A .nii, .nii.gz, .mif or .mif.gz file.")
+    ],
+    old: Annotated[Basis, typer.Option("--from", help="The input's basis.")] = Basis.MRTRIX,
+    new: Annotated[Basis, typer.Option("--to", help="The output's basis.")] = Basis.MRTRIX,
+    from_frame: Annotated[
+        Frame | None, typer.Option(help="The input's axes. [default: scanner for mrtrix, otherwise voxel]")
+    ] = None,
+    to_frame: Annotated[Frame | None, typer.Option(help="The output's axes. [default: likewise]")] = None,
+    threads: Threads = None,
+    device: Device = "auto",
+    force: Force = False,
+    quiet: Quiet = False,
+    version: Version = False,
+) -> None:
+    """Move FODs between MRtrix3's and dipy's bases and frames, or between file formats.
+
+    dipy is dipy's default basis, descoteaux07 with legacy=True. dipy's tracking expects voxel axes. The frame
+    bvec is that of an FSL .bvec as it is written.
+
+    \b
+    Examples:
+      neurosphere-fod convert out/wmfod.nii.gz --to dipy -o for_dipy.nii.gz
+      neurosphere-fod convert shm_coeff.nii.gz --from dipy --from-frame bvec -o wmfod.mif
+    """
+    with session(threads, device, quiet) as terminal:
+        from neurosphere.fod.conventions import Convention, converted
+        from neurosphere.io.images import check_writable, write_image
+        from neurosphere.io.outputs import staged_file
+
+        check_writable(output)
+        with staged_file(output, force=force) as path:
+            image, affine, warnings = converted(
+                source, Convention(old, from_frame), Convention(new, to_frame)
+            )
+            write_image(path, image, affine)
+        terminal.warn(warnings)
+        terminal.note(f"Wrote {output}")
