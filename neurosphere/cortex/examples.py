@@ -20,6 +20,7 @@ from neurosphere.cortex.template import Template
 from neurosphere.cortex.trained import Side
 from neurosphere.cortex.warps import random_shift, shifted
 from neurosphere.io.labels import Colour, Labels
+from neurosphere.training.devices import one_thread
 
 Progress = Callable[[str, int, int], None]
 _FINE = 32  # the least nside that holds a Field
@@ -50,6 +51,7 @@ def known_labels(hemisphere: Hemisphere) -> Labels:
     return hemisphere.labels
 
 
+@one_thread()
 def prepare_course(
     training: Sequence[Hemisphere], validation: Sequence[Hemisphere], recipe: Recipe, progress: Progress
 ) -> Course:

@@ -18,6 +18,7 @@ from neurosphere.cortex.trained import TrainedModel
 from neurosphere.io.labels import Labels
 from neurosphere.sphere import MeshResampler
 from neurosphere.sphere.meshes import triangulate
+from neurosphere.training.devices import one_thread
 
 _POOR_MATCH = 0.6  # of the training subjects' typical correlation
 
@@ -38,6 +39,7 @@ class Parcellation:
         return self.probabilities[np.arange(len(self.hemisphere)), self.labels.indices]
 
 
+@one_thread()
 def parcellate(hemisphere: Hemisphere, model: TrainedModel) -> Parcellation:
     network, side = model.side(hemisphere.side)
     template = network.template.fields if network.template else None

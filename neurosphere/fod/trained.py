@@ -16,7 +16,7 @@ from neurosphere.fod.recipe import Architecture, FodNet, Gsno
 from neurosphere.fod.responses import N_COEFFS
 from neurosphere.fod.rivals import PatchNetwork, StackedNetwork
 from neurosphere.nn.fused import ALL_BRANCHES
-from neurosphere.training.devices import choose_device
+from neurosphere.training.devices import choose_device, one_thread
 from neurosphere.training.files import read_stored, write_stored
 from neurosphere.training.settings import Settings, checked
 
@@ -102,11 +102,7 @@ def run_network(
         confidence[part] = torch.tanh(logit[0] / 2).clamp(min=0).cpu().numpy()
 
     # A thread for each chunk keeps the cores busier than torch's threads do within these small operations.
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
+    with one_thread():
         chunk = _CHUNK["cpu"] if isinstance(network, PatchNetwork) else _CHUNK[device.type]
         workers.run("Network", work, len(rows), chunk=chunk)
-    finally:
-        torch.set_num_threads(threads)
     return fods, confidence

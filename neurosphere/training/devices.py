@@ -1,5 +1,8 @@
 """Where a network runs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 
@@ -23,3 +26,14 @@ def device_for_slot(name: str, slot: int) -> str:
     """Deal a machine's processes out over its GPUs, unless ``name`` picks one."""
     count = torch.cuda.device_count() if name in ("auto", "cuda") else 0
     return f"cuda:{slot % count}" if count else name
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """In small operations torch's threads gain nothing, and on a busy machine they wait for each other."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

@@ -98,7 +98,9 @@ def test_confidence_is_higher_where_the_label_is_right(data, model):
     native = read_hemisphere(data / "cortex/native", "lh", atlas="aparc")
     found = parcellate(native, model)
     right, sure = found.labels.indices == native.labels.indices, found.confidence > 0.95
-    assert right[sure].mean() > 0.95 > 0.8 > right[~sure].mean()
+    assert right[sure].mean() > right[~sure].mean() + 0.1
+    for part in sure, ~sure:
+        assert right[part].mean() == pytest.approx(found.confidence[part].mean(), abs=0.05)
 
 
 @needs_cuda

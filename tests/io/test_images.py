@@ -179,5 +179,21 @@ def test_nibabel_reads_what_is_written(subject, tmp_path, name, shape):
 
 
 def test_another_format_is_not_written(tmp_path, refused):
-    refused(lambda: write_image(tmp_path / "a.mif", np.ones((2, 2, 2)), np.eye(4)), "a.mif", ".nii.gz")
+    refused(lambda: write_image(tmp_path / "a.mih", np.ones((2, 2, 2)), np.eye(4)), "a.mih", ".nii.gz")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["a.mif", "a.mif.gz"])
+@pytest.mark.parametrize("kind", ["scan", "mask"])
+@pytest.mark.parametrize("order", [[0, 1, 2, 3], [2, 1, 0, 3]])
+def test_mrconvert_reads_the_mif_that_is_written(subject, tmp_path, mrtrix, name, kind, order):
+    array, affine = subject.data if kind == "scan" else subject.data[..., 0] > 1000, subject.affine[:, order]
+    write_image(tmp_path / name, array, affine)
+    mrtrix("mrconvert", tmp_path / name, tmp_path / "b.nii")
+    found, expected = (
+        nib.as_closest_canonical(image)
+        for image in (nib.load(tmp_path / "b.nii"), nib.Nifti1Image(array.astype(np.float32), affine))
+    )
+    assert_array_equal(found.get_fdata(), expected.get_fdata())
+    assert_allclose(found.affine, expected.affine, atol=1e-5)
+    assert_array_equal(read_image(tmp_path / name)[0], array)

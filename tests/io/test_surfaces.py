@@ -136,3 +136,28 @@ def test_one_kind_of_freesurfer_file_is_not_taken_for_another(tmp_path):
     for read, name in (read_mesh, "map"), (read_vertex_map, "mesh"), (read_labels, "map"):
         with pytest.raises(ValueError, match=f"{name} is truncated, or is not"):
             read(tmp_path / name)
+
+
+def words(*numbers):
+    return np.array(numbers, ">i4").tobytes()
+
+
+@pytest.mark.parametrize(
+    ("read", "name", "content"),
+    [
+        (read_mesh, "lh.sphere", b"\xff\xff\xfemade by\n\n" + words(2_000_001, 4)),
+        (read_mesh, "lh.white", b"\xff\xff\xfemade by\n\n" + words(4, 2**31 - 1)),
+        (read_vertex_map, "lh.curv", b"\xff\xff\xff" + words(2**30, 0, 1)),
+        (read_vertex_map, "lh.curv.mgh", words(1, 2**15, 2**15, 1, 1, 3)),
+        (read_mesh, "a.surf.gii", b'<GIFTI><DataArray Dim0="900000000"\n Dim1="3">'),
+        (
+            read_mesh,
+            "a.vtk",
+            b"# vtk DataFile Version 3.0\n\nASCII\nDATASET POLYDATA\nPOINTS 900000000 float\n",
+        ),
+        (read_mesh, "a.vtp", b'<VTKFile><PolyData><Piece NumberOfPoints="900000000">'),
+    ],
+)
+def test_a_header_past_the_limit_is_refused_before_its_reader_sees_it(tmp_path, refused, read, name, content):
+    (tmp_path / name).write_bytes(content)
+    refused(lambda: read(tmp_path / name), name, "limit of 2,000,000 vertices")

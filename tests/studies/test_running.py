@@ -190,7 +190,7 @@ def test_an_element_goes_on_after_its_time_limit(tmp_path, slurm):
 
 
 def test_slurms_refusal_is_passed_on(tmp_path, slurm):
-    with pytest.raises(ValueError, match="(?i)invalid partition"):
+    with pytest.raises(ValueError, match=r"(?i)invalid partition"):
         on_slurm(Study(tmp_path, "a"), 1, partition="none; touch x")
 
 

@@ -31,25 +31,25 @@ class Lessons:
         return {"error": float(abs(errors).max())}, errors
 
 
-def trained(lessons, folder, device="cpu"):
+def trained(lessons, folder, team, steps=300):
     torch.manual_seed(0)
-    network = torch.nn.Linear(9, 9).to(device)
+    network = torch.nn.Linear(9, 9)
     state = RunState("test", {}, network, Muon(network.parameters(), 0.05), FrequencyMonitor(2))
-    schedule = Schedule(steps=300, learning_rate=0.05)
-    fit(state, lessons, schedule, folder / "checkpoint", Team(device), lambda *_: None)
+    schedule = Schedule(steps=steps, learning_rate=0.05)
+    fit(state, lessons, schedule, folder / "checkpoint", team, lambda *_: None)
     return state
 
 
 @pytest.mark.parametrize("device", ["cpu", CUDA])
 def test_it_finds_the_answer(tmp_path, device):
-    history = trained(Lessons(), tmp_path, device).history
+    history = trained(Lessons(), tmp_path, Team(device)).history
     assert history[0]["error"] > 0.5
     assert history[-1]["error"] < 0.02
 
 
 def test_divergence_is_an_error(tmp_path):
     with pytest.raises(ValueError, match="diverged at step 0"):
-        trained(Lessons(np.inf), tmp_path)
+        trained(Lessons(np.inf), tmp_path, Team("cpu"))
 
 
 @pytest.mark.parametrize("content", [b"[a]\nb = 1\n", b"\xef\xbb\xbf[a]\r\nb = 1 # \xc3\xa9"])
