@@ -1,6 +1,6 @@
 """Multi-shell fibre orientation distributions from single-shell scans.
 
-`FodModel` and `FodFit` are the public interface; the submodules are internal.
+`FodModel`, `FodFit`, `Mrtrix` and `MrtrixError` are the public interface; the submodules are internal.
 """
 
 import lazy_loader
