@@ -112,11 +112,9 @@ def test_a_fit_to_the_bvec_as_written_converts_to_the_commands_result(data, tmp_
     subject = data / "dmri/cube/single_shell"  # right-handed and oblique
     scan = read_scan(subject)
     gtab = gradient_table(np.loadtxt(subject / "dwi.bval"), bvecs=np.loadtxt(subject / "dwi.bvec"))
-    write_image(
-        tmp_path / "a.nii",
-        FodModel(gtab, voxel_size=2.5).fit(scan.data, mask=scan.mask).shm_coeff,
-        scan.affine,
-    )
+    with pytest.warns(UserWarning, match="may be wrong"):
+        fit = FodModel(gtab, voxel_size=2.5).fit(scan.data, mask=scan.mask)
+    write_image(tmp_path / "a.nii", fit.shm_coeff, scan.affine)
     run("convert", tmp_path / "a.nii", "--from", "dipy", "--from-frame", "bvec", "-o", tmp_path / "b.nii")
     run("predict", subject, "--format", "mif.gz", "-o", tmp_path)
     wm = stored(subject.with_name("reference") / "wm_mask.nii.gz") > 0
