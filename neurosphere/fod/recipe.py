@@ -20,6 +20,18 @@ class Gsno(Settings):
     branches: Branches = ("equivariant", "invariant", "anisotropic")
 
 
+class Committee(Settings):
+    """The mean of several GSNOs, which pipelines/committee.py joins after they have been trained apart."""
+
+    kind: Literal["committee"]
+    members: tuple[Gsno, ...] = Field(min_length=1, max_length=16)
+    softening: float = Field(default=0.0, ge=0, le=0.1)
+
+    @property
+    def signal(self) -> bool:
+        return any(member.signal for member in self.members)
+
+
 class Stacked(Settings):
     """The paper's network. This and its two rivals default to about the paper's parameter counts."""
 
@@ -47,13 +59,14 @@ def _family(table: Any) -> Any:
 
 Architecture = Annotated[
     Annotated[Gsno, Tag("gsno")]
+    | Annotated[Committee, Tag("committee")]
     | Annotated[Stacked, Tag("stacked")]
     | Annotated[Equivariant, Tag("equivariant")]
     | Annotated[FodNet, Tag("fodnet")],
     Discriminator(
         _family,
         custom_error_type="kind",
-        custom_error_message="kind should be 'gsno', 'stacked', 'equivariant' or 'fodnet'",
+        custom_error_message="kind should be 'gsno', 'committee', 'stacked', 'equivariant' or 'fodnet'",
     ),
 ]
 

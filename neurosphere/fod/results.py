@@ -119,7 +119,7 @@ def _methods(prediction: Prediction, origin: Provenance) -> str:
         )
     steps.append(
         f"Multi-shell fibre orientation distributions (lmax {LMAX}) were predicted from the single-shell "
-        f"ones with neurosphere {__version__} (network '{origin.model.architecture.kind}', weights "
+        f"ones with neurosphere {__version__} (model '{Path(origin.model.name).name}', weights "
         f"{origin.model.checksum[:12]})."
     )
     if origin.method.normalise:

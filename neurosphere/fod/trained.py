@@ -9,10 +9,11 @@ import torch
 
 from neurosphere.fod.batches import stack_inputs
 from neurosphere.fod.chunks import ALL_CORES, Workers
+from neurosphere.fod.committee import CommitteeNetwork
 from neurosphere.fod.coverage import Coverage
 from neurosphere.fod.features import Features
 from neurosphere.fod.network import FodNetwork
-from neurosphere.fod.recipe import Architecture, FodNet, Gsno
+from neurosphere.fod.recipe import Architecture, Committee, FodNet, Gsno
 from neurosphere.fod.responses import N_COEFFS
 from neurosphere.fod.rivals import PatchNetwork, StackedNetwork
 from neurosphere.nn.fused import ALL_BRANCHES
@@ -25,7 +26,7 @@ _WEIGHTS = Path(__file__).with_name("weights")
 # Small enough for a CPU's cache, and no power of two, whose strides make cache lines collide.
 _CHUNK = {"cpu": 360, "cuda": 8000}
 
-Network = FodNetwork | StackedNetwork | PatchNetwork
+Network = FodNetwork | CommitteeNetwork | StackedNetwork | PatchNetwork
 
 
 class _Description(Settings, extra="ignore"):
@@ -47,6 +48,9 @@ class TrainedModel:
 
 
 def build_network(architecture: Architecture) -> Network:
+    if isinstance(architecture, Committee):
+        members = [FodNetwork(**member.model_dump(exclude={"kind"})) for member in architecture.members]
+        return CommitteeNetwork(members, architecture.softening)
     sizes = architecture.model_dump(exclude={"kind"})
     if isinstance(architecture, Gsno):
         return FodNetwork(**sizes)
