@@ -8,10 +8,12 @@ from neurosphere.cli.options import Version
 from neurosphere.cli.studies import BidsApp
 
 
+def program() -> typer.Typer:
+    return typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
 def application(summary: str, commands: Iterable[Callable[..., None]]) -> typer.Typer:
-    app = typer.Typer(
-        add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
-    )
+    app = program()
 
     @app.callback(help=summary)
     def _main(version: Version = False) -> None:

@@ -26,8 +26,8 @@ class Lessons(Protocol):
 
     def loss(self, output: Any, answers: Tensor) -> Tensor: ...
 
-    def validate(self, network: nn.Module) -> tuple[dict[str, float], np.ndarray]:
-        """Give figures on held-out data, and the errors (..., n_coeffs) of its harmonics."""
+    def validate(self, network: nn.Module) -> tuple[dict[str, float], np.ndarray | None]:
+        """Give figures on held-out data and, for the monitor, any errors (..., n_coeffs) of harmonics."""
 
 
 def fit(
@@ -53,7 +53,8 @@ def fit(
         with torch.no_grad():
             figures, errors = lessons.validate(state.network.eval())
         state.network.train()
-        state.monitor.record(state.step, errors)
+        if errors is not None:
+            state.monitor.record(state.step, errors)
         state.history.append(
             {"step": state.step, **figures} | ({"loss": float(np.mean(losses))} if losses else {})
         )

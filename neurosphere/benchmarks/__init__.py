@@ -1,0 +1,1 @@
+"""The papers' other experiments. Internal: run them with ``neurosphere-bench``."""

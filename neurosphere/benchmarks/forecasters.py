@@ -1,0 +1,150 @@
+"""Networks that step fields on an equiangular grid forward in time, and their comparison over seeds."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from neurosphere.benchmarks.runs import Bench, Budget, Count
+from neurosphere.nn import GSNO
+from neurosphere.nn.fused import ALL_BRANCHES
+from neurosphere.sphere import Grid
+from neurosphere.training.loop import Lessons
+
+
+class Forecasting(Budget):
+    """All networks have ``layers`` of ``width`` channels, on a grid that is ``coarsening`` times coarser."""
+
+    width: int = Field(default=32, ge=4, le=1024)
+    layers: int = Field(default=4, ge=2, le=32)
+    coarsening: int = Field(default=2, ge=1, le=8)
+    seeds: Count = 3
+    models: tuple[str, ...]
+
+
+class Forecaster(nn.Module):
+    """Maps the last states (batch, history, channels, points) to the next (batch, leads, channels, points).
+
+    A step is ``core`` plus a linear map of each point's own past, which starts as persistence. Each
+    kind of core is scaled to start equally small on the ``example`` states.
+    """
+
+    gain: Tensor
+
+    def __init__(self, name: str, sizes: Forecasting, grid: Grid, example: Tensor, leads: int) -> None:
+        super().__init__()
+        _, history, channels, _ = example.shape
+        self.core, self.leads = CORES[name](grid, history * channels, channels, sizes), leads
+        with torch.no_grad():
+            self.register_buffer("gain", 0.2 / self.core(example.flatten(1, 2)).square().mean().sqrt())
+        self.local = nn.Parameter(torch.eye(history * channels)[-channels:].clone())
+
+    def forward(self, states: Tensor, leads: int | None = None) -> Tensor:
+        history = states.shape[1]
+        for _ in range(leads or self.leads):
+            past = states[:, -history:].flatten(1, 2)
+            states = torch.cat([states, (self.local @ past + self.gain * self.core(past))[:, None]], dim=1)
+        return states[:, history:]
+
+
+def _green(branches: Sequence[str], grid: Grid, inputs: int, outputs: int, sizes: Forecasting) -> nn.Module:
+    rings = (grid.shape[0] - 1) // sizes.coarsening + 1
+    inner, lmax = Grid.gauss(rings), min(rings - 1, (grid.shape[0] - 1) // 2)
+    block = partial(GSNO, lmax=lmax, branches=branches)
+    last = block(sizes.width, outputs, grid=inner, out_grid=grid, activation=nn.Identity)
+    return nn.Sequential(
+        block(inputs, sizes.width, grid=grid, out_grid=inner),
+        *(_Residual(block(sizes.width, sizes.width, grid=inner)) for _ in range(sizes.layers - 2)),
+        last,
+    )
+
+
+class _Residual(nn.Sequential):
+    def forward(self, input: Tensor) -> Tensor:
+        return input + super().forward(input)
+
+
+def _sfno(positions: str, grid: Grid, inputs: int, outputs: int, sizes: Forecasting) -> nn.Module:
+    from torch_harmonics.examples.models import SphericalFourierNeuralOperator
+
+    network = SphericalFourierNeuralOperator(
+        grid.shape,
+        scale_factor=sizes.coarsening,
+        in_chans=inputs,
+        out_chans=outputs,
+        embed_dim=sizes.width,
+        num_layers=sizes.layers,
+        use_mlp=False,
+        pos_embed=positions,
+    )
+    return nn.Sequential(nn.Unflatten(-1, grid.shape), network, nn.Flatten(-2))
+
+
+class _FourierLayer(nn.Module):
+    """FNO's layer (Li et al. 2021), which takes the map for a torus."""
+
+    def __init__(self, width: int, modes: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(2 * modes, modes, width, width, 2) / (2 * width) ** 0.5)
+        self.skip, self._modes = nn.Conv2d(width, width, 1), modes
+
+    def forward(self, values: Tensor) -> Tensor:
+        spectrum, modes = torch.fft.rfft2(values), self._modes
+        kept = [*range(modes), *range(-modes, 0)]
+        result = torch.zeros_like(spectrum)
+        weight = torch.view_as_complex(self.weight)
+        result[..., kept, :modes] = torch.einsum("bixy,xyio->boxy", spectrum[..., kept, :modes], weight)
+        return nn.functional.gelu(torch.fft.irfft2(result, values.shape[-2:]) + self.skip(values))
+
+
+def _fno(grid: Grid, inputs: int, outputs: int, sizes: Forecasting) -> nn.Module:
+    modes = max(1, grid.shape[0] // (2 * sizes.coarsening))
+    layers = (_FourierLayer(sizes.width, modes) for _ in range(sizes.layers))
+    ends = nn.Conv2d(inputs, sizes.width, 1), nn.Conv2d(sizes.width, outputs, 1)
+    return nn.Sequential(nn.Unflatten(-1, grid.shape), ends[0], *layers, ends[1], nn.Flatten(-2))
+
+
+CORES: dict[str, Callable[[Grid, int, int, Forecasting], nn.Module]] = {
+    "FNO": _fno,
+    "SFNO": partial(_sfno, "none"),
+    "SFNO with positions": partial(_sfno, "learnable latlon"),
+    "GSNO": partial(_green, ALL_BRANCHES),
+    "Equivariant": partial(_green, ["equivariant"]),
+    "Equivariant + invariant": partial(_green, ["equivariant", "invariant"]),
+    "Equivariant + anisotropic": partial(_green, ["equivariant", "anisotropic"]),
+}
+
+
+def check_models(sizes: Forecasting) -> None:
+    if unknown := set(sizes.models) - CORES.keys():
+        raise ValueError(f"there is no model {unknown.pop()!r}; choose from {', '.join(CORES)}.")
+
+
+def compared(
+    bench: Bench,
+    sizes: Forecasting,
+    build: Callable[[str], Forecaster],
+    lessons: Lessons,
+    score: Callable[[nn.Module], dict[str, Any]],
+    label: str,
+) -> Iterator[tuple[str, list[dict[str, Any]]]]:
+    """Give each model's name, and its record and scores for each seed."""
+
+    def trial(name: str, repeat: int) -> dict[str, Any]:
+        network, record = bench.trained(f"{name} at {label}", partial(build, name), lessons, sizes, repeat)
+        with torch.no_grad():
+            return record | score(network)
+
+    for name in sizes.models:
+        yield name, [bench.once(f"{name} {label} {n}", partial(trial, name, n)) for n in range(sizes.seeds)]
+
+
+def mean_and_spread(values: Sequence[float], digits: int) -> str:
+    """The mean over seeds, with half their range."""
+    return f"{np.mean(values):.{digits}f}" + (
+        f" ± {np.ptp(values) / 2:.{digits}f}" if len(values) > 1 else ""
+    )

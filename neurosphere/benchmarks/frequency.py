@@ -1,0 +1,156 @@
+"""The ten experiments of the frequency-principle paper, with and without biases."""
+
+from collections import Counter
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from matplotlib import colormaps
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+from scipy.spatial.transform import Rotation
+
+from neurosphere.benchmarks.runs import Bench, Count, Findings
+from neurosphere.diagnostics import FrequencyMonitor, ShallowReluNetwork
+from neurosphere.sphere import Grid, SphericalTransform
+from neurosphere.training.settings import Settings
+
+_LMAX, _POINTS, _RATE, _RECORDS = 10, 100, 1e-3, 60
+
+
+class Setup(Settings):
+    """``steps`` are for the zero target; the trigonometric one gets ten times as many."""
+
+    steps: Count = 10_000
+    seeds: Count = 3
+
+
+PRESETS = {"smoke": Setup(steps=5, seeds=1), "cpu": Setup(), "paper": Setup(seeds=10)}
+
+
+class Experiment(NamedTuple):
+    trigonometric: bool
+    trained_directions: bool
+    high_start: bool
+    published_verdict: str
+    published_loss: float
+
+    @property
+    def label(self) -> str:
+        return ", ".join(
+            [
+                "trigonometric" if self.trigonometric else "zero",
+                "trained" if self.trained_directions else "fixed",
+                "high start" if self.high_start else "ordinary",
+            ]
+        )
+
+
+# The paper's 1 and 2, and its 6 and 7, differ in nothing that it states. Here they differ in their seeds.
+EXPERIMENTS = (
+    Experiment(False, False, False, "follows", 6.16e-6),
+    Experiment(False, False, False, "partly follows", 1.59e-5),
+    Experiment(False, False, True, "violates", 6.79e-4),
+    Experiment(True, False, False, "partly follows", 5.7e-3),
+    Experiment(True, False, True, "violates", 9.1e-4),
+    Experiment(False, True, False, "follows", 7.76e-6),
+    Experiment(False, True, False, "partly follows", 4.45e-6),
+    Experiment(False, True, True, "violates", 4.45e-4),
+    Experiment(True, True, False, "partly follows", 3.2e-3),
+    Experiment(True, True, True, "violates", 8.4e-4),
+)
+
+
+def target_at(points: np.ndarray, trigonometric: bool) -> np.ndarray:
+    theta, phi = np.arccos(points[:, 2].clip(-1, 1)), np.arctan2(points[:, 1], points[:, 0])
+    return trigonometric * (np.sin(theta) * np.cos(3 * phi) + np.sin(3 * theta) * np.cos(5 * phi))
+
+
+def trial(experiment: Experiment, bias: bool, steps: int, seed: int) -> dict[str, Any]:
+    """Plain gradient descent, outside the package's loop, whose clipping would change what is measured."""
+    torch.manual_seed(seed)
+    network = ShallowReluNetwork(train_directions=experiment.trained_directions, bias=bias).double()
+    points, sphere = Rotation.random(_POINTS, rng=seed).apply([0, 0, 1]), Grid.gauss(64)
+    if experiment.high_start:
+        network.initialise_high_frequency(points)
+    everywhere = target_at(sphere.points, experiment.trigonometric)
+    wanted = SphericalTransform(sphere, _LMAX).double().analysis(torch.tensor(everywhere)).numpy()
+    monitor = FrequencyMonitor(_LMAX)
+    inputs, answers = torch.tensor(points), torch.tensor(target_at(points, experiment.trigonometric))
+    weights = inputs[:, :2].norm(dim=1) / _POINTS  # the paper's sin θ, although the points are uniform
+    learned = [each for each in network.parameters() if each.requires_grad]
+    records = {0, *np.geomspace(1, steps, _RECORDS).round().astype(int)}
+    for step in range(steps + 1):
+        loss = (network(inputs)[:, 0] - answers).square() @ weights
+        if step in records:
+            monitor.record(step, network.coefficients(_LMAX) - wanted)
+        if step < steps:
+            for parameter, gradient in zip(learned, torch.autograd.grad(loss, learned), strict=True):
+                parameter.data.sub_(gradient, alpha=_RATE)
+    errors = network(torch.tensor(sphere.points))[:, 0].detach().numpy() - everywhere
+    return {
+        "seed": seed,
+        "parameters": sum(each.numel() for each in learned),
+        "verdict": monitor.verdict(),
+        "agreement": monitor.agreement(),
+        "training_loss": loss.item(),
+        "sphere_mse": float(np.average(errors**2, weights=sphere.weights)),
+        "steps": list(monitor.steps),
+        "errors_by_degree": monitor.degree_errors.tolist(),
+    }
+
+
+def load(setup: Setup, bench: Bench) -> None:
+    """It needs no data."""
+
+
+def run(setup: Setup, bench: Bench, _: None) -> Findings:
+    metrics: dict[str, Any] = {}
+    table = [["Experiment", "Biases", "The paper", "Its loss", "Here", "Loss", "MSE on the sphere"]]
+    for number, experiment in enumerate(EXPERIMENTS, 1):
+        entry = metrics[str(number)] = experiment._asdict()
+        steps = setup.steps * (10 if experiment.trigonometric else 1)
+        for key, bias in ("without_biases", False), ("with_biases", True):
+            seeds = (bench.seed + len(EXPERIMENTS) * repeat + number for repeat in range(setup.seeds))
+            runs = entry[key] = [
+                bench.once(f"{number} {key} {seed}", partial(trial, experiment, bias, steps, seed))
+                for seed in seeds
+            ]
+            verdicts = Counter(each["verdict"] for each in runs).most_common()
+            table.append(
+                [
+                    "" if bias else f"{number}: {experiment.label}",
+                    "yes" if bias else "no",
+                    *(
+                        ["", ""]
+                        if bias
+                        else [experiment.published_verdict, f"{experiment.published_loss:.1e}"]
+                    ),
+                    ", ".join(f"{count} × {verdict}" for verdict, count in verdicts),
+                    *(
+                        f"{np.median([each[name] for each in runs]):.1e}"
+                        for name in ("training_loss", "sphere_mse")
+                    ),
+                ]
+            )
+        bench.progress("Experiments", number, len(EXPERIMENTS))
+    return Findings(
+        metrics, table, {key: _histories(metrics, key) for key in ("without_biases", "with_biases")}
+    )
+
+
+def _histories(metrics: dict[str, Any], key: str) -> Figure:
+    figure, scale = Figure(figsize=(15, 6), layout="constrained"), Normalize(0, _LMAX)
+    panels = figure.subplots(2, 5).ravel()
+    for panel, experiment, (number, entry) in zip(panels, EXPERIMENTS, metrics.items(), strict=True):
+        first = entry[key][0]
+        for degree, errors in enumerate(np.array(first["errors_by_degree"]).T):
+            if errors.max() > 1e-9:
+                panel.loglog(np.add(first["steps"], 1), errors, color=colormaps["viridis"](scale(degree)))
+        panel.set_title(f"{number}: {experiment.label}\n{first['verdict']}", fontsize=10)
+    figure.supxlabel("step + 1")
+    figure.supylabel("error of each degree, first seed")
+    figure.colorbar(ScalarMappable(scale, "viridis"), ax=panels, label="degree")
+    return figure

@@ -1,0 +1,145 @@
+"""Digits cast onto the sphere, upright and turned at random."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from pydantic import Field
+from scipy.spatial.transform import Rotation
+from torch import Tensor, nn
+from torch.nn import functional
+
+from neurosphere.benchmarks.classifiers import CLASSIFIERS
+from neurosphere.benchmarks.runs import Bench, Budget, Count, Findings
+from neurosphere.benchmarks.sources import read_mnist
+from neurosphere.sphere import Grid
+
+Digits = tuple[np.ndarray, np.ndarray]
+_HALF_WIDTH = 1.0  # of the image on the equator's plane, so that its inscribed circle covers the north
+
+
+class Setup(Budget):
+    """``width`` is the last layer's. The last ``validation`` training digits are held out."""
+
+    resolutions: tuple[Count, ...] = Field(default=(32,), min_length=1)
+    width: int = Field(default=128, ge=8, le=4096)
+    validation: int = Field(default=2000, ge=1, le=30_000)
+    test: Count = 10_000
+    jitter: bool = True
+    models: tuple[str, ...] = tuple(CLASSIFIERS)
+
+
+PRESETS = {
+    "smoke": Setup(steps=4, batch=16, rates=(3e-3,), width=16, validation=16, test=64),
+    "cpu": Setup(steps=6000, batch=64, rates=(2e-3, 6e-3), weight_decay=0.05),
+    "paper": Setup(
+        steps=60_000, batch=64, rates=(1e-3, 3e-3), resolutions=(32, 64, 128, 256), width=256, jitter=False
+    ),
+}
+
+
+def cast(
+    images: np.ndarray, grid: Grid, turns: np.ndarray | None = None, warps: np.ndarray | None = None
+) -> Tensor:
+    """Give (n, 1, points) by rays from the south pole, and bilinear interpolation.
+
+    ``turns`` (n, 3, 3) rotate the results, and ``warps`` (n, 3, 2) are affine maps of the images' plane.
+    """
+    points = torch.tensor(grid.points).float().expand(len(images), -1, -1)
+    if turns is not None:
+        points = points @ torch.tensor(turns).float()
+    plane = points[..., :2] / (_HALF_WIDTH * (1 + points[..., 2:]).clamp(min=1e-3))
+    plane = torch.where(points[..., 2:] > -0.9, plane, 9.0)
+    if warps is not None:
+        plane = functional.pad(plane, (0, 1), value=1.0) @ torch.tensor(warps).float()
+    return functional.grid_sample(torch.tensor(images)[:, None] / 255, plane[:, None], align_corners=False)[
+        :, :, 0
+    ]
+
+
+def accuracy(network: nn.Module, digits: Digits, grid: Grid, *, turned: bool = False) -> float:
+    images, labels = digits
+    turns, device, right = (
+        Rotation.random(len(labels), rng=0).as_matrix(),
+        next(network.parameters()).device,
+        0,
+    )
+    for start in range(0, len(labels), 200):
+        rows = slice(start, start + 200)
+        with torch.no_grad():
+            logits = network(cast(images[rows], grid, turns[rows] if turned else None).to(device))
+        right += int((logits.argmax(dim=1).cpu().numpy() == labels[rows]).sum())
+    return right / len(labels)
+
+
+class _Lessons:
+    def __init__(self, digits: Digits, grid: Grid, setup: Setup) -> None:
+        self._digits, self._grid, self._setup = digits, grid, setup
+
+    def batch(self, rng: np.random.Generator) -> tuple[list[Tensor], Tensor]:
+        (images, labels), setup = self._digits, self._setup
+        rows = rng.integers(len(labels) - setup.validation, size=setup.batch)
+        warps = np.eye(3, 2) + rng.normal(0, 0.06, (setup.batch, 3, 2)) if setup.jitter else None
+        return [cast(images[rows], self._grid, warps=warps)], torch.tensor(labels[rows]).long()
+
+    def loss(self, output: Tensor, answers: Tensor) -> Tensor:
+        return functional.cross_entropy(output, answers, label_smoothing=0.05)
+
+    def validate(self, network: nn.Module) -> tuple[dict[str, float], None]:
+        images, labels = (each[-self._setup.validation :] for each in self._digits)
+        return {"error": 1 - accuracy(network, (images, labels), self._grid)}, None
+
+
+def load(setup: Setup, bench: Bench) -> tuple[Digits, Digits]:
+    if unknown := set(setup.models) - CLASSIFIERS.keys():
+        raise ValueError(f"there is no model {unknown.pop()!r}; choose from {', '.join(CLASSIFIERS)}.")
+    images, labels = read_mnist(bench.data, "t10k")
+    return read_mnist(bench.data, "train"), (images[: setup.test], labels[: setup.test])
+
+
+def run(setup: Setup, bench: Bench, digits: tuple[Digits, Digits]) -> Findings:
+    (training, test), metrics = digits, dict[str, Any]()
+    table = [["", "Parameters", "Upright, %", "Turned, %"]]
+    for size in setup.resolutions:
+        grid, found = Grid.equiangular(size, size), metrics.setdefault(f"{size}x{size}", {})
+        for name in setup.models:
+            build = partial(CLASSIFIERS[name], grid, setup.width)
+            network, record = bench.trained(
+                f"{name} at {size}", build, _Lessons(training, grid, setup), setup
+            )
+            upright, turned = (accuracy(network, test, grid, turned=each) for each in (False, True))
+            found[name] = record | {
+                "test_digits": len(test[1]),
+                "accuracy": upright,
+                "turned_accuracy": turned,
+            }
+            table.append(
+                [
+                    f"{name}, {size}×{size}",
+                    str(record["parameters"]),
+                    f"{100 * upright:.2f}",
+                    f"{100 * turned:.1f}",
+                ]
+            )
+    return Findings(metrics, table, {"digits": _overview(test, grid, found)})
+
+
+def _overview(digits: Digits, grid: Grid, found: dict[str, Any]) -> Figure:
+    figure, count = Figure(figsize=(10, 6), layout="constrained"), min(6, len(digits[1]))
+    above, below = figure.subfigures(2, 1)
+    for row, turns in enumerate([None, Rotation.random(count, rng=0).as_matrix()]):
+        for number, values in enumerate(cast(digits[0][:count], grid, turns)):
+            panel = above.add_subplot(2, count, row * count + number + 1, xticks=[], yticks=[])
+            panel.imshow(values.reshape(grid.shape), cmap="gray_r", aspect="auto")
+            panel.set_title(f"{digits[1][number]}, {'turned' if row else 'upright'}", fontsize=9)
+    for panel, key, title in zip(
+        below.subplots(1, 2, sharey=True), ("accuracy", "turned_accuracy"), ("upright", "turned"), strict=True
+    ):
+        panel.bar_label(
+            panel.barh(list(found), [100 * (1 - each[key]) for each in found.values()]), fmt="%.2f"
+        )
+        panel.set_xlabel(f"test errors, {title}, %")
+        panel.margins(x=0.15)
+    return figure

@@ -1,0 +1,97 @@
+"""Coulomb potentials on a sphere about each atom, and networks from those to a molecule's energy."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from neurosphere.nn import FusedOperator
+from neurosphere.nn.fused import ALL_BRANCHES
+from neurosphere.sphere import Grid, SphericalTransform, degrees, real_harmonics
+from neurosphere.sphere._tensors import Constant
+
+ELEMENTS = np.array([1, 6, 7, 8, 16])
+LMAX = 9  # bandwidth 10
+RADIUS = 0.9  # bohr: under half of QM7's shortest bond, so that no two spheres meet
+_INNER_LMAX = 4
+
+
+def potentials(charges: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """Give the harmonics (atoms, elements, 100) of Σ Z_i Z_j / |x - p_j| on atom i's sphere, over j ≠ i.
+
+    The multipole expansion is exact, so that no grid spoils the invariance under rotation.
+    """
+    offsets, degree = (positions[None] - positions[:, None]).astype(float), degrees(LMAX)
+    others = ~np.eye(len(charges), dtype=bool)
+    distances = np.linalg.norm(offsets[others], axis=-1, keepdims=True)
+    terms = np.zeros((*others.shape, len(degree)))
+    radial = 4 * np.pi / (2 * degree + 1) * (RADIUS / distances) ** degree / distances
+    terms[others] = radial * real_harmonics(offsets[others] / distances, LMAX)
+    return charges[:, None, None] * ((charges == ELEMENTS[:, None]) * charges @ terms)
+
+
+class _Means(nn.Module):
+    """Each potential's mean over its sphere: all that a perceptron can use and stay invariant."""
+
+    size = len(ELEMENTS)
+
+    def forward(self, coefficients: Tensor) -> Tensor:
+        return coefficients[..., 0]
+
+
+class _Invariants(nn.Module):
+    """The power by degree after one operator, and after a second that follows a product on the sphere.
+
+    A product has a known degree, so on this grid, unlike any other nonlinearity, it is exactly equivariant.
+    """
+
+    def __init__(self, branches: Sequence[str], width: int) -> None:
+        super().__init__()
+        operator = partial(FusedOperator, branches=branches, isotropic=True)
+        self.first, self.factors = (
+            operator(len(ELEMENTS), width, LMAX),
+            operator(len(ELEMENTS), 2 * width, _INNER_LMAX),
+        )
+        self.second = operator(width + len(ELEMENTS), width, _INNER_LMAX)
+        self.sphere = SphericalTransform(Grid.gauss(3 * _INNER_LMAX // 2 + 1), _INNER_LMAX)
+        self._sums = Constant((degrees(LMAX)[:, None] == range(LMAX + 1)) / (2.0 * np.arange(LMAX + 1) + 1))
+        self.size = len(ELEMENTS) + width * (LMAX + _INNER_LMAX + 3)
+
+    def forward(self, coefficients: Tensor) -> Tensor:
+        sums, low = self._sums.like(coefficients), coefficients[..., : (_INNER_LMAX + 1) ** 2]
+        value, gate = self.sphere.synthesis(self.factors(low)).chunk(2, dim=1)
+        second = self.second(torch.cat([self.sphere.analysis(0.3 * value * gate), low], dim=1))
+        powers = (
+            self.first(coefficients).square() @ sums,
+            second.square() @ sums[: low.shape[-1], : _INNER_LMAX + 1],
+        )
+        roots = (torch.sqrt(power + 0.1).flatten(1) - 0.8 for power in powers)
+        return torch.cat([coefficients[..., 0], second[..., 0], *roots], dim=1)
+
+
+class EnergyNetwork(nn.Module):
+    """Sums an energy for each atom, by ``members`` (molecules, atoms)."""
+
+    def __init__(self, describe: _Means | _Invariants, hidden: int) -> None:
+        super().__init__()
+        self.describe, self.first = describe, nn.Linear(describe.size, hidden)
+        self.element = nn.Embedding(len(ELEMENTS), hidden)
+        self.rest = nn.Sequential(
+            nn.SiLU(), nn.Linear(hidden, hidden), nn.SiLU(), nn.Linear(hidden, len(ELEMENTS))
+        )
+
+    def forward(self, coefficients: Tensor, elements: Tensor, members: Tensor) -> Tensor:
+        energies = self.rest(self.first(self.describe(coefficients)) + self.element(elements))
+        return members @ energies.gather(1, elements[:, None])[:, 0]
+
+
+#: Each has about 0.12 million parameters at size 1.
+NETWORKS: dict[str, Callable[[float], EnergyNetwork]] = {
+    "MLP": lambda size: EnergyNetwork(_Means(), round(338 * size)),
+    "Equivariant": lambda size: EnergyNetwork(
+        _Invariants(["equivariant"], round(16 * size)), round(228 * size)
+    ),
+    "GSNO": lambda size: EnergyNetwork(_Invariants(ALL_BRANCHES, round(16 * size)), round(220 * size)),
+}

@@ -1,0 +1,145 @@
+"""What the experiments share: trials that resume after a kill, equal tuning for rivals, and the results."""
+
+import json
+import platform
+import re
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import torch
+from matplotlib.figure import Figure
+from pydantic import Field
+from torch import nn
+
+from neurosphere import __version__
+from neurosphere.diagnostics import FrequencyMonitor
+from neurosphere.io.outputs import staged_output
+from neurosphere.training.checkpoints import RunState
+from neurosphere.training.loop import Lessons, fit
+from neurosphere.training.settings import Schedule, Settings
+from neurosphere.training.teams import Team
+
+FORMAT_VERSION = 1
+RESULTS_FILE = "results.json"
+_PILOT_SHARE = 0.1
+
+Count = Annotated[int, Field(ge=1, le=10**7)]
+
+
+class Budget(Settings):
+    """What every model gets. Of several ``rates``, a short pilot picks one by its validation error."""
+
+    steps: Count
+    batch: Count
+    rates: tuple[Annotated[float, Field(gt=0, le=1)], ...] = Field(min_length=1)
+    decay: bool = True
+    weight_decay: float = Field(default=0.0, ge=0, le=1)
+
+    def schedule(self, rate: float, seed: int, steps: int) -> Schedule:
+        shape = {"warmup": min(40, steps // 10), "decay": 0.7} if self.decay else {"warmup": 0, "decay": 1e-9}
+        return Schedule.model_validate({"steps": steps, "learning_rate": rate, "seed": seed, **shape})
+
+
+@dataclass(frozen=True)
+class Findings:
+    """``table`` is for the terminal, its first row the heading. ``figures`` are by file stem."""
+
+    metrics: dict[str, Any]
+    table: list[list[str]]
+    figures: dict[str, Figure]
+
+
+@dataclass(frozen=True)
+class Bench:
+    """``data`` holds a folder for each data set, and ``folder`` takes the results."""
+
+    folder: Path
+    data: Path | None
+    seed: int
+    device: str
+    progress: Callable[[str, int, int], None]
+
+    def run(
+        self, name: str, preset: str, settings: Settings, work: Callable[[], Findings], force: bool
+    ) -> Findings:
+        identity: dict[str, Any] = {"benchmark": name, "preset": preset, "seed": self.seed}
+        identity["settings"] = settings.model_dump(mode="json")
+        with staged_output(self.folder, force=force, names=[RESULTS_FILE]):
+            pass  # refuse now what would be refused at the end
+        if force:
+            shutil.rmtree(self._work, ignore_errors=True)
+        if self.once("identity", lambda: identity) != identity:
+            raise ValueError(
+                f"{self.folder} holds another unfinished run; repeat its command, or use --force."
+            )
+        findings = work()
+        device = Team(self.device).device
+        hardware = {
+            "system": platform.platform(),
+            "threads": torch.get_num_threads(),
+            "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+        }
+        versions = {"neurosphere": __version__, "torch": torch.__version__}
+        results = {"format_version": FORMAT_VERSION, **identity, "hardware": hardware, "versions": versions}
+        with staged_output(self.folder, force=force, names=[RESULTS_FILE]) as staging:
+            text = json.dumps(results | {"metrics": findings.metrics}, indent=1)
+            (staging / RESULTS_FILE).write_text(text, encoding="utf-8")
+            for stem, figure in findings.figures.items():
+                figure.savefig(staging / f"{stem}.png", dpi=130)
+        shutil.rmtree(self._work, ignore_errors=True)
+        return findings
+
+    def once(self, name: str, compute: Callable[[], Any]) -> Any:
+        """Keep a result, as JSON, until the whole run is done."""
+        path = self._path(name, "json")
+        if not path.exists():
+            text = json.dumps(compute())
+            with staged_output(self._work, force=True, names=[]) as staging:
+                (staging / path.name).write_text(text, encoding="utf-8")
+        return json.loads(path.read_bytes())
+
+    def trained(
+        self, name: str, build: Callable[[], nn.Module], lessons: Lessons, budget: Budget, repeat: int = 0
+    ) -> tuple[nn.Module, dict[str, Any]]:
+        """Give the network, on the CPU, and its record. ``lessons`` validate to an ``error``.
+
+        A ``repeat`` has another seed, and the learning rate that the first chose.
+        """
+
+        def train(label: str, rate: float, steps: int, seed: int) -> RunState:
+            torch.manual_seed(seed)
+            network, path = build(), self._path(label, "safetensors")
+            optimiser = torch.optim.AdamW(network.parameters(), rate, weight_decay=budget.weight_decay)
+            state = RunState("benchmark", {}, network, optimiser, FrequencyMonitor(0))
+            if path.exists():
+                state.restore(path)
+            schedule = budget.schedule(rate, seed, steps)
+            fit(
+                state,
+                lessons,
+                schedule,
+                path,
+                Team(self.device),
+                lambda _, *done: self.progress(label, *done),
+            )
+            return state
+
+        def pilot(rate: float) -> float:
+            steps = max(1, round(_PILOT_SHARE * budget.steps))
+            return train(f"{name}, pilot at {rate:g}", rate, steps, self.seed).history[-1]["error"]
+
+        rate = min(budget.rates, key=pilot) if len(budget.rates) > 1 else budget.rates[0]
+        state = train(f"{name}, seed {self.seed + repeat}", rate, budget.steps, self.seed + repeat)
+        count = sum(each.numel() * (1 + each.is_complex()) for each in state.network.parameters())
+        record = {"parameters": count, "learning_rate": rate, "validation_error": state.history[-1]["error"]}
+        return state.network.cpu().eval(), record
+
+    @property
+    def _work(self) -> Path:
+        return self.folder / "unfinished"
+
+    def _path(self, name: str, suffix: str) -> Path:
+        return self._work / f"{re.sub(r'[^A-Za-z0-9.+]+', '-', name)}.{suffix}"

@@ -1,0 +1,50 @@
+"""Flows from torch-harmonics' shallow-water solver, many at a time."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch_harmonics.examples import ShallowWaterSolver
+
+_TIME_STEP, _STEPS_A_LEAD, _MACH = 150.0, 120, 0.2
+_SOLVED_TOGETHER = 2**17  # points
+
+
+class BatchSolver(ShallowWaterSolver):
+    """Takes spectra (3, batch, l, m). It keeps a third of the degrees, as its makers' data set does."""
+
+    def __init__(self, nlat: int) -> None:
+        super().__init__(nlat, 2 * nlat, _TIME_STEP, lmax=math.ceil(nlat / 3), mmax=math.ceil(nlat / 3))
+
+    def vrtdivspec(self, winds: Tensor) -> Tensor:
+        return super().vrtdivspec(winds.movedim(0, -3)).movedim(-3, 0)
+
+    def getuv(self, spectra: Tensor) -> Tensor:
+        return super().getuv(spectra.movedim(0, -3)).movedim(-3, 0)
+
+    def advanced(self, spectra: Tensor, steps: int) -> Tensor:
+        """By the third-order Adams-Bashforth rule, with hyperdiffusion on vorticity and divergence."""
+        damping = torch.stack([torch.ones_like(self.hyperdiff), self.hyperdiff, self.hyperdiff])[:, None]
+        now = old = self.dudtspec(spectra)
+        for _ in range(steps):
+            new = self.dudtspec(spectra)
+            spectra = damping * (spectra + _TIME_STEP * (23 * new - 16 * now + 5 * old) / 12)
+            now, old = new, now
+        return spectra
+
+
+def trajectories(
+    nlat: int, count: int, leads: int, seed: int, progress: Callable[[int, int], None]
+) -> Tensor:
+    """Give (count, 1 + leads, 3, points), five hours apart: geopotential, vorticity and divergence."""
+    solver, parts, size = BatchSolver(nlat).float(), [], max(1, _SOLVED_TOGETHER // (2 * nlat**2))
+    torch.manual_seed(seed)
+    for start in range(0, count, size):
+        starts = [solver.random_initial_condition(mach=_MACH) for _ in range(min(size, count - start))]
+        states = [torch.stack(starts, dim=1)]
+        for _ in range(leads):
+            states.append(solver.advanced(states[-1], _STEPS_A_LEAD))
+        parts.append(solver.spec2grid(torch.stack(states).movedim(2, 0)).flatten(-2))
+        progress(start + len(starts), count)
+    return torch.cat(parts)

@@ -1,0 +1,157 @@
+"""The shallow-water equations on a rotating sphere, 5 to 20 hours ahead."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from pydantic import Field
+from torch import Tensor, nn
+
+from neurosphere.benchmarks.forecasters import (
+    CORES,
+    Forecaster,
+    Forecasting,
+    check_models,
+    compared,
+    mean_and_spread,
+)
+from neurosphere.benchmarks.runs import Bench, Count, Findings
+from neurosphere.benchmarks.shallow_water import trajectories
+from neurosphere.sphere import Grid
+
+HOURS = (5, 10, 15, 20)
+CHANNELS = ("height", "vorticity", "divergence")
+
+
+class Setup(Forecasting):
+    """``training``, ``validation`` and ``test`` count initial conditions."""
+
+    resolutions: tuple[Count, ...] = Field(default=(32,), min_length=1)
+    training: Count = 1024
+    validation: Count = 8
+    test: Count = 50
+    models: tuple[str, ...] = tuple(CORES)
+
+
+PRESETS = {
+    "smoke": Setup(
+        steps=2,
+        batch=2,
+        rates=(2e-3,),
+        resolutions=(16,),
+        width=4,
+        layers=2,
+        seeds=1,
+        training=2,
+        validation=1,
+        test=2,
+    ),
+    "cpu": Setup(steps=3200, batch=4, rates=(2e-3, 6e-3), width=16),
+    "paper": Setup(
+        steps=3200, batch=4, rates=(2e-3,), decay=False, resolutions=(32, 64, 128, 256), training=12_800
+    ),
+}
+
+
+def relative_errors(found: Tensor, true: Tensor, grid: Grid, *, pooled: bool = False) -> Tensor:
+    """Area-weighted L2 errors over the true norms: (..., channels), or ``pooled`` over them."""
+    weights = torch.tensor(grid.weights).to(true)
+    errors, norms = (found - true).square() @ weights, true.square() @ weights
+    return (errors.sum(-1) / norms.sum(-1) if pooled else errors / norms).sqrt()
+
+
+class _Task:
+    """Networks see each channel less its mean, over its standard deviation."""
+
+    def __init__(self, nlat: int, setup: Setup, bench: Bench) -> None:
+        def solved(part: str, count: int, leads: int, offset: int) -> Tensor:
+            return trajectories(
+                nlat, count, leads, 3 * bench.seed + offset, lambda *done: bench.progress(part, *done)
+            )
+
+        self.grid, self._setup = Grid.equiangular(nlat, 2 * nlat), setup
+        self._training = solved("Solving for training", setup.training, 1, 0)
+        self._mean = self._training.mean(dim=(0, 1, 3))[:, None] * torch.tensor([[1], [0], [0]])
+        self._scale = self._training.std(dim=(0, 1, 3))[:, None]
+        self._training.sub_(self._mean).div_(self._scale)
+        self._validation = (
+            solved("Solving for validation", setup.validation, 1, 1) - self._mean
+        ) / self._scale
+        self.test = (solved("Solving for the test", setup.test, len(HOURS), 2) - self._mean) / self._scale
+
+    def batch(self, rng: np.random.Generator) -> tuple[list[Tensor], Tensor]:
+        """The equations do not change with longitude, so a turn about the axis gives a new example."""
+        pairs = self._training[rng.integers(len(self._training), size=self._setup.batch)]
+        pairs = (
+            pairs.unflatten(-1, self.grid.shape).roll(int(rng.integers(self.grid.shape[1])), -1).flatten(-2)
+        )
+        return [pairs[:, :1]], pairs[:, 1:]
+
+    def loss(self, output: Tensor, answers: Tensor) -> Tensor:
+        return relative_errors(output, answers, self.grid).mean()
+
+    def validate(self, network: nn.Module) -> tuple[dict[str, float], None]:
+        pairs = self._validation.to(next(network.parameters()).device)
+        return {"error": self.loss(network(pairs[:, :1]), pairs[:, 1:]).item()}, None
+
+    def build(self, name: str) -> Forecaster:
+        return Forecaster(name, self._setup, self.grid, self._training[:4, :1], 1)
+
+    def score(self, network: Callable[..., Tensor]) -> dict[str, Any]:
+        """By lead: each channel's error about its mean, and the paper's pooled error in physical units."""
+        found, true = (
+            torch.cat([network(part[:, :1], len(HOURS)) for part in self.test.split(4)]),
+            self.test[:, 1:],
+        )
+        physical = (each.double() * self._scale + self._mean for each in (found, true))
+        by_channel = relative_errors(found, true, self.grid).mean(dim=0).T.tolist()
+        pooled = relative_errors(next(physical), next(physical), self.grid, pooled=True).mean(dim=0)
+        return {"pooled": pooled.tolist(), **dict(zip(CHANNELS, by_channel, strict=True))}
+
+
+def load(setup: Setup, bench: Bench) -> None:
+    check_models(setup)
+
+
+def run(setup: Setup, bench: Bench, _: None) -> Findings:
+    metrics: dict[str, Any] = {"hours": HOURS}
+    table = [
+        [
+            "",
+            "Parameters",
+            *(f"Pooled ×1000, {hours} h" for hours in HOURS),
+            *(f"{each}, 5 h" for each in CHANNELS),
+        ]
+    ]
+    for nlat in setup.resolutions:
+        task, label = _Task(nlat, setup, bench), f"{nlat}x{2 * nlat}"
+        found = metrics[label] = {
+            "A constant": [
+                task.score(lambda states, leads: torch.zeros_like(states).expand(-1, leads, -1, -1))
+            ],
+            "Persistence": [task.score(lambda states, leads: states.expand(-1, leads, -1, -1))],
+        } | dict(compared(bench, setup, task.build, task, task.score, label))
+        for name, runs in found.items():
+            pooled = (
+                mean_and_spread([1e3 * each["pooled"][lead] for each in runs], 2)
+                for lead in range(len(HOURS))
+            )
+            channels = (mean_and_spread([each[channel][0] for each in runs], 3) for channel in CHANNELS)
+            table.append([f"{name}, {label}", str(runs[0].get("parameters", "")), *pooled, *channels])
+    return Findings(metrics, table, {"errors": _curves(found)})
+
+
+def _curves(found: dict[str, list[dict[str, Any]]]) -> Figure:
+    figure = Figure(figsize=(14, 4), layout="constrained")
+    for panel, key in zip(figure.subplots(1, 4), ("pooled", *CHANNELS), strict=True):
+        for name, runs in found.items():
+            style = "o-" if "parameters" in runs[0] else "--"
+            panel.semilogy(
+                HOURS, np.mean([each[key] for each in runs], axis=0), style, label=name, markersize=3
+            )
+        panel.set(title=key, xlabel="hours ahead", xticks=HOURS)
+    figure.supylabel("relative error")
+    figure.legend(*panel.get_legend_handles_labels(), loc="outside right center")
+    return figure
