@@ -1,4 +1,4 @@
-"""Join trained FOD models into one, which gives their mean.
+"""Join FOD models that were trained on the same pairs into one, which gives their mean.
 
 python pipelines/committee.py MODEL... -o FILE [--softening 0.005]
 """
@@ -21,6 +21,6 @@ sizes = Committee(
     kind="committee", members=[each.architecture for each in models], softening=options.softening
 )
 network = CommitteeNetwork([each.network for each in models], options.softening)
-coverage = max((each.coverage for each in models), key=lambda each: len(each.ranges))
+coverage = models[0].coverage
 runs = [run for each in models for run in each.training]
 save_model(options.output, TrainedModel(network, sizes, coverage, runs))

@@ -13,6 +13,13 @@ train() {
     [ -e "$folder/$1/model.safetensors" ] ||
         neurosphere-fod train "$folder"/{simulated,real} --recipe "$recipe" -o "$folder/$1" --threads 1 "${@:2}"
 }
-train scan
-train from_fod --set network.signal=false --steps 8000
-echo "Each model.safetensors in $folder belongs in neurosphere/fod/weights, under its folder's name."
+train small-1 --seed 1
+train small-3 --seed 3
+train large --steps 20000 --set={network.channels=32,network.hidden=32,network.blocks=4} \
+    --set={training.learning_rate=0.003,loss.missed=0.5,'data.shares=[0.9,0.1]'}
+train fod-only --seed 2 --set network.signal=false
+
+join() { python "$(dirname "$0")/committee.py" "${@:2}" -o "$folder/$1.safetensors"; }
+join scan "$folder"/{small-1,small-3,large}
+join from_fod "$folder/fod-only"
+echo "scan.safetensors and from_fod.safetensors in $folder belong in neurosphere/fod/weights."

@@ -1,8 +1,8 @@
 """What a FOD recipe can set; docs/training.md explains each key."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, Tag
+from pydantic import Discriminator, Field, Tag, model_validator
 
 from neurosphere.training.settings import Branches, Schedule, Settings, Width
 from neurosphere.training.splitting import Split
@@ -29,7 +29,13 @@ class Committee(Settings):
 
     @property
     def signal(self) -> bool:
-        return any(member.signal for member in self.members)
+        return self.members[0].signal
+
+    @model_validator(mode="after")
+    def _reads_one_input(self) -> Self:
+        if any(member.signal != self.signal for member in self.members):
+            raise ValueError("either all members read the signal, or none")
+        return self
 
 
 class Stacked(Settings):
@@ -78,7 +84,7 @@ class LossWeights(Settings):
     sharpness: Weight = 0.3
     density: Weight = 2.0
     negative: Weight = 1.0
-    missed: Weight = 0.5
+    missed: Weight = 0.55
     extra: Weight = 0.05
 
 
