@@ -11,10 +11,10 @@ from neurosphere.fod.batches import stack_inputs
 from neurosphere.fod.chunks import ALL_CORES, Workers
 from neurosphere.fod.committee import CommitteeNetwork
 from neurosphere.fod.coverage import Coverage
-from neurosphere.fod.features import Features
+from neurosphere.fod.features import FOD_UNIT, Features
 from neurosphere.fod.network import FodNetwork
 from neurosphere.fod.recipe import Architecture, Committee, FodNet, Gsno
-from neurosphere.fod.responses import N_COEFFS
+from neurosphere.fod.responses import N_COEFFS, SQRT_4PI
 from neurosphere.fod.rivals import PatchNetwork, StackedNetwork
 from neurosphere.nn.fused import ALL_BRANCHES
 from neurosphere.training.devices import choose_device, one_thread
@@ -25,6 +25,7 @@ TASK = "fod"
 _WEIGHTS = Path(__file__).with_name("weights")
 # Small enough for a CPU's cache, and no power of two, whose strides make cache lines collide.
 _CHUNK = {"cpu": 360, "cuda": 8000}
+_SOLID_EVIDENCE = 0.7  # as an expected ACC, or as a share of white matter
 
 Network = FodNetwork | CommitteeNetwork | StackedNetwork | PatchNetwork
 
@@ -102,11 +103,17 @@ def run_network(
         inputs, scale = features(features.around(rows[part]))
         with torch.no_grad():
             fod, logit = network(*(tensor.to(device) for tensor in stack_inputs([inputs])))
-        fods[part] = fod[0].cpu().numpy() * scale[:, None]
         confidence[part] = torch.tanh(logit[0] / 2).clamp(min=0).cpu().numpy()
+        fods[part] = _faded(fod[0].cpu().numpy(), confidence[part]) * scale[:, None]
 
     # A thread for each chunk keeps the cores busier than torch's threads do within these small operations.
     with one_thread():
         chunk = _CHUNK["cpu"] if isinstance(network, PatchNetwork) else _CHUNK[device.type]
         workers.run("Network", work, len(rows), chunk=chunk)
     return fods, confidence
+
+
+def _faded(fods: np.ndarray, confidence: np.ndarray) -> np.ndarray:
+    """Shrink FODs that are both doubtful and faint. They imitate the noise of a multi-shell fit."""
+    evidence = np.maximum(confidence, FOD_UNIT * SQRT_4PI * fods[:, 0]) / _SOLID_EVIDENCE
+    return fods * np.minimum(evidence, 1)[:, None] ** 2
