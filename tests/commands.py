@@ -5,6 +5,7 @@ import signal
 import nibabel as nib
 from typer.testing import CliRunner
 
+from neurosphere.cli.bench import app as bench_app
 from neurosphere.cli.cortex import app as cortex_app
 from neurosphere.cli.fod import app as fod_app
 
@@ -35,7 +36,7 @@ class Command:
         assert not output.exists()
 
 
-fod, cortex = Command(fod_app), Command(cortex_app)
+fod, cortex, bench = Command(fod_app), Command(cortex_app), Command(bench_app)
 invoke, run, assert_refused = fod.invoke, fod.run, fod.assert_refused
 
 

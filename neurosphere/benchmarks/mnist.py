@@ -33,7 +33,7 @@ class Setup(Budget):
 
 PRESETS = {
     "smoke": Setup(steps=4, batch=16, rates=(3e-3,), width=16, validation=16, test=64),
-    "cpu": Setup(steps=6000, batch=64, rates=(2e-3, 6e-3), weight_decay=0.05),
+    "cpu": Setup(steps=2000, batch=64, rates=(2e-3, 6e-3), weight_decay=0.05, validation=500),
     "paper": Setup(
         steps=60_000, batch=64, rates=(1e-3, 3e-3), resolutions=(32, 64, 128, 256), width=256, jitter=False
     ),

@@ -30,7 +30,7 @@ class Setup(Budget):
 
 PRESETS = {
     "smoke": Setup(steps=3, batch=4, rates=(1e-3,), folds=1, molecules=10, size=0.2),
-    "cpu": Setup(steps=5000, batch=16, rates=(3e-3,)),
+    "cpu": Setup(steps=2500, batch=16, rates=(3e-3,)),
     "paper": Setup(steps=100_000, batch=32, rates=(1e-3, 3e-3)),
 }
 

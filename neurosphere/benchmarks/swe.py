@@ -48,7 +48,7 @@ PRESETS = {
         validation=1,
         test=2,
     ),
-    "cpu": Setup(steps=3200, batch=4, rates=(2e-3, 6e-3), width=16),
+    "cpu": Setup(steps=1600, batch=4, rates=(6e-3, 1.5e-2), width=16, training=512),
     "paper": Setup(
         steps=3200, batch=4, rates=(2e-3,), decay=False, resolutions=(32, 64, 128, 256), training=12_800
     ),

@@ -40,7 +40,7 @@ class Setup(Forecasting):
 PRESETS = {
     "smoke": Setup(steps=2, batch=2, rates=(2e-3,), nlat=13, width=4, layers=2, seeds=1),
     "cpu": Setup(
-        steps=500, batch=2, rates=(3e-3, 1e-2), width=8, layers=3, coarsening=3, rollout=4, weight_decay=0.1
+        steps=300, batch=2, rates=(3e-3, 1e-2), width=8, layers=3, coarsening=3, rollout=4, weight_decay=0.1
     ),
     "paper": Setup(steps=20_000, batch=4, rates=(1e-3, 3e-3), width=64, rollout=4, weight_decay=0.1),
 }

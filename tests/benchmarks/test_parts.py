@@ -1,0 +1,120 @@
+"""The experiments' data and measures, against known truth and independent computations."""
+
+import gzip
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.io import savemat
+from scipy.spatial.transform import Rotation
+
+from neurosphere.benchmarks import earth, frequency, mnist, molecules, sources, weather
+from neurosphere.sphere import Grid, real_harmonics
+
+xarray = pytest.importorskip("xarray")
+
+
+@pytest.fixture(scope="module")
+def sets(data):
+    return data / "benchmarks"
+
+
+def test_the_earth_has_its_mountains_and_its_known_ceiling(sets):
+    coefficients, fine = sources.read_earth(sets, 300), Grid.gauss(301)
+    latitude, longitude = np.radians([[33, -20, 30], [88, -67.5, -160]])  # Tibet, the Altiplano, the Pacific
+    places = np.column_stack(
+        [np.cos(latitude) * np.cos(longitude), np.cos(latitude) * np.sin(longitude), np.sin(latitude)]
+    )
+    assert_allclose(real_harmonics(places, 300) @ coefficients, [5000, 3900, -5600], atol=600)
+    low, true = (earth.values_of(coefficients[: (lmax + 1) ** 2], fine) for lmax in (150, 300))
+    found = [earth.decibels(low, true, fine.weights, centred=centred) for centred in (False, True)]
+    assert_allclose(found, [23.05, 20.23], atol=0.01)
+
+
+def test_the_original_files_read_as_the_converted_ones(sets, tmp_path):
+    for name in "earth", "qm7", "mnist":
+        (tmp_path / name).mkdir()
+    table = np.loadtxt(sets / "earth/srtmp300.msl")
+    np.concatenate([[0, 300], table[:, 2], table[:, 3]]).tofile(tmp_path / "earth/model.bshc")
+    assert_array_equal(sources.read_earth(tmp_path, 20), sources.read_earth(sets, 20))
+    np.savetxt(
+        tmp_path / "earth/a.msl",
+        table[:300],
+        "%d, %d, %.17g, %.17g",
+        newline="\r\n",
+        header="6371.0, 1.0",
+        comments="",
+    )
+    assert_array_equal(sources.read_earth(tmp_path, 20), sources.read_earth(sets, 20))
+    savemat(tmp_path / "qm7/qm7.mat", dict(np.load(sets / "qm7/qm7.npz")))
+    np.testing.assert_equal(sources.read_qm7(tmp_path), sources.read_qm7(sets))
+    for path in sets.glob("mnist/t10k*"):
+        (tmp_path / "mnist" / path.stem).write_bytes(gzip.decompress(path.read_bytes()))
+    np.testing.assert_equal(sources.read_mnist(tmp_path, "t10k"), sources.read_mnist(sets, "t10k"))
+    shutil.copy(sets / "mnist/train-labels-idx1-ubyte.gz", tmp_path / "mnist/t10k-labels-idx1-ubyte.gz")
+    with pytest.raises(ValueError, match="a digit for each image"):
+        sources.read_mnist(tmp_path, "t10k")
+
+
+def test_weather_in_two_files_with_other_names_and_axes(sets, tmp_path):
+    (tmp_path / "weather").mkdir()
+    with xarray.open_dataset(sets / "weather/era5_msl_vo850.nc") as stored:
+        part = stored.isel(time=slice(100)).load().drop_encoding()
+    other = part.assign_coords(lon=(part.lon + 180) % 360 - 180).sortby(["lon", "lat"])
+    other = other.rename(lat="latitude", lon="longitude", time="valid_time")
+    other.msl.to_netcdf(tmp_path / "weather/a.nc")
+    other.vo850.rename("vo").expand_dims(pressure_level=[850]).to_netcdf(tmp_path / "weather/b.nc")
+    fields, hours = sources.read_weather(tmp_path, 73)
+    assert_allclose(fields, np.stack([part.msl, part.vo850], axis=1), rtol=1e-6, atol=1e-10)
+    assert hours[:5].tolist() == [0, 6, 12, 18, 0]
+
+
+def test_potentials_are_coulombs():
+    charges, positions = np.array([6, 1, 8, 1]), np.array([[0, 0, 0], [2, 0, 0], [0, 2, 2], [-1, -2, 0.0]])
+    points = Grid.healpix(2).points
+    each = (
+        charges[0] * charges[1:] / np.linalg.norm(molecules.RADIUS * points[:, None] - positions[1:], axis=-1)
+    )
+    expected = (molecules.ELEMENTS[:, None] == charges[1:]) @ each.T
+    assert_allclose(
+        molecules.potentials(charges, positions)[0] @ real_harmonics(points, 9).T, expected, rtol=1e-3
+    )
+
+
+def test_the_batch_solver_follows_the_librarys():
+    pytest.importorskip("torch_harmonics")
+    from torch_harmonics.examples import ShallowWaterSolver
+
+    from neurosphere.benchmarks.shallow_water import BatchSolver
+
+    torch.manual_seed(0)
+    single = ShallowWaterSolver(24, 48, 150.0, lmax=8, mmax=8)
+    starts = [single.random_initial_condition(mach=0.2) for _ in range(2)]
+    found = BatchSolver(24).advanced(torch.stack(starts, dim=1), 30)
+    assert_allclose(found[:, 1], single.timestep(starts[1], 30), rtol=1e-6, atol=1e-14)
+
+
+def test_a_turned_digit_moves_with_the_turn():
+    image, grid, turn = np.zeros((1, 28, 28), np.uint8), Grid.gauss(64), Rotation.random(1, rng=3)
+    image[0, 12:16, 12:16] = 255
+    centres = [
+        mnist.cast(image, grid, turns)[0, 0].numpy() * grid.weights @ grid.points
+        for turns in (None, turn.as_matrix())
+    ]
+    upright, turned = (centre / np.linalg.norm(centre) for centre in centres)
+    assert_allclose([upright, turned], [[0, 0, 1], turn.apply([0, 0, 1])[0]], atol=0.02)
+
+
+def test_skill_weighs_by_area():
+    grid = Grid.equiangular(33, 64)
+    height = torch.tensor(grid.points[:, 2])[None]
+    assert_allclose(weather.skill(3 * height, height, grid), [2 / np.sqrt(3), 1], atol=1e-6)
+
+
+def test_without_biases_the_trigonometric_target_is_fitted_only_at_its_points():
+    sphere = Grid.gauss(64)
+    power = np.average(frequency.target_at(sphere.points, True) ** 2, weights=sphere.weights)
+    found = frequency.trial(frequency.EXPERIMENTS[8], False, 3000, 0)
+    assert found["training_loss"] < power < found["sphere_mse"]
