@@ -118,8 +118,8 @@ def read_weather(data: Path | None, nlat: int) -> tuple[np.ndarray, np.ndarray]:
         found = [next((name for name in names if name in whole), names[0]) for names in _WEATHER_NAMES]
         fields = np.stack([whole[name].transpose("time", "lat", "lon").values for name in found], axis=1)
         _require_finite(fields)
-        if len(fields) < 100 or (np.diff(whole.time.values) != np.timedelta64(6, "h")).any():
-            raise ValueError("it should hold 100 times or more, six hours apart")
+        if len(fields) < 140 or (np.diff(whole.time.values) != np.timedelta64(6, "h")).any():
+            raise ValueError("it should hold 140 times or more, six hours apart")
     return fields.astype(np.float32), whole.time.dt.hour.values
 
 

@@ -1,6 +1,6 @@
 """Autoregressive forecasts of ERA5's sea-level pressure and 850 hPa vorticity."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -85,12 +85,20 @@ class _Task:
     def build(self, name: str) -> Forecaster:
         return Forecaster(name, self._setup, self.grid, self._training[None, :_HISTORY], self._setup.rollout)
 
-    def score(self, network: Callable[..., Tensor]) -> dict[str, Any]:
-        windows = self._test.unfold(0, _HISTORY + len(HOURS), 1).movedim(-1, 1)
-        each = [
-            skill(network(one[:, :_HISTORY], len(HOURS)), one[:, _HISTORY:], self.grid)
-            for one in windows.split(1)
+    def score(self, network: Callable[..., Tensor], *, damped: bool = True) -> dict[str, Any]:
+        """If ``damped``, each lead and channel is scaled by the factor that serves best in validation."""
+
+        def forecasts(period: Tensor, stride: int) -> Iterator[tuple[Tensor, Tensor]]:
+            for window in period.unfold(0, _HISTORY + len(HOURS), stride).movedim(-1, 1).split(1):
+                yield network(window[:, :_HISTORY], len(HOURS)), window[:, _HISTORY:]
+
+        products = [
+            torch.cat([found * true, found**2]) @ self._weights
+            for found, true in forecasts(self._validation, 2)
         ]
+        overlap, power = torch.stack(products).sum(dim=0)[..., None]
+        factors = (overlap / power.clamp(min=1e-30)).clamp(0.01, 1) if damped else 1
+        each = [skill(factors * found, true, self.grid) for found, true in forecasts(self._test, 1)]
         errors, correlations = (torch.stack(part).mean(dim=0) for part in zip(*each, strict=True))
         return {
             name: {
@@ -99,6 +107,10 @@ class _Task:
             }
             for number, name in enumerate(CHANNELS)
         }
+
+
+def _persistence(states: Tensor, leads: int) -> Tensor:
+    return states[:, -1:].expand(-1, leads, -1, -1)
 
 
 def load(setup: Setup, bench: Bench) -> tuple[np.ndarray, np.ndarray]:
@@ -112,7 +124,8 @@ def run(setup: Setup, bench: Bench, data: tuple[np.ndarray, np.ndarray]) -> Find
         "Climatology": [
             task.score(lambda states, leads: torch.zeros_like(states[:, -1:]).expand(-1, leads, -1, -1))
         ],
-        "Persistence": [task.score(lambda states, leads: states[:, -1:].expand(-1, leads, -1, -1))],
+        "Persistence": [task.score(_persistence, damped=False)],
+        "Damped persistence": [task.score(_persistence)],
     } | dict(compared(bench, setup, task.build, task, task.score, f"{setup.nlat} rings"))
     columns = [(channel, hours) for channel in CHANNELS for hours in _REPORTED]
     table = [

@@ -61,7 +61,7 @@ def test_the_original_files_read_as_the_converted_ones(sets, tmp_path):
 def test_weather_in_two_files_with_other_names_and_axes(sets, tmp_path):
     (tmp_path / "weather").mkdir()
     with xarray.open_dataset(sets / "weather/era5_msl_vo850.nc") as stored:
-        part = stored.isel(time=slice(100)).load().drop_encoding()
+        part = stored.isel(time=slice(140)).load().drop_encoding()
     other = part.assign_coords(lon=(part.lon + 180) % 360 - 180).sortby(["lon", "lat"])
     other = other.rename(lat="latitude", lon="longitude", time="valid_time")
     other.msl.to_netcdf(tmp_path / "weather/a.nc")
