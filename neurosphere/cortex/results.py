@@ -172,13 +172,15 @@ def _facts(quality: dict[str, dict[str, Any]], model: TrainedModel) -> dict[str,
 
 def _methods(model: TrainedModel) -> str:
     alignment = {
-        "nonrigid": "aligned to a folding template by a rotation and a smooth warp, and ",
-        "rigid": "aligned to a folding template by a rotation, and ",
+        "nonrigid": "aligned to a Herglotz-NET template (Hanon et al. 2025) by a rotation and a smooth warp, and ",
+        "rigid": "aligned to a Herglotz-NET template (Hanon et al. 2025) by a rotation, and ",
         "none": "",
     }[model.description.alignment.method]
+    atlas = model.description.atlas
+    source = {"aparc": " (Desikan et al. 2006)", "aparc.a2009s": " (Destrieux et al. 2010)"}.get(atlas, "")
     return (
         f"Sulcal depth and curvature on each hemisphere's sphere were {alignment}labelled with the atlas "
-        f"'{model.description.atlas}' by a Green's-function spherical neural operator "
+        f"'{atlas}'{source} by a Green's-function spherical neural operator "
         f"(neurosphere {__version__}, weights {model.checksum[:12]}). Stray islands "
         "were given to the nearest region."
     )

@@ -1,0 +1,48 @@
+site_name: neurosphere
+theme:
+  name: readthedocs
+  highlightjs: false
+hooks: [docs/hooks/commands.py]
+exclude_docs: hooks/
+validation:
+  anchors: warn
+  omitted_files: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            docstring_options: { warnings: false }
+            show_source: false
+            show_root_heading: true
+            heading_level: 2
+nav:
+  - Getting started: index.md
+  - Using it:
+      - FODs: prediction.md
+      - Cortex: cortex.md
+      - Studies and clusters: studies.md
+      - Deconvolution: deconvolution.md
+      - MRtrix3 and dipy: mrtrix.md
+      - Training for FODs: training.md
+      - Training for the cortex: cortex-training.md
+  - The spherical core:
+      - Grids and transforms: sphere.md
+      - Operators: operators.md
+      - Diagnostics: diagnostics.md
+  - Conventions and formats:
+      - Inputs and frames: inputs.md
+      - Stored formats: formats.md
+  - Measured results:
+      - Accuracy of the FODs: accuracy.md
+      - Speed: speed.md
+      - Model card, FODs: model-card.md
+      - Model card, cortex: cortex-model-card.md
+      - The papers' experiments: benchmarks.md
+  - Limits: limits.md
+  - Reference:
+      - Commands: commands.md
+      - Python: api.md
+  - Architecture: architecture.md
