@@ -45,3 +45,8 @@ def slurm():
     configuration = Path(os.environ.get("SLURM_CONF", ""))
     if not configuration.is_file() or "ClusterName=neurosphere-test" not in configuration.read_text():
         _unavailable("SLURM_CONF does not name a Slurm that .ci/slurm started")
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    return shutil.which("chromium") or _unavailable("Chromium is not installed")

@@ -172,8 +172,8 @@ def _facts(quality: dict[str, dict[str, Any]], model: TrainedModel) -> dict[str,
 
 def _methods(model: TrainedModel) -> str:
     alignment = {
-        "nonrigid": "aligned to a Herglotz-NET template (Hanon et al. 2025) by a rotation and a smooth warp, and ",
-        "rigid": "aligned to a Herglotz-NET template (Hanon et al. 2025) by a rotation, and ",
+        "nonrigid": "turned and warped onto a Herglotz-NET template (Hanon et al. 2025), and ",
+        "rigid": "turned onto a Herglotz-NET template (Hanon et al. 2025), and ",
         "none": "",
     }[model.description.alignment.method]
     atlas = model.description.atlas

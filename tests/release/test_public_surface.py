@@ -1,0 +1,66 @@
+"""Names, arguments and flags that a release has had must stay.
+
+To record new ones:  python -m tests.release.test_public_surface
+"""
+
+import importlib
+import inspect
+from pathlib import Path
+
+from typer.main import get_command
+
+from neurosphere.cli import bench, cortex, fod
+
+RECORD = Path(__file__).with_name("public_surface.txt")
+
+
+def arguments(name, function):
+    yield name
+    for number, each in enumerate(inspect.signature(function).parameters.values()):
+        if each.name != "self":
+            yield f"{name}({each.name})"
+            if each.kind is each.POSITIONAL_OR_KEYWORD:
+                yield f"{name}({each.name}) at {number}"
+            if each.default is not each.empty:
+                yield f"{name}({each.name}) is optional"
+
+
+def python_names():
+    for package in "fod", "cortex", "io", "sphere", "nn", "diagnostics":
+        module = importlib.import_module(f"neurosphere.{package}")
+        for name in module.__all__:
+            thing, label = getattr(module, name), f"{package}.{name}"
+            is_error = inspect.isclass(thing) and issubclass(thing, Exception)
+            yield from [label] if is_error else arguments(label, thing)
+            ours = [
+                each for each in getattr(thing, "__mro__", ()) if each.__module__.startswith("neurosphere")
+            ]
+            for member in {member for each in ours for member in vars(each) if not member.startswith("_")}:
+                found = getattr(thing, member)
+                yield from (
+                    arguments(f"{label}.{member}", found)
+                    if callable(found)
+                    else [f"{label}.{member}"]
+                )
+
+
+def flags():
+    for program in fod, cortex, bench:
+        top = get_command(program.app)
+        for name, command in getattr(top, "commands", {"": top}).items():
+            label = f"neurosphere-{program.__name__.split('.')[-1]} {name}".strip()
+            for number, each in enumerate(command.params):
+                for flag in each.opts if each.param_type_name == "option" else [f"argument {number}"]:
+                    yield f"{label} {flag}"
+                    yield from (f"{label} {flag} {choice}" for choice in getattr(each.type, "choices", ()))
+
+
+def test_nothing_that_was_released_is_gone():
+    recorded = set(RECORD.read_text(encoding="utf-8").splitlines())
+    assert len(recorded) > 500
+    assert sorted(recorded - {*python_names(), *flags()}) == []
+
+
+if __name__ == "__main__":
+    known = RECORD.read_text(encoding="utf-8").splitlines() if RECORD.exists() else []
+    RECORD.write_text("\n".join(sorted({*known, *python_names(), *flags()})) + "\n", encoding="utf-8")

@@ -1,0 +1,48 @@
+"""What releases wrote, in stored/, opens whole. Add a folder for each new format version; change none."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from neurosphere.cortex import Parcellator
+from neurosphere.cortex.demo import fsaverage5
+from neurosphere.fod.chunks import Workers
+from neurosphere.fod.pipeline import enhance
+from neurosphere.fod.prepared import read_pair
+from neurosphere.fod.trained import load_model
+from tests.commands import fod
+
+VERSIONS = pytest.mark.parametrize(
+    "stored", sorted(Path(__file__).with_name("stored").iterdir()), ids=lambda path: path.name
+)
+
+
+def expected(stored):
+    return json.loads((stored / "expected.json").read_bytes())
+
+
+@VERSIONS
+def test_a_model_gives_what_it_gave_on_a_pair(stored):
+    pair = read_pair(stored / "pairs/sim-0-0000")
+    found = enhance(pair.voxels, load_model(stored / "fod.safetensors"), Workers(1))
+    assert_allclose(found.fod.mean(axis=0), expected(stored)["mean_fod"], atol=1e-5)
+    assert_allclose(pair.har.mean(axis=0), expected(stored)["mean_answer"], atol=1e-6)
+
+
+@VERSIONS
+def test_a_checkpoint_resumes(stored, tmp_path):
+    shutil.copy(stored / "checkpoint.safetensors", tmp_path)
+    fod.run("train", stored / "pairs", "--recipe", stored / "recipe.toml", "-o", tmp_path)
+    history = json.loads((tmp_path / "training.json").read_bytes())["history"]
+    assert history[: len(expected(stored)["history"])] == expected(stored)["history"]
+    assert history[-1]["step"] == 6
+
+
+@VERSIONS
+def test_a_parcellation_model_gives_the_labels_that_it_gave(stored):
+    (labels,) = Parcellator.load(stored / "cortex.safetensors").predict([fsaverage5("lh")])
+    assert_allclose(np.bincount(labels), expected(stored)["region_sizes"], atol=15)
