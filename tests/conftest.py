@@ -1,4 +1,4 @@
-"""Fixtures for what a test may need from outside: real data, MRtrix3 and Slurm."""
+"""Fixtures for what a test may need from outside: real data, MRtrix3, Slurm and Chromium."""
 
 import os
 import shutil
@@ -6,6 +6,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
+
+from neurosphere.allocation import limit_threads
+
+if "PYTEST_XDIST_WORKER" in os.environ:
+    limit_threads(1)
 
 
 def _unavailable(reason):

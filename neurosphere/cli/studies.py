@@ -145,8 +145,9 @@ def run_participants(terminal: Terminal, batch: "Batch", tasks: Sequence["Task"]
     ledger = batch.ledger
     faulty, sound = [task for task in tasks if task.fault], [task for task in tasks if not task.fault]
     pending = [task for task in sound if dispatch.force or not ledger.is_finished(task)]
+    unfinished = {task.name for task in pending}
     if dispatch.dry_run:
-        terminal.result(_plan(tasks, {task.name for task in pending}))
+        terminal.result(_plan(tasks, unfinished))
         return
     if dispatch.slurm:
         from neurosphere.studies import slurm
@@ -155,9 +156,11 @@ def run_participants(terminal: Terminal, batch: "Batch", tasks: Sequence["Task"]
     else:
         batch.pipeline.check()
     start_derivative(ledger.folder, ledger.source)
-    if dispatch.force:
-        for task in pending:
+    for task in sound:
+        if dispatch.force:
             ledger.outdate(task)
+        elif task.name not in unfinished:
+            ledger.forget_failure(task)  # that of a run with other settings
     refusals = [ledger.fail(task, str(task.fault)) for task in faulty]
     counts, failures = Counter(kept=len(sound) - len(pending)), []
     for outcome in chain(refusals, _outcomes(terminal, batch, pending, dispatch)):

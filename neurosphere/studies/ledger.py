@@ -51,6 +51,13 @@ class Ledger:
             and record["Inputs"].keys() == task.inputs.keys()
         )
 
+    def written(self, task: Task) -> list[int] | None:
+        """What changes whenever the sidecar does. Unlike `is_finished`, it reads no input."""
+        try:
+            return _stamp(self.folder / task.sidecar)
+        except FileNotFoundError:
+            return None
+
     def failure(self, task: Task) -> str | None:
         """Why the last attempt failed, if it did."""
         path = self._failure_file(task)

@@ -121,11 +121,13 @@ def submit(batch: Batch, tasks: Sequence[Task], elements: int | None, request: R
 def follow(batch: Batch, tasks: Sequence[Task], job: str) -> Iterator[Outcome]:
     """Give each task's outcome as the ledger shows it, until the array has left the queue."""
     ledger, pause, queued = batch.ledger, 1.0, True
+    seen: dict[str, list[int] | None] = {}
     while queued:
         time.sleep(pause)
         pause, queued, unsettled = min(1.05 * pause, _LONGEST_PAUSE), _is_queued(job), []
         for task in tasks:
-            if ledger.is_finished(task) and (record := ledger.record(task)):
+            before, seen[task.name] = seen.get(task.name), ledger.written(task)
+            if seen[task.name] != before and ledger.is_finished(task) and (record := ledger.record(task)):
                 yield Outcome(task.name, "finished", tuple(record["Warnings"]))
             elif queued:
                 unsettled.append(task)

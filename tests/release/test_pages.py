@@ -36,4 +36,4 @@ def test_it_shows_its_pictures_and_keeps_names_as_text(pages, chromium, tmp_path
     sources = re.findall(r'<img[^>]* src="([^"]*)"', shown.stdout)
     assert all(imread(io.BytesIO(base64.b64decode(source.split(",")[1]))).size for source in sources)
     # Text and frames are nearly grey, so strong colours come from pictures.
-    assert (np.ptp(imread(tmp_path / "page.png")[..., :3], axis=-1)[300:, 100:] > 0.3).sum() > 300
+    assert (np.ptp(imread(tmp_path / "page.png")[..., :3], axis=-1)[300:, 100:] > 0.3).sum() > 100

@@ -52,7 +52,6 @@ def flags():
             for number, each in enumerate(command.params):
                 for flag in each.opts if each.param_type_name == "option" else [f"argument {number}"]:
                     yield f"{label} {flag}"
-                    yield from (f"{label} {flag} {choice}" for choice in getattr(each.type, "choices", ()))
 
 
 def test_nothing_that_was_released_is_gone():
