@@ -38,9 +38,7 @@ def python_names():
             for member in {member for each in ours for member in vars(each) if not member.startswith("_")}:
                 found = getattr(thing, member)
                 yield from (
-                    arguments(f"{label}.{member}", found)
-                    if callable(found)
-                    else [f"{label}.{member}"]
+                    arguments(f"{label}.{member}", found) if callable(found) else [f"{label}.{member}"]
                 )
 
 
