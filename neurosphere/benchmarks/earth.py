@@ -119,7 +119,7 @@ def _laplacians(maps: dict[str, np.ndarray], latitudes: np.ndarray, models: dict
     figure = Figure(figsize=(11, 9), layout="constrained")
     first, second, third, fourth = maps
     panels = figure.subplot_mosaic([[first, second], [third, fourth], ["errors", "errors"]])
-    top = np.quantile(abs(maps[first]), 0.99)
+    top = float(np.quantile(abs(maps[first]), 0.99))
     for name, values in maps.items():
         image = panels[name].imshow(values, cmap="RdBu_r", vmin=-top, vmax=top, extent=(0, 360, -90, 90))
         panels[name].set_title(name)

@@ -128,7 +128,7 @@ def run(setup: Setup, bench: Bench, digits: tuple[Digits, Digits]) -> Findings:
 
 def _overview(digits: Digits, grid: Grid, found: dict[str, Any]) -> Figure:
     figure, count = Figure(figsize=(10, 6), layout="constrained"), min(6, len(digits[1]))
-    above, below = figure.subfigures(2, 1)
+    above, below = figure.subfigures(2, 1, squeeze=False)[:, 0]
     for row, turns in enumerate([None, Rotation.random(count, rng=0).as_matrix()]):
         for number, values in enumerate(cast(digits[0][:count], grid, turns)):
             panel = above.add_subplot(2, count, row * count + number + 1, xticks=[], yticks=[])
