@@ -36,6 +36,8 @@ class Team:
         """Meet the others. Unless srun or torchrun has started them, this command is run again for each."""
         with warnings.catch_warnings(action="ignore"):
             self.fabric.launch()
+        # They differ only along axes of length one.
+        warnings.filterwarnings("ignore", "Grad strides do not match")
 
     @cached_property
     def fabric(self) -> Fabric:
