@@ -2,12 +2,14 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from neurosphere.io.files import reading
 
 _MOST_BYTES = 2**24
+_COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")  # a spreadsheet's #N/A or #REF! is a cell
 
 
 def read_records(path: Path, columns: Sequence[str]) -> list[tuple[int, dict[str, str]]]:
@@ -27,7 +29,7 @@ def read_records(path: Path, columns: Sequence[str]) -> list[tuple[int, dict[str
                     return [
                         (line, dict(zip(heading, row + [""] * len(heading), strict=False)))
                         for line, row in rows
-                        if any(row) and not row[0].startswith("#") and row != cells
+                        if any(row) and not _COMMENT.match(row[0]) and row != cells
                     ]
     except (UnicodeDecodeError, csv.Error):
         raise ValueError(f"{path} is not a table in UTF-8; save it as tab-separated UTF-8 text.") from None

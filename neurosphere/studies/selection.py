@@ -74,7 +74,8 @@ def _read_filters(path: Path, sections: Sequence[str]) -> dict[str, list[str | N
         raise ValueError(f"{path} filters by {listing(sorted(unknown))}; choose from {', '.join(_KEYS)}.")
     return {
         _KEYS[key]: [
-            each if each is None else str(each) for each in (value if type(value) is list else [value])
+            each if each is None else str(each).removesuffix(".0")
+            for each in (value if type(value) is list else [value])
         ]
         for key, value in query.items()
         if key in _KEYS

@@ -33,3 +33,8 @@ def test_text_stays_text(tmp_path):
     write_tsv(tmp_path / "t.tsv", "abcd", [["=1+1", "two\twords", -0.5, None]])
     with (tmp_path / "t.tsv").open(newline="") as file:
         assert list(csv.reader(file, delimiter="\t"))[1] == ["'=1+1", "two\twords", "-0.5", "n/a"]
+
+
+def test_a_spreadsheets_error_is_no_comment(tmp_path):
+    (tmp_path / "a.tsv").write_text("a\tb\n# a note\n#N/A\t1\n#REF!\t2\n")
+    assert [row["b"] for _, row in read_records(tmp_path / "a.tsv", ["a", "b"])] == ["1", "2"]

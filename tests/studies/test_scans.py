@@ -91,7 +91,7 @@ STUDY = [
     [
         (["sub-10/"], None, {"sub-10"}),
         (["1"], {"dwi": {"acquisition": None, "suffix": "dwi"}, "t1w": {"x": 1}}, {"sub-1_run-01"}),
-        ([], {"dwi": {"run": [2, 3]}}, {"sub-1_acq-x_run-02"}),
+        ([], {"dwi": {"run": [2.0, 3]}}, {"sub-1_acq-x_run-02"}),
         ([], {"run": "*"}, {"sub-1_run-01", "sub-1_acq-x_run-02"}),
         (["10,7"], None, {"sub-10", "sub-7"}),
     ],
