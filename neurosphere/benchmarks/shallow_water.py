@@ -27,8 +27,9 @@ class BatchSolver(ShallowWaterSolver):
         """By the third-order Adams-Bashforth rule, with hyperdiffusion on vorticity and divergence."""
         damping = torch.stack([torch.ones_like(self.hyperdiff), self.hyperdiff, self.hyperdiff])[:, None]
         now = old = self.dudtspec(spectra)
-        for _ in range(steps):
+        for step in range(steps):
             new = self.dudtspec(spectra)
+            old = new if step == 1 else old  # as the library starts up
             spectra = damping * (spectra + _TIME_STEP * (23 * new - 16 * now + 5 * old) / 12)
             now, old = new, now
         return spectra

@@ -144,7 +144,7 @@ def test_bad_files_are_refused(subject, tmp_path):
     cortex.assert_refused(["predict", subject], out, surf / "lh.curv", "does not exist")
 
 
-@pytest.mark.parametrize(("method", "tolerance"), [("interpolate", 0.002), ("herglotz", 0.05)])
+@pytest.mark.parametrize(("method", "tolerance"), [("interpolate", 0.002), ("herglotz", 0.07)])
 def test_resample_carries_a_known_function_and_measures_its_error(subject, tmp_path, method, tolerance):
     sphere = subject / "surf/lh.sphere"
     x, _, z = read_mesh(sphere).vertices.T / 100

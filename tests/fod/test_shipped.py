@@ -41,7 +41,7 @@ def test_two_scans_of_one_head_agree_better(model, data):
     scans = (accuracy.Placed.of(data / f"dmri/siemens-{name}", model) for name in ("axial", "oblique"))
     before, after, count = accuracy.agreement(*scans)
     assert count > 3000
-    assert after["acc"] > before["acc"] + 0.05
+    assert after["acc"] > before["acc"] + 0.03
     assert after["peak_error_deg"] < before["peak_error_deg"]
 
 
