@@ -16,9 +16,14 @@ def available_threads() -> int:
     return min(usable, allocated_cpus() or usable)
 
 
+def started_by_srun() -> bool:
+    """Whether this is one of several tasks of a Slurm step."""
+    return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1
+
+
 def share_of_threads(processes: int) -> int | None:
     """For each of several processes, unless srun has already shared the cores out."""
-    if processes == 1 or int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+    if processes == 1 or started_by_srun():
         return None
     return max(1, available_threads() // processes)
 

@@ -119,11 +119,6 @@ CORES: dict[str, Callable[[Grid, int, int, Forecasting], nn.Module]] = {
 }
 
 
-def check_models(sizes: Forecasting) -> None:
-    if unknown := set(sizes.models) - CORES.keys():
-        raise ValueError(f"there is no model {unknown.pop()!r}; choose from {', '.join(CORES)}.")
-
-
 def compared(
     bench: Bench,
     sizes: Forecasting,

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from neurosphere.benchmarks.classifiers import CLASSIFIERS
-from neurosphere.benchmarks.runs import Bench, Budget, Count, Findings
+from neurosphere.benchmarks.runs import Bench, Budget, Count, Findings, check_models
 from neurosphere.benchmarks.sources import read_mnist
 from neurosphere.sphere import Grid
 
@@ -93,8 +93,7 @@ class _Lessons:
 
 
 def load(setup: Setup, bench: Bench) -> tuple[Digits, Digits]:
-    if unknown := set(setup.models) - CLASSIFIERS.keys():
-        raise ValueError(f"there is no model {unknown.pop()!r}; choose from {', '.join(CLASSIFIERS)}.")
+    check_models(setup.models, CLASSIFIERS)
     images, labels = read_mnist(bench.data, "t10k")
     return read_mnist(bench.data, "train"), (images[: setup.test], labels[: setup.test])
 

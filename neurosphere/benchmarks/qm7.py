@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor, nn
 
 from neurosphere.benchmarks.molecules import ELEMENTS, LMAX, NETWORKS, potentials
-from neurosphere.benchmarks.runs import Bench, Budget, Findings
+from neurosphere.benchmarks.runs import Bench, Budget, Findings, check_models
 from neurosphere.benchmarks.sources import read_qm7
 from neurosphere.sphere import degrees
 
@@ -108,8 +108,7 @@ def _rms(values: Any) -> float:
 
 
 def load(setup: Setup, bench: Bench) -> dict[str, np.ndarray]:
-    if unknown := set(setup.models) - NETWORKS.keys():
-        raise ValueError(f"there is no model {unknown.pop()!r}; choose from {', '.join(NETWORKS)}.")
+    check_models(setup.models, NETWORKS)
     return read_qm7(bench.data)
 
 

@@ -4,7 +4,7 @@ import json
 import platform
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -41,6 +41,11 @@ class Budget(Settings):
     def schedule(self, rate: float, seed: int, steps: int) -> Schedule:
         shape = {"warmup": min(40, steps // 10), "decay": 0.7} if self.decay else {"warmup": 0, "decay": 1e-9}
         return Schedule.model_validate({"steps": steps, "learning_rate": rate, "seed": seed, **shape})
+
+
+def check_models(asked: Iterable[str], known: Collection[str]) -> None:
+    if unknown := set(asked) - set(known):
+        raise ValueError(f"there is no model {unknown.pop()!r}; choose from {', '.join(known)}.")
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,10 @@ from neurosphere.benchmarks.forecasters import (
     CORES,
     Forecaster,
     Forecasting,
-    check_models,
     compared,
     mean_and_spread,
 )
-from neurosphere.benchmarks.runs import Bench, Count, Findings
+from neurosphere.benchmarks.runs import Bench, Count, Findings, check_models
 from neurosphere.benchmarks.shallow_water import trajectories
 from neurosphere.sphere import Grid
 
@@ -112,7 +111,7 @@ class _Task:
 
 
 def load(setup: Setup, bench: Bench) -> None:
-    check_models(setup)
+    check_models(setup.models, CORES)
 
 
 def run(setup: Setup, bench: Bench, _: None) -> Findings:

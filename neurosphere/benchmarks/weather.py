@@ -13,11 +13,10 @@ from neurosphere.benchmarks.forecasters import (
     CORES,
     Forecaster,
     Forecasting,
-    check_models,
     compared,
     mean_and_spread,
 )
-from neurosphere.benchmarks.runs import Bench, Findings
+from neurosphere.benchmarks.runs import Bench, Findings, check_models
 from neurosphere.benchmarks.sources import read_weather
 from neurosphere.sphere import Grid
 
@@ -114,7 +113,7 @@ def _persistence(states: Tensor, leads: int) -> Tensor:
 
 
 def load(setup: Setup, bench: Bench) -> tuple[np.ndarray, np.ndarray]:
-    check_models(setup)
+    check_models(setup.models, CORES)
     return read_weather(bench.data, setup.nlat)
 
 

@@ -8,6 +8,8 @@ from neurosphere.cortex.hemisphere import Hemisphere
 from neurosphere.cortex.subjects import HemisphereFiles, find_file
 from neurosphere.io.surfaces import Mesh, read_mesh, read_vertex_map
 
+OPTIONAL = ("inflated", "white", "area", "thickness")
+
 
 @dataclass(frozen=True, eq=False)
 class Morphometry:
@@ -24,7 +26,7 @@ def read_morphometry(files: HemisphereFiles, hemisphere: Hemisphere) -> Morphome
     meshes: dict[str, Mesh] = {}
     maps: dict[str, np.ndarray] = {}
     warnings = []
-    for kind in "inflated", "white", "area", "thickness":
+    for kind in OPTIONAL:
         try:
             if files.folder is None or (path := find_file(files.folder, files.side, kind)) is None:
                 continue

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from neurosphere.cortex.morphometry import OPTIONAL
 from neurosphere.cortex.results import label_subject, write_results
 from neurosphere.cortex.subjects import REQUIRED, HemisphereFiles, find_file, find_hemisphere
 from neurosphere.cortex.trained import TrainedModel, choose_model
@@ -25,7 +26,6 @@ _SUBJECTS_DIRS = (
     "derivatives/freesurfer",
     "derivatives/fmriprep/sourcedata/freesurfer",
 )
-_OPTIONAL = ("inflated", "white", "area", "thickness")
 
 
 def atlas_label(atlas: str) -> str:
@@ -71,7 +71,7 @@ def _task(folder: Path, entities: dict[str, str], atlas: str, sides: Sequence[st
     task = Task(named(entities), folder_for(entities, "anat") / f"{named(entities)}_seg-{atlas}_dseg.json")
     try:
         for side in sides:
-            extras = {kind: path for kind in _OPTIONAL if (path := find_file(folder, side, kind))}
+            extras = {kind: path for kind in OPTIONAL if (path := find_file(folder, side, kind))}
             paths = find_hemisphere(folder, side).paths | {
                 kind: path for kind, path in extras.items() if path.is_file() and path.stat().st_size
             }

@@ -11,6 +11,7 @@ from lightning.fabric import Fabric
 from lightning.fabric.plugins.environments import LightningEnvironment
 from lightning.fabric.strategies import DDPStrategy
 
+from neurosphere.allocation import started_by_srun
 from neurosphere.training.devices import choose_device
 
 
@@ -66,4 +67,4 @@ class Team:
 
 
 def _started_together() -> bool:
-    return "TORCHELASTIC_RUN_ID" in os.environ or int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1
+    return "TORCHELASTIC_RUN_ID" in os.environ or started_by_srun()
