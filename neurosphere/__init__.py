@@ -1,3 +1,7 @@
 """Spherical neural operators for brain imaging."""
 
+from neurosphere import _former_names
+
 __version__ = "0.1.0"
+
+_former_names.install()

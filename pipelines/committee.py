@@ -6,9 +6,9 @@ python pipelines/committee.py MODEL... -o FILE [--softening 0.005]
 import argparse
 from pathlib import Path
 
-from neurosphere.fod.committee import CommitteeNetwork
-from neurosphere.fod.recipe import Committee
-from neurosphere.fod.trained import TrainedModel, load_model, save_model
+from neurosphere.fod.networks.config import Committee
+from neurosphere.fod.networks.gsno import CommitteeNetwork
+from neurosphere.fod.networks.store import TrainedModel, load_model, save_model
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("models", type=Path, nargs="+")

@@ -13,4 +13,4 @@ for atlas in ${3:-aparc aparc.a2009s}; do
     [ -e "$folder/$atlas/model.safetensors" ] ||
         neurosphere-cortex train "$folder/$atlas.tsv" --atlas "$atlas" --recipe "$recipe" -o "$folder/$atlas" --threads 1
 done
-echo "Each model.safetensors in $folder belongs in neurosphere/cortex/weights, under its folder's name."
+echo "Each model.safetensors in $folder belongs in neurosphere/cortex/networks/weights, under its folder's name."

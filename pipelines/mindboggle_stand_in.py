@@ -14,11 +14,11 @@ import torch
 from nibabel.freesurfer import write_geometry
 
 from neurosphere.cortex.demo import fsaverage5
+from neurosphere.cortex.networks.store import choose_model
 from neurosphere.cortex.pipeline import parcellate
-from neurosphere.cortex.trained import choose_model
-from neurosphere.cortex.warps import random_shift, shifted
-from neurosphere.io.labels import write_labels
-from neurosphere.io.surfaces import write_vertex_map
+from neurosphere.cortex.registration.warps import random_shift, shifted
+from neurosphere.io.meshes.labels import write_labels
+from neurosphere.io.meshes.surfaces import write_vertex_map
 
 
 def main() -> None:

@@ -22,4 +22,4 @@ train fod-only --seed 2 --set network.signal=false
 join() { python "$(dirname "$0")/committee.py" "${@:2}" -o "$folder/$1.safetensors"; }
 join scan "$folder"/{small-1,small-3,large}
 join from_fod "$folder/fod-only"
-echo "scan.safetensors and from_fod.safetensors in $folder belong in neurosphere/fod/weights."
+echo "scan.safetensors and from_fod.safetensors in $folder belong in neurosphere/fod/networks/weights."

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from neurosphere.allocation import limit_threads
+from neurosphere.parallel import limit_threads
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     limit_threads(1)

@@ -21,7 +21,7 @@ from neurosphere import __version__
 from neurosphere.benchmarks.sources import checksums
 from neurosphere.diagnostics import FrequencyMonitor
 from neurosphere.io.outputs import check_output, staged_file, staged_output
-from neurosphere.progress import Progress
+from neurosphere.parallel import Progress
 from neurosphere.training.checkpoints import RunState
 from neurosphere.training.loop import Lessons, fit
 from neurosphere.training.settings import Schedule, Settings

@@ -12,7 +12,7 @@ from scipy.io import loadmat
 from scipy.io.matlab import MatReadError
 
 from neurosphere.io.files import listing, reading
-from neurosphere.io.storage import open_bytes
+from neurosphere.io.volumes.storage import open_bytes
 
 _ORIGINS = {
     "earth": "SHTOOLS's examples/ExampleDataFiles/srtmp300.msl, or Earth2014's .bshc from ddfe.curtin.edu.au",

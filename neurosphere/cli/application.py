@@ -6,6 +6,7 @@ import typer
 
 from neurosphere.cli.options import Version
 from neurosphere.cli.studies import BidsApp
+from neurosphere.cli.terminal import Command
 
 
 def program() -> typer.Typer:
@@ -22,5 +23,5 @@ def application(
         pass
 
     for command in commands:
-        app.command(cls=BidsApp if command.__name__ == "bids" else None)(command)
+        app.command(cls=BidsApp if command.__name__ == "bids" else Command)(command)
     return app

@@ -9,7 +9,7 @@ import typer
 
 from neurosphere.cli.application import program
 from neurosphere.cli.options import Device, Force, Output, Quiet, Seed, Threads, Version
-from neurosphere.cli.terminal import session
+from neurosphere.cli.terminal import Command, session
 
 _EXTRAS = {
     "mnist": ["torch_harmonics"],
@@ -34,7 +34,7 @@ class Preset(StrEnum):
     PAPER = "paper"
 
 
-@app.command(no_args_is_help=True)
+@app.command(cls=Command, no_args_is_help=True)
 def bench(
     name: Annotated[Name, typer.Argument(help="The experiment.")],
     output: Output,

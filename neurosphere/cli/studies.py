@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
-from neurosphere.cli.terminal import Terminal, one_line
+from neurosphere.cli.terminal import Command, Terminal, one_line
 
 if TYPE_CHECKING:
     from neurosphere.studies.ledger import Ledger
@@ -26,7 +25,7 @@ class Level(StrEnum):
     GROUP = "group"
 
 
-class BidsApp(TyperCommand):
+class BidsApp(Command):
     """Takes several labels after one flag, as every BIDS App does."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:

@@ -6,15 +6,35 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FrameType
+from typing import Any
 
 import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from typer.core import TyperCommand
 
-from neurosphere.allocation import allocated_cpus, available_threads, limit_threads
+from neurosphere.errors import settings_of
+from neurosphere.parallel import allocated_cpus, available_threads, limit_threads
 
 USER_ERRORS = (ValueError, OSError)
+_FLAGS: ContextVar[frozenset[str]] = ContextVar("flags", default=frozenset())
+
+
+class Command(TyperCommand):
+    """Tells `hinted` which flags there are to suggest."""
+
+    def invoke(self, ctx: Any) -> Any:
+        _FLAGS.set(frozenset(flag for parameter in self.params for flag in parameter.opts))
+        return super().invoke(ctx)
+
+
+def hinted(message: object) -> str:
+    """An error or warning in one line, followed by the running command's flags that would mend it."""
+    flags = [f"--{setting.replace('_', '-')}" for setting in settings_of(message)]
+    offered = ", ".join(flag for flag in flags if flag in _FLAGS.get())
+    return one_line(f"{message} See {offered}." if offered else str(message))
 
 
 class Terminal:
@@ -49,10 +69,10 @@ class Terminal:
 
     def warn(self, warnings: Iterable[str]) -> None:
         for warning in warnings:
-            self._console.print(f"Warning: {one_line(warning)}")
+            self._console.print(f"Warning: {hinted(warning)}")
 
     def error(self, error: object) -> None:
-        self._console.print(f"Error: {one_line(str(error))}")
+        self._console.print(f"Error: {hinted(error)}")
 
     def close(self) -> None:
         if self.bars.live.is_started:

@@ -1,5 +1,5 @@
 from .estimator import Parcellator
-from .hemisphere import Hemisphere
-from .subjects import read_hemisphere
+from .surfaces.hemisphere import Hemisphere
+from .surfaces.subjects import read_hemisphere
 
 __all__ = ["Hemisphere", "Parcellator", "read_hemisphere"]

@@ -7,8 +7,8 @@ from nibabel.freesurfer import write_geometry
 from nilearn.datasets import fetch_surf_fsaverage
 from scipy.spatial.transform import Rotation
 
-from neurosphere.cortex.hemisphere import SIDES, Hemisphere
-from neurosphere.io.surfaces import read_mesh, read_vertex_map, write_vertex_map
+from neurosphere.cortex.surfaces.hemisphere import SIDES, Hemisphere
+from neurosphere.io.meshes.surfaces import read_mesh, read_vertex_map, write_vertex_map
 
 
 def _file(side: str, kind: str) -> Path:

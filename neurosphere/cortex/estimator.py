@@ -15,16 +15,16 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from neurosphere.cortex.examples import known_labels
-from neurosphere.cortex.hemisphere import SIDES, Hemisphere, checked_on
-from neurosphere.cortex.metrics import compare
+from neurosphere.cortex.analysis.metrics import compare
+from neurosphere.cortex.networks.config import Recipe
+from neurosphere.cortex.networks.store import TrainedModel, load_model, save_model, shipped_path
 from neurosphere.cortex.pipeline import Parcellation, parcellate
-from neurosphere.cortex.recipe import Recipe
-from neurosphere.cortex.subjects import find_hemisphere, side_of
-from neurosphere.cortex.trained import TrainedModel, load_model, save_model, shipped_path
+from neurosphere.cortex.surfaces.hemisphere import SIDES, Hemisphere, checked_on
+from neurosphere.cortex.surfaces.subjects import find_hemisphere, side_of
+from neurosphere.cortex.training.dataset import known_labels
 from neurosphere.io.files import PathLike
-from neurosphere.io.labels import Labels, read_labels
-from neurosphere.progress import silent
+from neurosphere.io.meshes.labels import Labels, read_labels
+from neurosphere.parallel import silent
 from neurosphere.training.settings import checked, read_tables
 
 __all__ = ["Parcellator"]
@@ -110,7 +110,7 @@ class Parcellator(BaseEstimator):
 
         Regions given as numbers keep them as names: `predict` still gives indices into ``names_``.
         """
-        from neurosphere.cortex.train import train
+        from neurosphere.cortex.training.run import train
         from neurosphere.training.runs import Run
         from neurosphere.training.teams import Team
 

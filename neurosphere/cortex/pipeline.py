@@ -8,14 +8,14 @@ import torch
 from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
-from neurosphere.cortex.alignment import Aligned, align
-from neurosphere.cortex.fields import healpix_points
-from neurosphere.cortex.folding import folding_of
-from neurosphere.cortex.hemisphere import SIDES, Hemisphere
-from neurosphere.cortex.islands import without_islands
-from neurosphere.cortex.rigid import best_rotations
-from neurosphere.cortex.trained import TrainedModel
-from neurosphere.io.labels import Labels
+from neurosphere.cortex.networks.store import TrainedModel
+from neurosphere.cortex.registration.alignment import Aligned, align
+from neurosphere.cortex.registration.fields import healpix_points
+from neurosphere.cortex.registration.folding import folding_of
+from neurosphere.cortex.registration.rigid import best_rotations
+from neurosphere.cortex.surfaces.hemisphere import SIDES, Hemisphere
+from neurosphere.cortex.surfaces.islands import without_islands
+from neurosphere.io.meshes.labels import Labels
 from neurosphere.sphere import MeshResampler
 from neurosphere.sphere.meshes import triangulate
 from neurosphere.training.devices import one_thread

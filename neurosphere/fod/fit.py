@@ -8,10 +8,10 @@ from dipy.data import default_sphere
 from dipy.direction.peaks import PeaksAndMetrics
 from numpy.typing import ArrayLike
 
-from neurosphere.fod.peaks import PEAK_THRESHOLD, find_peaks
-from neurosphere.fod.responses import LMAX, N_COEFFS, Responses, convolution_matrix
+from neurosphere.fod.analysis.peaks import PEAK_THRESHOLD, find_peaks
+from neurosphere.fod.csd.responses import LMAX, N_COEFFS, Responses, convolution_matrix
 from neurosphere.fod.voxels import on_grid
-from neurosphere.io.gradients import B0_LIMIT, SHELL_GAP, Gradients
+from neurosphere.io.diffusion.gradients import B0_LIMIT, SHELL_GAP, Gradients
 from neurosphere.sphere.conversion import to_dipy
 from neurosphere.sphere.harmonics import real_harmonics
 

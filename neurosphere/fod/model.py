@@ -10,19 +10,19 @@ import numpy as np
 from dipy.reconst.base import ReconstModel
 from numpy.typing import ArrayLike
 
-from neurosphere.fod.chunks import Workers
-from neurosphere.fod.csd import ss3t_csd
-from neurosphere.fod.dhollander import estimate_responses
+from neurosphere.fod.csd.deconvolve import ss3t_csd
+from neurosphere.fod.csd.dhollander import estimate_responses
+from neurosphere.fod.csd.microstructure import typical_responses
+from neurosphere.fod.csd.responses import LMAX, Responses
 from neurosphere.fod.fit import FodFit
-from neurosphere.fod.masking import brain_mask
-from neurosphere.fod.microstructure import typical_responses
+from neurosphere.fod.networks.store import load_model
 from neurosphere.fod.pipeline import check_directions, enhance
-from neurosphere.fod.responses import LMAX, Responses
-from neurosphere.fod.trained import load_model
+from neurosphere.fod.quality.masking import brain_mask
 from neurosphere.fod.voxels import Measurements, Voxels, on_grid
+from neurosphere.io.diffusion.gradients import Gradients
+from neurosphere.io.diffusion.scans import Scan
 from neurosphere.io.files import PathLike
-from neurosphere.io.gradients import Gradients
-from neurosphere.io.scans import Scan
+from neurosphere.parallel import Workers
 
 __all__ = ["FodModel"]
 

@@ -4,18 +4,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from neurosphere.fod.chunks import Workers
-from neurosphere.fod.coherence import check_frame
-from neurosphere.fod.coverage import describe_scan
-from neurosphere.fod.csd import Tissues
-from neurosphere.fod.engines import BUILTIN, Engine
-from neurosphere.fod.features import Features
-from neurosphere.fod.masking import brain_mask
-from neurosphere.fod.preparation import deconvolved_voxels
-from neurosphere.fod.responses import N_COEFFS, Responses
-from neurosphere.fod.trained import TrainedModel, run_network
+from neurosphere.fod.csd.deconvolve import Tissues
+from neurosphere.fod.csd.engines import BUILTIN, Engine
+from neurosphere.fod.csd.responses import N_COEFFS, Responses
+from neurosphere.fod.networks.coverage import describe_scan
+from neurosphere.fod.networks.features import Features
+from neurosphere.fod.networks.store import TrainedModel, run_network
+from neurosphere.fod.quality.gradient_check import check_frame
+from neurosphere.fod.quality.masking import brain_mask
+from neurosphere.fod.training.preparation import deconvolved_voxels
 from neurosphere.fod.voxels import Voxels
-from neurosphere.io.scans import Scan
+from neurosphere.io.diffusion.scans import Scan
+from neurosphere.parallel import Workers
 
 FEWEST_DIRECTIONS = 8  # six fit a tensor exactly, and leave nothing to tell the noise from
 

@@ -5,8 +5,8 @@ from itertools import product
 
 import numpy as np
 
-from neurosphere.fod.responses import Responses
-from neurosphere.io.gradients import Gradients
+from neurosphere.fod.csd.responses import Responses
+from neurosphere.io.diffusion.gradients import Gradients
 
 
 def cube_steps(size: int) -> np.ndarray:

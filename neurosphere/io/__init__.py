@@ -1,10 +1,10 @@
 """Reading and writing scans, gradient tables and images."""
 
-from neurosphere.io.gradient_files import read_directions, write_fsl_gradients
-from neurosphere.io.gradients import Gradients, Shell
-from neurosphere.io.images import read_image, read_mask, read_on_grid, write_image
-from neurosphere.io.scans import Scan, read_scan, write_scan
+from neurosphere.io.diffusion.gradient_files import read_directions, write_fsl_gradients
+from neurosphere.io.diffusion.gradients import Gradients, Shell
+from neurosphere.io.diffusion.scans import Scan, read_scan, write_scan
 from neurosphere.io.tables import read_matrix
+from neurosphere.io.volumes.images import read_image, read_mask, read_on_grid, write_image
 
 __all__ = [
     "Gradients",

@@ -9,8 +9,8 @@ from urllib.parse import quote
 import numpy as np
 from matplotlib.figure import Figure
 
-from neurosphere.io.pages import embed_figure, write_page
 from neurosphere.io.tsv import write_tsv
+from neurosphere.reporting.pages import embed_figure, write_page
 from neurosphere.studies.ledger import Ledger
 from neurosphere.studies.tasks import Task
 

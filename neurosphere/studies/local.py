@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 
-from neurosphere.allocation import available_threads, limit_threads
+from neurosphere.parallel import available_threads, limit_threads
 from neurosphere.studies.ledger import Ledger
 from neurosphere.studies.tasks import Outcome, Pipeline, Processor, Task
 

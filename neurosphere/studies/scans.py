@@ -10,7 +10,7 @@ from bids import BIDSLayout, BIDSLayoutIndexer
 
 from neurosphere.io.bids import entities_of, folder_for, named
 from neurosphere.io.files import listing
-from neurosphere.io.images import MRTRIX_SUFFIXES, NIFTI_SUFFIXES
+from neurosphere.io.volumes.images import MRTRIX_SUFFIXES, NIFTI_SUFFIXES
 from neurosphere.studies.selection import Selection
 from neurosphere.studies.tasks import Task
 

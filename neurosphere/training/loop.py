@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from neurosphere.progress import Progress
+from neurosphere.parallel import Progress
 from neurosphere.training.checkpoints import RunState
 from neurosphere.training.settings import Schedule
 from neurosphere.training.teams import Team

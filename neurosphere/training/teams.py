@@ -11,7 +11,7 @@ from lightning.fabric import Fabric
 from lightning.fabric.plugins.environments import LightningEnvironment
 from lightning.fabric.strategies import DDPStrategy
 
-from neurosphere.allocation import started_by_srun
+from neurosphere.parallel import started_by_srun
 from neurosphere.training.devices import choose_device
 
 

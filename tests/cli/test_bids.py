@@ -14,10 +14,10 @@ from bids import BIDSLayout
 from nilearn.surface import load_surf_data
 from numpy.testing import assert_allclose, assert_array_equal
 
-from benchmarks.bids_study import FOD, add_scan, describe, small_scan
 from neurosphere.cortex.demo import write_turned_subject
 from neurosphere.io import read_image, write_scan
 from tests.commands import cortex, fod, stored
+from validation.bids_study import FOD, add_scan, describe, small_scan
 
 GOOD = ["sub-01_ses-a_run-1_space-ACPC", "sub-02_space-T1w", *(f"sub-0{n}_space-ACPC" for n in (3, 4, 5))]
 ODD = "sub-<b>é'#_space-ACPC"

@@ -13,7 +13,7 @@ from dipy.sims.voxel import single_tensor
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.transform import Rotation
 
-from neurosphere.fod.directions import spread_axes
+from neurosphere.fod.csd.directions import spread_axes
 from neurosphere.sphere.harmonics import real_harmonics
 from tests.commands import assert_refused, invoke, names, run, stored
 

@@ -15,9 +15,9 @@ from nibabel.gifti import GiftiDataArray
 from nilearn.surface import load_surf_data
 from numpy.testing import assert_allclose, assert_array_equal
 
-from neurosphere.cortex.outputs import Names
-from neurosphere.fod import trained as fod_models
-from neurosphere.io.surfaces import read_mesh, read_vertex_map, write_vertex_map
+from neurosphere.cortex.outputs.names import Names
+from neurosphere.fod.networks import store as fod_models
+from neurosphere.io.meshes.surfaces import read_mesh, read_vertex_map, write_vertex_map
 from neurosphere.sphere import Grid
 from tests.commands import cortex, names
 

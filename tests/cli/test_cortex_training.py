@@ -9,8 +9,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from safetensors.numpy import load_file
 
-from neurosphere.cortex.network import SideNetwork
-from neurosphere.cortex.recipe import Recipe
+from neurosphere.cortex.networks.config import Recipe
+from neurosphere.cortex.networks.gsno import SideNetwork
 from neurosphere.training import loop
 from neurosphere.training.checkpoints import RunState
 from neurosphere.training.runs import RESULT_FILES

@@ -13,8 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.transform import Rotation
 
 from neurosphere.fod import FodModel, Mrtrix, MrtrixError
-from neurosphere.fod.directions import spread_axes
-from neurosphere.fod.metrics import angular_correlation
+from neurosphere.fod.analysis.metrics import angular_correlation
+from neurosphere.fod.csd.directions import spread_axes
 from neurosphere.io import read_image, read_scan, write_image
 from neurosphere.sphere import real_harmonics
 from tests.commands import assert_refused, run, stored

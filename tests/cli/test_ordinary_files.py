@@ -13,12 +13,12 @@ import pytest
 from nibabel.orientations import apply_orientation, inv_ornt_aff
 
 import neurosphere
-from neurosphere.fod.chunks import Workers
-from neurosphere.fod.metrics import angular_correlation
+from neurosphere.fod.analysis.metrics import angular_correlation
+from neurosphere.fod.networks.store import load_model
 from neurosphere.fod.pipeline import predict_scan
-from neurosphere.fod.trained import load_model
 from neurosphere.fod.voxels import on_grid
 from neurosphere.io import read_scan
+from neurosphere.parallel import Workers
 from tests.commands import stored
 
 TURNED = np.array([[2, -1], [0, 1], [1, 1]])

@@ -11,8 +11,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.transform import Rotation
 
-from neurosphere.fod.metrics import angular_correlation
-from neurosphere.fod.outputs import Names
+from neurosphere.fod.analysis.metrics import angular_correlation
+from neurosphere.fod.outputs.names import Names
 from neurosphere.io import Gradients, read_scan, write_image, write_scan
 from neurosphere.sphere import rotate
 from tests.commands import assert_refused, invoke, names, run, stored

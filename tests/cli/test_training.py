@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import load_file
 
-from neurosphere.fod.prepared import find_pairs, read_pair
+from neurosphere.fod.training.pairs import find_pairs, read_pair
 from neurosphere.io import read_scan, write_image, write_scan
 from neurosphere.training import loop
 from neurosphere.training.checkpoints import RunState
@@ -177,7 +177,7 @@ def test_bad_pairs_are_refused(pairs, tmp_path):
 def test_there_may_be_more_pairs_than_a_shell_allows_open_files(pairs, tmp_path):
     for number in range(60):
         shutil.copytree(find_pairs(pairs)[0], tmp_path / str(number))
-    script = "import sys, pathlib, neurosphere.fod.prepared as p; "
+    script = "import sys, pathlib, neurosphere.fod.training.pairs as p; "
     script += "print(len(p.open_pairs(pathlib.Path(sys.argv[1]))))"
     limited = ["sh", "-c", 'ulimit -Sn 64 && exec "$@"', "sh", sys.executable, "-c", script, tmp_path]
     assert subprocess.check_output(limited).strip() == b"60"

@@ -11,9 +11,9 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import KFold, cross_val_score
 from sklearn.utils import estimator_checks
 
-from benchmarks.parcellation import turned
 from neurosphere.cortex import Parcellator
 from neurosphere.cortex.demo import fsaverage5, write_turned_subject
+from validation.parcellation import turned
 
 SMALL = {
     "alignment": {"method": "rigid", "template_steps": 100},

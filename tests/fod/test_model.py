@@ -13,7 +13,7 @@ from dipy.sims.voxel import multi_tensor
 from numpy.testing import assert_allclose, assert_array_equal
 
 from neurosphere.fod import FodModel
-from neurosphere.fod.metrics import angular_correlation
+from neurosphere.fod.analysis.metrics import angular_correlation
 from neurosphere.fod.simulation.phantom import demo_phantom
 from neurosphere.sphere.conversion import to_dipy
 

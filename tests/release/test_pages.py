@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 
-from benchmarks.bids_study import add_scan, describe, small_scan
 from tests.commands import cortex, fod
+from validation.bids_study import add_scan, describe, small_scan
 
 
 @pytest.fixture(scope="module")

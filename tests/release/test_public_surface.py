@@ -65,7 +65,7 @@ def keys(hint):
 
 def settings():
     for task in "fod", "cortex":
-        recipe = importlib.import_module(f"neurosphere.{task}.recipe").Recipe
+        recipe = importlib.import_module(f"neurosphere.{task}.networks.config").Recipe
         for table, field in recipe.model_fields.items():
             yield from (f"{task} recipe {table}.{key}" for key in keys(field.annotation))
     for name in bench.Name:

@@ -12,10 +12,10 @@ from numpy.testing import assert_allclose
 
 from neurosphere.cortex import Parcellator
 from neurosphere.cortex.demo import fsaverage5, write_turned_subject
-from neurosphere.fod.chunks import Workers
+from neurosphere.fod.networks.store import load_model
 from neurosphere.fod.pipeline import enhance
-from neurosphere.fod.prepared import read_pair
-from neurosphere.fod.trained import load_model
+from neurosphere.fod.training.pairs import read_pair
+from neurosphere.parallel import Workers
 from tests.commands import cortex, fod
 
 VERSIONS = pytest.mark.parametrize(

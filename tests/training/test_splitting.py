@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from neurosphere.fod.datasets import find_subjects
+from neurosphere.fod.training.datasets import find_subjects
 from neurosphere.training.splitting import Split, split_subjects
 
 NAMES = [f"sub-{number:02d}" for number in range(10)]

@@ -51,8 +51,8 @@ def evaluate(
       neurosphere-cortex evaluate manifest.tsv --model mine
     """
     with session(threads, device, quiet) as terminal:
-        from neurosphere.cortex.evaluation import SCORE_FILES, score_files, write_scores
-        from neurosphere.cortex.metrics import summarise
+        from neurosphere.cortex.analysis.evaluation import SCORE_FILES, score_files, write_scores
+        from neurosphere.cortex.analysis.metrics import summarise
         from neurosphere.io.outputs import staged_output
 
         with staged_output(output, force=force, names=SCORE_FILES) if output else nullcontext() as staging:
@@ -61,9 +61,9 @@ def evaluate(
                     raise ValueError("--model is for a study; with a reference, run `predict` first.")
                 scores = score_files(source, reference, atlas or "aparc", hemi.sides)
             else:
-                from neurosphere.cortex.subjects import read_study
-                from neurosphere.cortex.train import score_hemispheres
-                from neurosphere.cortex.trained import choose_model
+                from neurosphere.cortex.networks.store import choose_model
+                from neurosphere.cortex.surfaces.subjects import read_study
+                from neurosphere.cortex.training.run import score_hemispheres
 
                 trained = choose_model(model, None if model else atlas, device)
                 sides = [side for side in hemi.sides if side in trained.network] or hemi.sides

@@ -46,7 +46,7 @@ def predict(
       neurosphere-cortex predict . --hemi lh --sphere s.gii --curv c.gii --sulc d.gii -o out
     """
     with session(threads, device, quiet) as terminal:
-        from neurosphere.cortex.subjects import find_hemisphere
+        from neurosphere.cortex.surfaces.subjects import find_hemisphere
 
         given = {name: path for name, path in (("sphere", sphere), ("curv", curv), ("sulc", sulc)) if path}
         if given and hemi is Hemi.both:
@@ -55,9 +55,9 @@ def predict(
         files = [find_hemisphere(subject, side, given=given) for side in hemi.sides]
         hemispheres = [each.read() for each in files]
 
-        from neurosphere.cortex.outputs import OUTPUT_PATTERNS, Names
-        from neurosphere.cortex.results import label_subject, write_results
-        from neurosphere.cortex.trained import choose_model
+        from neurosphere.cortex.networks.store import choose_model
+        from neurosphere.cortex.outputs.files import label_subject, write_results
+        from neurosphere.cortex.outputs.names import OUTPUT_PATTERNS, Names
         from neurosphere.io.outputs import leftovers, staged_output
 
         trained = choose_model(model, atlas, device)
@@ -89,13 +89,13 @@ def demo(
       neurosphere-cortex demo -o demo
     """
     with session(threads, device, quiet) as terminal:
+        from neurosphere.cortex.analysis.metrics import compare
         from neurosphere.cortex.demo import fsaverage5, write_turned_subject
-        from neurosphere.cortex.metrics import compare
-        from neurosphere.cortex.outputs import Names
+        from neurosphere.cortex.networks.store import choose_model
+        from neurosphere.cortex.outputs.files import label_subject, write_results
+        from neurosphere.cortex.outputs.names import Names
         from neurosphere.cortex.pipeline import parcellate
-        from neurosphere.cortex.results import label_subject, write_results
-        from neurosphere.cortex.subjects import find_hemisphere
-        from neurosphere.cortex.trained import choose_model
+        from neurosphere.cortex.surfaces.subjects import find_hemisphere
         from neurosphere.io.outputs import staged_output
 
         trained, sides = choose_model(None, atlas, device), Hemi.both.sides

@@ -55,11 +55,10 @@ def resample(
       neurosphere-cortex resample lh.sulc --sphere lh.sphere --nside 64 --method herglotz -o sulc.npy
     """
     with session(threads, device, quiet) as terminal:
-        from neurosphere.cortex.hemisphere import unit_sphere
-        from neurosphere.cortex.subjects import side_of
-        from neurosphere.io.labels import is_label_file, read_labels, write_labels
-        from neurosphere.io.outputs import staged_file
-        from neurosphere.io.surfaces import (
+        from neurosphere.cortex.surfaces.hemisphere import unit_sphere
+        from neurosphere.cortex.surfaces.subjects import side_of
+        from neurosphere.io.meshes.labels import is_label_file, read_labels, write_labels
+        from neurosphere.io.meshes.surfaces import (
             checked_map,
             is_gifti,
             is_vtk,
@@ -67,6 +66,7 @@ def resample(
             read_vertex_map,
             write_vertex_map,
         )
+        from neurosphere.io.outputs import staged_file
         from neurosphere.sphere import Grid
 
         if (target is None) == (nside is None):
@@ -87,7 +87,7 @@ def resample(
         values = labels.indices if labels else read_vertex_map(source, array)
         checked_map(values, source, len(mesh.vertices), sphere)
         with staged_file(output, force=force, inputs=[source, sphere, target]) as staging:
-            from neurosphere.cortex.carrying import Fitting, carry_labels, carry_values
+            from neurosphere.cortex.surfaces.resample import Fitting, carry_labels, carry_values
             from neurosphere.training.devices import choose_device
 
             side = side_of(source) or side_of(sphere)

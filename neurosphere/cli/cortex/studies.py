@@ -63,8 +63,8 @@ def bids(
         dispatch = studies.Dispatch(jobs, force, dry_run, slurm, no_wait, cluster | {"requeues": requeues})
         root, output = studies.study_root(bids_dir), output.absolute()
 
-        from neurosphere.cortex.study import CortexPipeline, atlas_label, find_subjects
-        from neurosphere.cortex.trained import choose_model
+        from neurosphere.cortex.bids import CortexPipeline, atlas_label, find_subjects
+        from neurosphere.cortex.networks.store import choose_model
         from neurosphere.studies.ledger import Ledger
         from neurosphere.studies.local import Batch
         from neurosphere.studies.selection import Selection

@@ -4,7 +4,6 @@ from typing import Annotated
 
 import typer
 
-from neurosphere.allocation import share_of_threads
 from neurosphere.cli.cortex.evaluation import score_lines
 from neurosphere.cli.cortex.options import Hemi, Sides, Study
 from neurosphere.cli.options import (
@@ -23,6 +22,7 @@ from neurosphere.cli.options import (
 )
 from neurosphere.cli.terminal import session
 from neurosphere.cli.training import report_training
+from neurosphere.parallel import share_of_threads
 
 Atlas = Annotated[
     str, typer.Option(metavar="NAME", help="The labels, label/?h.NAME.annot, and the name that outputs get.")
@@ -57,10 +57,10 @@ def train(
       neurosphere-cortex train manifest.tsv --atlas mine --steps 500 -o mine
     """
     with session(threads or share_of_threads(processes), device, quiet) as terminal:
-        from neurosphere.cortex import train as training
-        from neurosphere.cortex.recipe import Recipe
-        from neurosphere.cortex.subjects import read_study
-        from neurosphere.cortex.trained import check_atlas_name
+        from neurosphere.cortex.networks.config import Recipe
+        from neurosphere.cortex.networks.store import check_atlas_name
+        from neurosphere.cortex.surfaces.subjects import read_study
+        from neurosphere.cortex.training import run as training
         from neurosphere.training.runs import Run
         from neurosphere.training.settings import checked, read_tables
         from neurosphere.training.teams import Team
@@ -101,12 +101,12 @@ def crossval(
       neurosphere-cortex crossval $SUBJECTS_DIR --atlas aparc.DKTatlas --folds 5 -o folds
     """
     with session(threads, device, quiet) as terminal:
-        from neurosphere.cortex.crossval import cross_validate
-        from neurosphere.cortex.evaluation import SCORE_FILES, write_scores
-        from neurosphere.cortex.metrics import summarise
-        from neurosphere.cortex.recipe import Recipe
-        from neurosphere.cortex.subjects import read_study
-        from neurosphere.cortex.trained import check_atlas_name
+        from neurosphere.cortex.analysis.evaluation import SCORE_FILES, write_scores
+        from neurosphere.cortex.analysis.metrics import summarise
+        from neurosphere.cortex.networks.config import Recipe
+        from neurosphere.cortex.networks.store import check_atlas_name
+        from neurosphere.cortex.surfaces.subjects import read_study
+        from neurosphere.cortex.training.crossval import cross_validate
         from neurosphere.io.outputs import staged_output
         from neurosphere.training.runs import Run
         from neurosphere.training.settings import checked, read_tables

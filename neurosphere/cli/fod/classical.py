@@ -74,14 +74,14 @@ def csd(
       SS3T-CSD: Dhollander and Connelly, ISMRM 2016
     """
     with session(threads, device, quiet) as terminal:
-        from neurosphere.fod.chunks import Workers
-        from neurosphere.fod.csd import Tissues, read_constraint_directions
-        from neurosphere.fod.engines import choose_engine
-        from neurosphere.fod.outputs import OUTPUT_PATTERNS, tissue_files, write_tissues
-        from neurosphere.fod.responses import RESPONSE_FILES, read_responses, write_responses
+        from neurosphere.fod.csd.deconvolve import Tissues, read_constraint_directions
+        from neurosphere.fod.csd.engines import choose_engine
+        from neurosphere.fod.csd.responses import RESPONSE_FILES, read_responses, write_responses
+        from neurosphere.fod.outputs.names import OUTPUT_PATTERNS, tissue_files, write_tissues
         from neurosphere.io import read_scan
+        from neurosphere.io.diffusion.subjects import scan_and_mask
         from neurosphere.io.outputs import leftovers, staged_output
-        from neurosphere.io.subjects import scan_and_mask
+        from neurosphere.parallel import Workers
 
         names = [*tissue_files(image_format), *(() if response_files else RESPONSE_FILES)]
         workers, classical = Workers(threads, terminal.progress), choose_engine(engine)
@@ -97,7 +97,7 @@ def csd(
                 )
             inside = scan.mask
             if inside is None:
-                from neurosphere.fod.masking import brain_mask
+                from neurosphere.fod.quality.masking import brain_mask
 
                 inside = brain_mask(scan)
             doubts: list[str] = []
@@ -145,12 +145,12 @@ def responses(
       Dhollander et al., ISMRM 2019
     """
     with session(threads, device, quiet) as terminal:
-        from neurosphere.fod.chunks import Workers
-        from neurosphere.fod.engines import choose_engine
-        from neurosphere.fod.masking import brain_mask
-        from neurosphere.fod.responses import RESPONSE_FILES, write_responses
+        from neurosphere.fod.csd.engines import choose_engine
+        from neurosphere.fod.csd.responses import RESPONSE_FILES, write_responses
+        from neurosphere.fod.quality.masking import brain_mask
         from neurosphere.io import read_scan
         from neurosphere.io.outputs import staged_output
+        from neurosphere.parallel import Workers
 
         with staged_output(output, force=force, names=RESPONSE_FILES) as staging:
             scan = read_scan(source, bval=bval, bvec=bvec, grad=grad, mask=mask, bvec_rule=bvec_rule.value)

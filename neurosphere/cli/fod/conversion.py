@@ -51,9 +51,9 @@ def convert(
       neurosphere-fod convert shm_coeff.nii.gz --from dipy --from-frame bvec -o wmfod.mif
     """
     with session(threads, device, quiet) as terminal:
-        from neurosphere.fod.conventions import Convention, converted
-        from neurosphere.io.images import check_writable, write_image
+        from neurosphere.fod.images import Convention, converted
         from neurosphere.io.outputs import staged_file
+        from neurosphere.io.volumes.images import check_writable, write_image
 
         check_writable(output)
         with staged_file(output, force=force, inputs=[source]) as path:

@@ -58,11 +58,10 @@ def evaluate(
       neurosphere-fod evaluate pairs --model tuned
     """
     with session(threads, device, quiet) as terminal:
-        from neurosphere.fod.chunks import Workers
-        from neurosphere.fod.evaluation import score_pairs
-        from neurosphere.fod.prepared import open_pairs
-        from neurosphere.fod.scored_images import score_images
+        from neurosphere.fod.analysis.evaluation import score_images, score_pairs
+        from neurosphere.fod.training.pairs import open_pairs
         from neurosphere.io.outputs import staged_file
+        from neurosphere.parallel import Workers
 
         workers, failures = Workers(threads, terminal.progress), list[str]()
         inputs = source, reference, mask, wm_mask, model
@@ -76,7 +75,7 @@ def evaluate(
                     f"{source} holds no prepared pairs to score unmasked; give a reference after it."
                 )
             else:
-                from neurosphere.fod.trained import load_model
+                from neurosphere.fod.networks.store import load_model
 
                 scores = score_pairs(open_pairs(source), load_model(model, device=device).network, workers)
             if staging:
@@ -90,8 +89,8 @@ def evaluate(
 
 
 def score_table(scores: dict[str, Any]) -> list[str]:
-    from neurosphere.fod.evaluation import REGIONS
-    from neurosphere.fod.metrics import MEASURES
+    from neurosphere.fod.analysis.evaluation import REGIONS
+    from neurosphere.fod.analysis.metrics import MEASURES
 
     rows = [["", "Subjects", "Voxels", *MEASURES.values()]]
     for region, title in REGIONS.items():

@@ -61,12 +61,12 @@ def predict(
       neurosphere-fod predict wmfod.mif --from-fod --mask mask.mif -o out
     """
     with session(threads, device, quiet) as terminal:
-        from neurosphere.fod.engines import choose_engine
-        from neurosphere.fod.outputs import OUTPUT_PATTERNS, Names
-        from neurosphere.fod.responses import read_responses
+        from neurosphere.fod.csd.engines import choose_engine
+        from neurosphere.fod.csd.responses import read_responses
+        from neurosphere.fod.outputs.names import OUTPUT_PATTERNS, Names
         from neurosphere.io import read_scan
+        from neurosphere.io.diffusion.subjects import scan_and_mask
         from neurosphere.io.outputs import leftovers, staged_output
-        from neurosphere.io.subjects import scan_and_mask
 
         tables = {"bval": bval, "bvec": bvec, "grad": grad}
         for_scans = {
@@ -85,7 +85,7 @@ def predict(
         with staged_output(output, force=force, names=names.all, inputs=inputs) as staging:
             # Reading comes before the slow imports, so that a bad file is refused at once.
             if from_fod:
-                from neurosphere.fod.lar_images import read_lar_fod
+                from neurosphere.fod.images import read_lar_fod
 
                 voxels, affine = read_lar_fod(source, mask)
             else:
@@ -93,10 +93,10 @@ def predict(
                 scan, affine = scan.single_shell(shell), scan.affine
                 responses = read_responses(response_files, scan.gradients) if response_files else None
 
-            from neurosphere.fod.chunks import Workers
+            from neurosphere.fod.networks.store import load_model
+            from neurosphere.fod.outputs.files import Provenance, write_prediction
             from neurosphere.fod.pipeline import Method, enhance, predict_scan
-            from neurosphere.fod.results import Provenance, write_prediction
-            from neurosphere.fod.trained import load_model
+            from neurosphere.parallel import Workers
 
             trained = load_model(model, signal=not from_fod, device=device)
             workers, method = Workers(threads, terminal.progress), Method(classical, responses, normalise)
@@ -139,15 +139,15 @@ def demo(
       neurosphere-fod demo -o demo
     """
     with session(threads, device, quiet) as terminal:
-        from neurosphere.fod.chunks import Workers
-        from neurosphere.fod.metrics import WM_FRACTION, compare
-        from neurosphere.fod.outputs import Names
+        from neurosphere.fod.analysis.metrics import WM_FRACTION, compare
+        from neurosphere.fod.networks.store import load_model
+        from neurosphere.fod.outputs.files import Provenance, write_prediction
+        from neurosphere.fod.outputs.names import Names
         from neurosphere.fod.pipeline import Method, predict_scan
-        from neurosphere.fod.results import Provenance, write_prediction
         from neurosphere.fod.simulation.phantom import DEMO_PROTOCOL, demo_phantom
-        from neurosphere.fod.trained import load_model
         from neurosphere.io import write_image, write_scan
         from neurosphere.io.outputs import staged_output
+        from neurosphere.parallel import Workers
 
         with staged_output(output, force=force, names=Names.plain().all) as staging:
             trained, workers = load_model(None, device=device), Workers(threads, terminal.progress)

@@ -87,7 +87,7 @@ def bids(
         dispatch = studies.Dispatch(jobs, force, dry_run, slurm, no_wait, cluster | {"requeues": requeues})
         root, output = studies.study_root(bids_dir), output.absolute()
 
-        from neurosphere.fod.group_responses import find_group_responses, write_group_responses
+        from neurosphere.fod.csd.group_responses import find_group_responses, write_group_responses
         from neurosphere.studies.ledger import Ledger
         from neurosphere.studies.scans import find_scans
         from neurosphere.studies.selection import Selection
@@ -106,8 +106,8 @@ def bids(
                 raise ValueError(f"{output / 'group'} holds no responses; run the group level first.")
             tasks = [replace(task, inputs=task.inputs | shared) for task in tasks]
 
-        from neurosphere.fod.study import Choices, FodPipeline
-        from neurosphere.fod.trained import load_model
+        from neurosphere.fod.bids import Choices, FodPipeline
+        from neurosphere.fod.networks.store import load_model
         from neurosphere.studies.local import Batch
 
         choices = Choices(

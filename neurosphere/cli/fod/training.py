@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from neurosphere.allocation import share_of_threads
 from neurosphere.cli.fod.evaluation import score_table
 from neurosphere.cli.options import (
     Changes,
@@ -24,6 +23,7 @@ from neurosphere.cli.options import (
 )
 from neurosphere.cli.terminal import USER_ERRORS, session
 from neurosphere.cli.training import report_training
+from neurosphere.parallel import share_of_threads
 
 
 def prepare(
@@ -58,9 +58,9 @@ def prepare(
       neurosphere-fod prepare study --shell 1000 --directions 32 -o pairs
     """
     with session(threads, device, quiet) as terminal:
-        from neurosphere.fod.chunks import Workers
-        from neurosphere.fod.datasets import find_subjects, prepare_subject
-        from neurosphere.fod.preparation import Protocol
+        from neurosphere.fod.training.datasets import find_subjects, prepare_subject
+        from neurosphere.fod.training.preparation import Protocol
+        from neurosphere.parallel import Workers
 
         protocols = [Protocol(shell, count, b0_volumes) for count in dict.fromkeys(directions or [])]
         protocols = protocols or [Protocol(shell, None, b0_volumes)]
@@ -109,8 +109,8 @@ def simulate(
       neurosphere-fod simulate --subjects 100 -o simulated
     """
     with session(threads, device, quiet) as terminal:
-        from neurosphere.fod.chunks import Workers
-        from neurosphere.fod.datasets import Simulation, simulate_subjects
+        from neurosphere.fod.training.datasets import Simulation, simulate_subjects
+        from neurosphere.parallel import Workers
 
         request = Simulation(subjects, size, seed, scans)
         made = simulate_subjects(request, output, Workers(threads, terminal.progress), force)
@@ -153,8 +153,8 @@ def train(
 
         tables = read_tables(recipe, changes or [], steps=steps, seed=seed)
 
-        from neurosphere.fod import train as training
-        from neurosphere.fod.chunks import Workers
+        from neurosphere.fod.training import run as training
+        from neurosphere.parallel import Workers
         from neurosphere.training.runs import Run
         from neurosphere.training.teams import Team
 

@@ -7,12 +7,12 @@ from scipy.ndimage import convolve1d
 from scipy.spatial.transform import Rotation
 from scipy.special import expit
 
-from neurosphere.fod.directions import spread_axes
-from neurosphere.fod.microstructure import zeppelin
-from neurosphere.fod.responses import SQRT_4PI, convolution_matrix, shell_numbers
+from neurosphere.fod.csd.directions import spread_axes
+from neurosphere.fod.csd.microstructure import zeppelin
+from neurosphere.fod.csd.responses import SQRT_4PI, convolution_matrix, shell_numbers
 from neurosphere.fod.simulation.anatomy import Anatomy
 from neurosphere.fod.simulation.fields import RandomFields, unit
-from neurosphere.io.gradients import Gradients
+from neurosphere.io.diffusion.gradients import Gradients
 
 _DENOISING_BLOCK = 7
 

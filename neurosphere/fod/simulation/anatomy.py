@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 from scipy.special import expit, softmax
 
-from neurosphere.fod.responses import LMAX, N_COEFFS, SQRT_4PI
+from neurosphere.fod.csd.responses import LMAX, N_COEFFS, SQRT_4PI
 from neurosphere.fod.simulation.fields import RandomFields, log_uniform, unit
 from neurosphere.sphere.harmonics import degrees, real_harmonics
 

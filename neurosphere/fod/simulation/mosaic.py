@@ -5,11 +5,11 @@ Brain-like tissue alone would teach a network that a broad lobe is nearly always
 
 import numpy as np
 
-from neurosphere.fod.microstructure import zeppelin
-from neurosphere.fod.responses import LMAX, convolution_matrix
+from neurosphere.fod.csd.microstructure import zeppelin
+from neurosphere.fod.csd.responses import LMAX, convolution_matrix
 from neurosphere.fod.simulation.anatomy import Anatomy
 from neurosphere.fod.simulation.fields import unit
-from neurosphere.io.gradients import Gradients
+from neurosphere.io.diffusion.gradients import Gradients
 from neurosphere.sphere.harmonics import real_harmonics
 
 # The shares of three fibres, grey matter and fluid in each kind of tile.

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit
 
-from neurosphere.fod.responses import LMAX, SQRT_4PI
+from neurosphere.fod.csd.responses import LMAX, SQRT_4PI
 from neurosphere.fod.simulation.acquisition import shell_scheme, tissue_signal, with_rician_noise
 from neurosphere.fod.simulation.anatomy import Anatomy
 from neurosphere.fod.simulation.fields import unit
-from neurosphere.io.scans import Scan
+from neurosphere.io.diffusion.scans import Scan
 from neurosphere.sphere.harmonics import degrees, real_harmonics
 
 SHAPE = (36, 36, 5)

@@ -8,7 +8,7 @@ from neurosphere.fod.simulation.acquisition import measure, shell_scheme, tissue
 from neurosphere.fod.simulation.anatomy import Anatomy, random_anatomy
 from neurosphere.fod.simulation.fields import log_uniform
 from neurosphere.fod.simulation.mosaic import random_mosaic, textbook_signal
-from neurosphere.io.scans import Scan
+from neurosphere.io.diffusion.scans import Scan
 
 BVALS = (700.0, 3000.0)
 DIRECTIONS = (12, 90)

@@ -1,0 +1,1 @@
+"""Regional morphometry, and scores against a reference."""

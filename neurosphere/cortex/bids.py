@@ -1,0 +1,140 @@
+"""Labelling the FreeSurfer subjects of a BIDS study."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from neurosphere.cortex.analysis.morphometry import OPTIONAL
+from neurosphere.cortex.networks.store import TrainedModel, choose_model
+from neurosphere.cortex.outputs.files import label_subject, write_results
+from neurosphere.cortex.outputs.names import Names
+from neurosphere.cortex.surfaces.subjects import REQUIRED, HemisphereFiles, find_file, find_hemisphere
+from neurosphere.io.bids import entities_of, folder_for, named
+from neurosphere.io.files import listing
+from neurosphere.io.tsv import write_tsv
+from neurosphere.parallel import silent
+from neurosphere.studies.selection import Selection
+from neurosphere.studies.tasks import Processor, Task, check_same_model
+from neurosphere.training.devices import choose_device, device_for_slot
+
+_SUBJECTS_DIRS = (
+    ".",
+    "sourcedata/freesurfer",
+    "freesurfer",
+    "derivatives/freesurfer",
+    "derivatives/fmriprep/sourcedata/freesurfer",
+)
+
+
+def atlas_label(atlas: str) -> str:
+    """BIDS allows only letters and digits."""
+    return re.sub(r"[\W_]", "", atlas, flags=re.ASCII) or "custom"
+
+
+def find_subjects(
+    root: Path, selection: Selection, atlas: str, sides: Sequence[str]
+) -> tuple[list[Task], list[str]]:
+    """Give a task for each subject or session, and warnings. Inputs have names such as ``lh.sulc``."""
+    homes = [root / name for name in _SUBJECTS_DIRS]
+    home = next(
+        (each for each in homes if any(each.glob("sub-*/surf")) or any(each.glob("sub-*/ses-*/surf"))), root
+    )
+    tasks, found = {}, set()
+    for subject in sorted(path for path in home.glob("sub-?*") if path.is_dir()):
+        sessions = [] if (subject / "surf").is_dir() else sorted(subject.glob("ses-*/"))
+        for folder in sessions or [subject]:
+            name, longitudinal, _ = "_".join(folder.relative_to(home).parts).partition(".long.")
+            entities = entities_of(name) | ({"rec": "long"} if longitudinal else {})
+            if "sub" in entities and selection.admits(entities):
+                task = _task(folder, entities, atlas_label(atlas), sides)
+                if task.name in tasks:
+                    task = replace(
+                        task, fault=f"several folders in {home} stand for it, such as {folder.name}."
+                    )
+                tasks[task.name] = task
+                found.add(entities["sub"])
+    if not tasks and not selection.labels:
+        raise ValueError(f"{root} has no sub-*/surf that was asked for; give FreeSurfer's SUBJECTS_DIR.")
+    others = [
+        path.parent.name for path in home.glob("*/surf") if not path.parent.name.startswith(("sub-", "fsav"))
+    ]
+    notes = [f"Passed over, for not being named sub-LABEL: {listing(sorted(others))}."] if others else []
+    return [
+        *tasks.values(),
+        *selection.unmet(found, f"{home} has no folder of it that was asked for."),
+    ], notes
+
+
+def _task(folder: Path, entities: dict[str, str], atlas: str, sides: Sequence[str]) -> Task:
+    task = Task(named(entities), folder_for(entities, "anat") / f"{named(entities)}_seg-{atlas}_dseg.json")
+    try:
+        for side in sides:
+            extras = {kind: path for kind in OPTIONAL if (path := find_file(folder, side, kind))}
+            paths = find_hemisphere(folder, side).paths | {
+                kind: path for kind, path in extras.items() if path.is_file() and path.stat().st_size
+            }
+            task.inputs.update({f"{side}.{kind}": path for kind, path in paths.items()})
+    except (ValueError, OSError) as error:
+        return replace(task, fault=str(error))
+    return task
+
+
+@dataclass(frozen=True)
+class CortexPipeline:
+    model: Path | None
+    atlas: str
+    sides: list[str]
+    checksum: str
+    device: str
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"atlas": self.atlas, "hemispheres": self.sides, "model_sha256": self.checksum}
+
+    def check(self) -> None:
+        choose_device(self.device)
+
+    def start(self, slot: int, threads: int) -> Processor:
+        model = choose_model(self.model, self.atlas, device_for_slot(self.device, slot))
+        check_same_model(model.name, model.checksum, self.checksum)
+        return partial(self._process, model)
+
+    def _process(self, model: TrainedModel, task: Task, folder: Path) -> dict[str, Any]:
+        files = []
+        for side in self.sides:
+            paths = {kind: task.inputs[f"{side}.{kind}"] for kind in REQUIRED}
+            files.append(HemisphereFiles(task.name, side, paths, paths["sphere"].parent))
+        results = label_subject(files, [each.read() for each in files], model, silent)
+        summary = write_results(folder, results, model, task.name, self._names(task.name))
+        labels = results[0].parcellation.labels
+        colours = (f"#{bytes(colour).hex()}" for colour in labels.colours)
+        if all(result.parcellation.labels.names == labels.names for result in results):
+            rows = zip(range(len(labels.names)), labels.names, colours, strict=True)
+            write_tsv(folder / task.sidecar.with_suffix(".tsv").name, ["index", "name", "color"], rows)
+        return {
+            "Description": f"Cortical regions of the atlas {self.atlas}",
+            "Model": {"Name": model.name, "WeightsSHA256": model.checksum},
+            "Hemispheres": summary["hemispheres"],
+            "Quality": {
+                f"{side}_{key}": found[key]
+                for side, found in summary["hemispheres"].items()
+                for key in ("vertices", "template_correlation", "mean_confidence")
+            },
+            "Warnings": summary["warnings"],
+        }
+
+    def _names(self, stem: str) -> Names:
+        seg = f"seg-{atlas_label(self.atlas)}"
+        endings = "dseg.annot", "dseg.label.gii", "desc-confidence_probseg.shape.gii"
+        return Names(
+            {
+                side: [f"{stem}_hemi-{side[0].upper()}_{seg}_{each}" for each in endings]
+                for side in self.sides
+            },
+            regions=f"{stem}_{seg}_regions.tsv",
+            report=f"{stem}_{seg}_report.html",
+            sidecar=None,
+        )

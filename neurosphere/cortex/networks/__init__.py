@@ -1,0 +1,1 @@
+"""The networks that label the cortex: their architecture and files."""

@@ -1,0 +1,1 @@
+"""The labels, tables and report of a result."""

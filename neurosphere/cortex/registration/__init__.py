@@ -1,0 +1,1 @@
+"""Registration of a hemisphere's folding to a template."""

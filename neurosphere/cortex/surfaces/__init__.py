@@ -1,0 +1,1 @@
+"""A subject's hemispheres: finding, checking and resampling them."""

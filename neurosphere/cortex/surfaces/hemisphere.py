@@ -1,0 +1,104 @@
+"""One hemisphere's sphere and folding, checked."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from neurosphere.io.meshes.labels import Labels
+from neurosphere.io.meshes.surfaces import Mesh, checked_map, checked_mesh
+from neurosphere.sphere.meshes import vertex_areas
+
+__all__ = ["Hemisphere"]
+
+SIDES = {"lh": "left", "rh": "right"}
+FEWEST_VERTICES = 500
+_RADIUS_TOLERANCE = 0.02
+
+
+class Hemisphere:
+    """A spherical mesh of any radius, centre, orientation and winding, with the folding at its vertices.
+
+    Parameters
+    ----------
+    side : {"lh", "rh"}
+    vertices : array_like, shape (n, 3)
+    faces : array_like of int, shape (n_faces, 3)
+    curv, sulc : array_like, shape (n,)
+        Mean curvature and sulcal depth, in any unit and with either sign.
+    subject : str
+        Training keeps the hemispheres of one subject on one side of a split.
+    sources : mapping, optional
+        What to call ``"sphere"``, ``"curv"`` and ``"sulc"`` in messages, such as their files.
+
+    Attributes
+    ----------
+    sphere : Mesh
+        Of unit radius about the origin.
+    labels : Labels or None
+        The known parcellation, if `read_hemisphere` was asked for one.
+    """
+
+    def __init__(
+        self,
+        side: str,
+        vertices: ArrayLike,
+        faces: ArrayLike,
+        *,
+        curv: ArrayLike,
+        sulc: ArrayLike,
+        subject: str = "",
+        sources: Mapping[str, object] | None = None,
+    ) -> None:
+        if side not in SIDES:
+            raise ValueError(f"expected side as 'lh' or 'rh', got {side!r}")
+        self.side, self.subject = side, subject
+        self.sources = {name: str((sources or {}).get(name, name)) for name in ("sphere", "curv", "sulc")}
+        mesh = checked_mesh(np.asarray(vertices), np.asarray(faces), self.sources["sphere"])
+        self.sphere = unit_sphere(mesh, self.sources["sphere"])
+        self.curv, self.sulc = self._folding(curv, "curv"), self._folding(sulc, "sulc")
+        self.labels: Labels | None = None
+
+    def __len__(self) -> int:
+        return len(self.sphere.vertices)
+
+    def __repr__(self) -> str:
+        return f"<Hemisphere {self.side} of {self.subject or 'a subject'}, {len(self):,} vertices>"
+
+    def _folding(self, values: ArrayLike, name: str) -> np.ndarray:
+        values = checked_on(self, np.asarray(values, dtype=np.float32), self.sources[name])
+        if np.ptp(np.quantile(values, [0.16, 0.84])) == 0:
+            raise ValueError(f"{self.sources[name]} has one value nearly everywhere, so it is no {name} map.")
+        return values
+
+
+def checked_on(hemisphere: Hemisphere, values: np.ndarray, source: object) -> np.ndarray:
+    """Refuse ``values`` unless each vertex has one that is finite."""
+    return checked_map(values, source, len(hemisphere), hemisphere.sources["sphere"])
+
+
+def unit_sphere(mesh: Mesh, source: object) -> Mesh:
+    """Centre and scale a spherical mesh, and refuse any other."""
+    if len(mesh.vertices) < FEWEST_VERTICES:
+        raise ValueError(
+            f"{source} has {len(mesh.vertices)} vertices; at least {FEWEST_VERTICES} are needed."
+        )
+    # Vertices crowd where the cortex is folded, so their mean is not the centre.
+    points = mesh.vertices - mesh.vertices.mean(axis=0, dtype=float)
+    points /= np.abs(points).max() or 1
+    design = np.column_stack([2 * points, np.ones(len(points))])
+    points -= np.linalg.lstsq(design, np.square(points).sum(axis=1))[0][:3]
+    radii = np.linalg.norm(points, axis=1)
+    if not radii.std() < _RADIUS_TOLERANCE * radii.mean():
+        raise ValueError(
+            f"{source} is not a sphere: its radius varies by {radii.std() / (radii.mean() or 1):.0%}; "
+            "give the spherical surface, such as ?h.sphere."
+        )
+    points /= radii[:, None]
+    cover = vertex_areas(points, mesh.faces).sum() / (4 * np.pi)
+    if len(mesh.faces) != 2 * len(np.unique(mesh.faces)) - 4 or not 0.999 < cover < 1.2:
+        raise ValueError(
+            f"{source} is not a closed sphere: its triangles leave holes or overlap, "
+            f"and cover {cover:.1%} of it."
+        )
+    return Mesh(points.astype(np.float32), mesh.faces)

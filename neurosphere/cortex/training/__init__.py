@@ -1,0 +1,1 @@
+"""Training sets, the training run and cross-validation."""

@@ -1,0 +1,46 @@
+"""Cross-validation by subject."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from neurosphere.cortex.analysis.metrics import Scores
+from neurosphere.cortex.networks.config import Recipe
+from neurosphere.cortex.networks.store import TrainedModel, load_model
+from neurosphere.cortex.surfaces.hemisphere import Hemisphere
+from neurosphere.cortex.training.run import data_identity, score_hemispheres, train
+from neurosphere.parallel import Progress
+from neurosphere.training.runs import SUMMARY_FILE, Run
+
+
+def cross_validate(
+    hemispheres: Sequence[Hemisphere], atlas: str, recipe: Recipe, run: Run, folds: int, progress: Progress
+) -> dict[str, Scores]:
+    """Score each hemisphere by a model that saw neither of its subject's. Finished folds are kept."""
+    subjects = sorted({each.subject for each in hemispheres})
+    if len(subjects) < folds:
+        raise ValueError(
+            f"{folds} folds need as many subjects, but there are {len(subjects)}; lower --folds."
+        )
+    scores: dict[str, Scores] = {}
+    shuffled = np.random.default_rng(recipe.split.seed).permutation(subjects)
+    for number, fold in enumerate(np.array_split(shuffled, folds), 1):
+        split = recipe.split.model_copy(update={"test": tuple(sorted(fold.tolist()))})
+        held_out = recipe.model_copy(update={"split": split})
+        part = replace(run, folder=run.folder / f"fold-{number}")
+        model = (
+            _finished(hemispheres, held_out, part) or train(hemispheres, atlas, held_out, part, progress)[0]
+        )
+        scores |= score_hemispheres([each for each in hemispheres if each.subject in fold], model, progress)
+    return dict(sorted(scores.items()))
+
+
+def _finished(hemispheres: Sequence[Hemisphere], recipe: Recipe, run: Run) -> TrainedModel | None:
+    if run.force or not (run.folder / SUMMARY_FILE).exists():
+        return None
+    summary = json.loads((run.folder / SUMMARY_FILE).read_bytes())
+    if summary["recipe"] != recipe.model_dump(mode="json") or summary["data"] != data_identity(hemispheres):
+        raise ValueError(f"{run.folder} comes from another recipe or other data; use --force to start again.")
+    return load_model(run.folder, run.team.device_name)

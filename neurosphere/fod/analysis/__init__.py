@@ -1,0 +1,1 @@
+"""Peaks of FODs, and scores against a reference."""

@@ -1,0 +1,1 @@
+"""Response estimation, constrained spherical deconvolution (CSD) and intensity normalisation."""

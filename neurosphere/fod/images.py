@@ -1,0 +1,95 @@
+"""FOD images that other programs wrote, in their bases and frames."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from scipy.linalg import polar
+from scipy.ndimage import binary_closing, binary_fill_holes
+
+from neurosphere.fod.csd.responses import N_COEFFS
+from neurosphere.fod.voxels import Voxels
+from neurosphere.io.diffusion.gradient_files import bvec_to_scanner
+from neurosphere.io.volumes.images import open_image, read_image, read_mask
+from neurosphere.sphere.conversion import DipyBasis, from_dipy, to_dipy
+from neurosphere.sphere.rotation import rotate
+
+#: Each as dipy's ``basis_type`` and ``legacy``.
+BASES: dict[str, tuple[DipyBasis, bool]] = {
+    "mrtrix": ("tournier07", False),
+    "dipy": ("descoteaux07", True),
+    "descoteaux07": ("descoteaux07", False),
+    "tournier07-legacy": ("tournier07", True),
+}
+_COUNTS = [(lmax + 1) * (lmax + 2) // 2 for lmax in range(2, 33, 2)]
+
+
+@dataclass(frozen=True)
+class Convention:
+    """``frame`` is scanner, voxel or bvec; None is scanner for MRtrix3's basis, and voxel for the others."""
+
+    basis: str
+    frame: str | None
+
+    @property
+    def axes(self) -> str:
+        return self.frame or ("scanner" if self.basis == "mrtrix" else "voxel")
+
+    def to_scanner(self, affine: np.ndarray) -> np.ndarray:
+        if self.axes == "scanner":
+            return np.eye(3)
+        return polar(bvec_to_scanner(affine, flip=self.axes == "bvec"))[0]
+
+
+def converted(path: Path, source: Convention, target: Convention) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """Give the image in the ``target`` convention, its affine, and any warnings."""
+    if (source.basis, source.axes) == (target.basis, target.axes):
+        note = ["The basis and the frame stay as they are; --from and --to would change them."]
+    else:
+        note = []
+    image = open_image(path)
+    if image.n_volumes not in _COUNTS:
+        raise ValueError(
+            f"{path} has {image.n_volumes} volume(s), but a FOD of even degrees has 6, 15, 28, 45, "
+            "66 and so on."
+        )
+    if source.frame is None and source.axes == "voxel" and np.linalg.det(image.affine) > 0:
+        note.append(
+            f"{path} was taken to be in voxel axes. If it was fitted to an FSL .bvec as that is written, "
+            "use --from-frame bvec, or every fibre is mirrored."
+        )
+    turn = target.to_scanner(image.affine).T @ source.to_scanner(image.affine)
+    (old, was_legacy), (new, legacy) = BASES[source.basis], BASES[target.basis]
+    ours = rotate(from_dipy(np.eye(image.n_volumes), basis=old, legacy=was_legacy), turn, even=True)
+    matrix = to_dipy(ours, basis=new, legacy=legacy).astype(np.float32)
+    return image.read() @ matrix, image.affine, [*image.warnings, *note]
+
+
+def checked_fod(image: np.ndarray, path: Path) -> np.ndarray:
+    """Refuse an image of the wrong size, and take what is not finite as nothing."""
+    if image.shape[3:] != (N_COEFFS,):
+        volumes = image.shape[3] if image.ndim > 3 else 1
+        raise ValueError(f"{path} has {volumes} volume(s), but a FOD of lmax 8 has {N_COEFFS}.")
+    return np.nan_to_num(image, copy=False, posinf=0, neginf=0)
+
+
+def read_lar_fod(path: Path, mask_path: Path | None) -> tuple[Voxels, np.ndarray]:
+    """Read an SS3T-CSD FOD image as voxels, and give its affine too."""
+    image, affine = read_image(path)
+    image = checked_fod(image, path)
+    mask = (
+        _around_fibres(image[..., 0] > 0) if mask_path is None else read_mask(mask_path, image.shape, affine)
+    )
+    lar = image[mask]
+    if not (lar[:, 0] > 0).any():
+        raise ValueError(
+            f"{path} has no fibres{f' inside {mask_path}' if mask_path else ''}; check it in a viewer."
+        )
+    if (lar[:, 1:] < 0).sum() < 0.1 * (lar[:, 1:] > 0).sum():
+        raise ValueError(f"{path} has hardly a negative value, so it is no FOD; for a scan, drop --from-fod.")
+    return Voxels.in_mask(mask, affine[:3, :3], lar), affine
+
+
+def _around_fibres(fibrous: np.ndarray) -> np.ndarray:
+    """SS3T-CSD leaves scattered voxels of the brain at exactly zero."""
+    return binary_fill_holes(binary_closing(np.pad(fibrous, 1, mode="edge"))[1:-1, 1:-1, 1:-1] | fibrous)

@@ -1,0 +1,1 @@
+"""The networks that predict FODs: their inputs, architectures and files."""

@@ -1,0 +1,1 @@
+"""The images, sidecars and report of a result."""

@@ -1,0 +1,1 @@
+"""Checks of a scan: its mask and its gradient table."""

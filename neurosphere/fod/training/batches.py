@@ -1,0 +1,65 @@
+"""Random batches of voxels from prepared pairs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from neurosphere.fod.csd.responses import SQRT_4PI
+from neurosphere.fod.networks.config import Sampling
+from neurosphere.fod.networks.features import Features, Inputs
+from neurosphere.fod.training.pairs import Pair
+
+_CANDIDATES = 3
+
+
+class Batches:
+    """Draws from ``pairs`` in proportion to ``weights``; the same generator state gives the same batch."""
+
+    def __init__(
+        self, pairs: Sequence[Pair], weights: np.ndarray, shape: Sampling, *, signal: bool, steps: np.ndarray
+    ) -> None:
+        self.pairs, self.shape, self._chances = pairs, shape, weights / weights.sum()
+        self.features = [Features(pair.voxels, signal=signal, steps=steps) for pair in pairs]
+        self._steps = steps
+
+    def __call__(self, rng: np.random.Generator) -> tuple[list[Tensor], Tensor]:
+        """Give the network's arguments, and the answers (scans * voxels, 47) in its units."""
+        chosen = rng.choice(len(self.pairs), self.shape.scans, p=self._chances)
+        inputs, answers = zip(*(self._draw(number, rng) for number in chosen), strict=True)
+        return stack_inputs(inputs), torch.from_numpy(np.concatenate(answers))
+
+    def _draw(self, number: int, rng: np.random.Generator) -> tuple[Inputs, np.ndarray]:
+        pair, count = self.pairs[number], self.shape.voxels
+        rows = rng.integers(len(pair.voxels), size=_CANDIDATES * count)
+        amounts = pair.har[rows][:, [0, -2, -1]] + 1e-6 / SQRT_4PI
+        # White matter is where there is most to learn.
+        keenness = 0.4 + amounts[:, 0] / amounts.sum(axis=1)
+        rows = rows[np.argsort(rng.exponential(size=len(rows)) / keenness)[:count]]
+        features = self.features[number]
+        inputs, scale = features(_disturbed(features.around(rows), self._steps, len(pair.voxels), rng))
+        return inputs, pair.har[rows] / scale[:, None]
+
+
+def stack_inputs(inputs: Sequence[Inputs]) -> list[Tensor]:
+    return [torch.from_numpy(np.stack(field)) for field in zip(*inputs, strict=True)]
+
+
+def _disturbed(around: np.ndarray, steps: np.ndarray, total: int, rng: np.random.Generator) -> np.ndarray:
+    """Now and then, make a voxel lie alone, in a single slice, at a ragged edge, or among strangers."""
+    luck = rng.random((len(around), 1))
+    others = around[:, 1:]
+    off_plane = steps[1:, rng.integers(3)] != 0
+    ragged = rng.random(others.shape) < rng.random((len(around), 1))
+    # Phantoms often lay unrelated voxels side by side.
+    strangers = np.where(rng.random(others.shape) < rng.uniform(0.1, 2, (len(around), 1)), 1, 0)
+    strangers = np.where(strangers, rng.integers(total, size=others.shape), -1)
+    choices = [
+        np.full_like(others, -1),
+        np.where(off_plane, -1, others),
+        np.where(ragged, -1, others),
+        strangers,
+    ]
+    around[:, 1:] = np.select([luck < limit for limit in (0.04, 0.08, 0.11, 0.16)], choices, others)
+    return around

@@ -1,0 +1,91 @@
+"""What training minimises.
+
+Squared error and ACC are both best served by the mean of all plausible FODs, in which an uncertain second
+fibre melts into the first. So the loss also counts lobes: those of the answer that the prediction lacks, and
+those of the prediction that the answer lacks. Neither ACC nor a count of lobes can tell a FOD from a ball
+with faint ripples, which is useless for tracking, so the size of degrees 2 to 8 is held to the answer's too.
+"""
+
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from neurosphere.fod.analysis.metrics import MATCH_DEGREES
+from neurosphere.fod.analysis.peaks import MOST_PEAKS, PEAK_THRESHOLD, search_grid
+from neurosphere.fod.csd.responses import N_COEFFS, SQRT_4PI
+from neurosphere.fod.networks.config import LossWeights
+from neurosphere.fod.networks.features import FOD_UNIT
+from neurosphere.sphere._tensors import Constant
+
+_AXES = 300
+_CAP_DEGREES, _RIM_DEGREES = 17.0, (24.0, 32.0)
+
+
+def fod_loss(fod: Tensor, confidence: Tensor, answer: Tensor, weights: LossWeights) -> dict[str, Tensor]:
+    """The terms to be summed, for ``fod`` (V, 45), ACC logits (V,) and a three-tissue ``answer`` (V, 47)."""
+    target = answer[:, :N_COEFFS]
+    share = target[:, 0] / answer[:, [0, -2, -1]].sum(dim=1).clamp(min=1e-6)
+    fibrous = (target[:, 0] * FOD_UNIT * SQRT_4PI > 0.003).float()
+    care = fibrous * (0.25 + share)
+    acc = functional.cosine_similarity(fod[:, 1:], target[:, 1:], dim=1, eps=1e-5)
+    basis = _tables()[0].like(fod)
+    values, true_values = basis @ fod.T, basis @ target.T
+    relative = values / values.amax(dim=0).clamp(min=1e-4)
+    missed, extra = _lobe_errors(relative, true_values / true_values.amax(dim=0).clamp(min=1e-4))
+    size, true_size = (torch.log(each[:, 1:].norm(dim=1) + 0.01) for each in (fod, target))
+    return {
+        "acc": (care * (1 - acc)).mean(),
+        "squared": weights.squared * torch.log1p((fod - target).square().sum(dim=1) / 2).mean(),
+        "sharpness": weights.sharpness
+        * (care * functional.smooth_l1_loss(size, true_size, beta=0.3, reduction="none")).mean(),
+        "density": weights.density * functional.smooth_l1_loss(fod[:, 0], target[:, 0], beta=0.03),
+        "negative": weights.negative
+        * (care * functional.relu(-relative - 0.03).clamp(max=1).mean(dim=0)).mean(),
+        "missed": weights.missed * (share * missed).mean(),
+        "extra": weights.extra * (share * extra).mean(),
+        "confidence": 0.1
+        * functional.binary_cross_entropy_with_logits(confidence, (1 + acc.detach()) / 2, weight=fibrous),
+    }
+
+
+def _lobe_errors(values: Tensor, true_values: Tensor) -> tuple[Tensor, Tensor]:
+    """Smooth counts (V,) of missed and extra lobes, from amplitudes (axes, V) whose largest is 1."""
+    _, nearest, cap, rim, cosines = (table.like(values) for table in _tables())
+    true_size, true_at = _summits(true_values, nearest, PEAK_THRESHOLD, MOST_PEAKS)
+    size, at = _summits(values.detach(), nearest, 0.15, MOST_PEAKS + 1)
+    values = values.T.contiguous()
+
+    def lobe_at(where: Tensor) -> Tensor:
+        """From 0 to 1: is there a summit near here that is high enough to count?"""
+        top, edge = (
+            values.gather(1, ring[where].flatten(1)).unflatten(1, (where.shape[1], -1)) for ring in (cap, rim)
+        )
+        top = top.amax(dim=-1)
+        return torch.sigmoid((top - PEAK_THRESHOLD) / 0.05) * torch.sigmoid(
+            (top - edge.amax(dim=-1) + 0.03) / 0.06
+        )
+
+    closeness = (cosines[at[:, :, None], true_at[:, None]] * (true_size > 0)[:, None]).amax(dim=-1)
+    unmatched = (closeness < np.cos(np.radians(MATCH_DEGREES))) & (size > 0)
+    return (true_size * (1 - lobe_at(true_at))).sum(dim=1), (unmatched * lobe_at(at)).sum(dim=1)
+
+
+def _summits(values: Tensor, nearest: Tensor, threshold: float, most: int) -> tuple[Tensor, Tensor]:
+    highest = values.new_full(values.shape, threshold)
+    for neighbour in nearest:
+        highest = torch.maximum(highest, values.index_select(0, neighbour))
+    return (values * (values > highest)).T.topk(most, dim=1)
+
+
+@cache
+def _tables() -> list[Constant]:
+    axes, basis, nearest = search_grid(_AXES)
+    cosines = np.abs(axes @ axes.T)
+    ranked = np.argsort(-cosines, axis=1)
+    cap, inner, outer = (
+        round(_AXES * (1 - np.cos(np.radians(angle)))) for angle in (_CAP_DEGREES, *_RIM_DEGREES)
+    )
+    return [Constant(table) for table in (basis, nearest, ranked[:, :cap], ranked[:, inner:outer], cosines)]

@@ -1,0 +1,117 @@
+"""Training pairs on disk: a folder for each, read through memory maps so that none has to fit in memory."""
+
+import hashlib
+import json
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from neurosphere.fod.csd.responses import Responses
+from neurosphere.fod.voxels import Measurements, Voxels
+from neurosphere.io.diffusion.gradients import Gradients
+
+FORMAT_VERSION = 1
+PAIR_FILES = ("pair.json", "voxels.npy", "index.npy")
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    """A single-shell input with its multi-shell answer.
+
+    Attributes
+    ----------
+    subject : str
+        Pairs of one subject stay on one side of a split.
+    har : ndarray, shape (voxels, 47)
+        MSMT-CSD's FOD, GM and CSF terms, each in units of the single-shell response.
+    """
+
+    subject: str
+    voxels: Voxels
+    har: np.ndarray
+
+
+def write_pair(folder: Path, pair: Pair) -> None:
+    voxels, measured = pair.voxels, pair.voxels.measurements
+    if measured is None:
+        raise ValueError("expected a pair with its signals, got FODs alone")
+    columns = {"position": voxels.positions, "signal": measured.signals, "lar": voxels.lar, "har": pair.har}
+    kinds = [
+        (name, "<i4" if name == "position" else "<f4", values.shape[1:]) for name, values in columns.items()
+    ]
+    table = np.empty(len(voxels), dtype=kinds)
+    for name, values in columns.items():
+        table[name] = values
+    description = {
+        "format_version": FORMAT_VERSION,
+        "subject": pair.subject,
+        "axes": voxels.axes.tolist(),
+        "directions": measured.gradients.directions.tolist(),
+        "bvals": measured.gradients.bvals.tolist(),
+        "responses": {
+            tissue: response.tolist() for tissue, response in measured.responses.by_tissue().items()
+        },
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    np.save(folder / "voxels.npy", table)
+    np.save(folder / "index.npy", voxels.index)
+    (folder / "pair.json").write_text(json.dumps(description), encoding="utf-8")
+
+
+def read_pair(folder: Path) -> Pair:
+    try:
+        description = json.loads((folder / "pair.json").read_bytes())
+        version = description["format_version"]
+        if version <= FORMAT_VERSION:
+            return _pair(folder, description)
+    except (FileNotFoundError, ValueError, KeyError, TypeError, EOFError) as error:
+        raise ValueError(
+            f"{folder} is damaged ({type(error).__name__}: {error}); prepare it again."
+        ) from None
+    raise ValueError(
+        f"{folder} has format version {version}, newer than {FORMAT_VERSION}; upgrade neurosphere."
+    )
+
+
+def find_pairs(folder: Path) -> list[Path]:
+    """The pairs at or below ``folder``, leaving out any that a killed run did not finish."""
+    found = [
+        file.parent for file in folder.rglob("pair.json") if not file.parent.name.startswith(".partial-")
+    ]
+    if not found:
+        raise FileNotFoundError(f"{folder} holds no prepared data; make some with `prepare` or `simulate`.")
+    return sorted(found)
+
+
+def open_pairs(folder: Path) -> list[Pair]:
+    """Read all that `find_pairs` finds."""
+    folders = find_pairs(folder)
+    if sys.platform != "win32":
+        import resource
+
+        # Each pair holds two files open, and a shell usually allows only 1,024.
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = soft + 2 * len(folders)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
+    return [read_pair(each) for each in folders]
+
+
+def scans_digest(pairs: Iterable[Pair]) -> str:
+    """Tell apart pairs that were cut differently from the same subjects, without reading all their voxels."""
+    digest = hashlib.sha256()
+    for pair in pairs:
+        digest.update(pair.voxels.lar[:: 1 + len(pair.voxels) // 16].tobytes())
+    return digest.hexdigest()
+
+
+def _pair(folder: Path, description: dict[str, Any]) -> Pair:
+    table, index = (np.asarray(np.load(folder / name, mmap_mode="r")) for name in PAIR_FILES[1:])
+    gradients = Gradients(np.array(description["directions"]), np.array(description["bvals"]))
+    responses = Responses(**{tissue: np.array(rows) for tissue, rows in description["responses"].items()})
+    measured = Measurements(table["signal"], gradients, responses)
+    voxels = Voxels(table["position"], index, np.array(description["axes"]), table["lar"], measured)
+    return Pair(description["subject"], voxels, table["har"])

@@ -1,0 +1,133 @@
+"""Train a FOD network on prepared pairs."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from neurosphere.diagnostics import FrequencyMonitor
+from neurosphere.fod.analysis.evaluation import score_pairs
+from neurosphere.fod.analysis.metrics import angular_correlation, compare, white_matter
+from neurosphere.fod.csd.responses import LMAX, N_COEFFS
+from neurosphere.fod.networks.config import Recipe
+from neurosphere.fod.networks.coverage import Coverage, describe_scan
+from neurosphere.fod.networks.features import Features
+from neurosphere.fod.networks.store import (
+    TASK,
+    Network,
+    TrainedModel,
+    build_network,
+    load_model,
+    run_network,
+    save_model,
+)
+from neurosphere.fod.training.batches import Batches
+from neurosphere.fod.training.loss import fod_loss
+from neurosphere.fod.training.pairs import Pair, open_pairs, scans_digest
+from neurosphere.parallel import Workers
+from neurosphere.training.checkpoints import RunState
+from neurosphere.training.loop import fit
+from neurosphere.training.muon import Muon
+from neurosphere.training.runs import Run, describe_run
+from neurosphere.training.settings import checked
+from neurosphere.training.splitting import split_subjects
+
+_VALIDATION_VOXELS = 2400
+
+
+class _FodLessons:
+    def __init__(self, batches: Batches, held_out: Sequence[Pair], recipe: Recipe, network: Network) -> None:
+        self.batch, self._weights = batches, recipe.loss
+        held_out = held_out[:: -(-len(held_out) // 40)]
+        self._held_out = [
+            (Features(pair.voxels, signal=network.signal, steps=network.steps), rows, pair.har[rows])
+            for pair in held_out
+            for rows in [np.arange(len(pair.voxels))[pair.voxels.sample(_VALIDATION_VOXELS // len(held_out))]]
+        ]
+
+    def loss(self, output: tuple[Tensor, Tensor], answers: Tensor) -> Tensor:
+        fod, confidence = (tensor.flatten(0, 1) for tensor in output)
+        return torch.stack(list(fod_loss(fod, confidence, answers, self._weights).values())).sum()
+
+    def validate(self, network: Any) -> tuple[dict[str, float], np.ndarray]:
+        fods = np.vstack(
+            [run_network(network, scan, rows, Workers(1))[0] for scan, rows, _ in self._held_out]
+        )
+        answers = np.vstack([answer for *_, answer in self._held_out])
+        figures = {"acc_brain": float(angular_correlation(fods, answers).mean())}
+        if (wm := white_matter(answers)).any():
+            figures |= {f"{name}_wm": value for name, value in compare(fods[wm], answers[wm]).items()}
+        return figures, fods - answers[:, :N_COEFFS]
+
+
+def settle_recipe(
+    tables: dict[str, Any], init: str | None, source: object
+) -> tuple[Recipe, TrainedModel | None]:
+    """Check a recipe and load the model to start from, ``"shipped"`` or a path, which sets the network."""
+    recipe = checked(Recipe, tables, source)
+    if init is None:
+        return recipe, None
+    start = load_model(None, signal=recipe.network.signal) if init == "shipped" else load_model(Path(init))
+    for key in recipe.network.model_fields_set:
+        if (asked := getattr(recipe.network, key)) != (found := getattr(start.architecture, key, None)):
+            raise ValueError(
+                f"{source} sets network.{key} to {asked}, but the model {start.name} has {found}."
+            )
+    return recipe.model_copy(update={"network": start.architecture}), start
+
+
+def train(
+    data: Sequence[Path], recipe: Recipe, run: Run, workers: Workers, start: TrainedModel | None = None
+) -> dict[str, Any]:
+    """Train from ``start``'s weights or from scratch. The leading process writes, and gives the summary."""
+    sources = [open_pairs(source) for source in data]
+    pairs = [pair for source in sources for pair in source]
+    split = split_subjects((pair.subject for pair in pairs), recipe.split)
+    training, validation, test = (
+        [pair for pair in pairs if pair.subject in names] for names in split.values()
+    )
+    chances = _chances(sources, set(split["train"]), recipe)
+
+    torch.manual_seed(recipe.training.seed)
+    network = start.network if start else build_network(recipe.network)
+    identity = recipe.model_dump(mode="json") | {
+        "set of data": [[pair.subject, len(pair.voxels)] for pair in pairs],
+        "set of scans": scans_digest(pairs),
+        "starting model": start.checksum if start else None,
+    }
+    optimiser = Muon(network.parameters(), recipe.training.learning_rate, recipe.training.weight_decay)
+    state = RunState(TASK, identity, network, optimiser, FrequencyMonitor(LMAX, even=True))
+    run.check()
+    run.resume(state)
+    run.team.assemble()
+
+    batches = Batches(training, chances, recipe.data, signal=network.signal, steps=network.steps)
+    lessons = _FodLessons(batches, validation or training, recipe, network)
+    fit(state, lessons, recipe.training, run.checkpoint, run.team, workers.progress)
+    if not run.team.leads:
+        return {}
+
+    record, summary = describe_run(state, recipe, split, sum(each.numel() for each in network.parameters()))
+    coverage = (start.coverage if start else Coverage()).including(map(describe_scan, batches.features))
+    model = TrainedModel(
+        network.eval(), recipe.network, coverage, [*(start.training if start else []), record]
+    )
+    if test:
+        summary["test"] = score_pairs(test, network, workers)
+    run.finish(state, summary, partial(save_model, model=model))
+    return summary
+
+
+def _chances(sources: list[list[Pair]], subjects: set[str], recipe: Recipe) -> np.ndarray:
+    """How often to draw each training pair: all alike, or each folder in proportion to its share."""
+    counts = [sum(pair.subject in subjects for pair in source) for source in sources]
+    shares = recipe.data.shares or counts
+    if len(shares) != len(sources):
+        raise ValueError(
+            f"the recipe has {len(shares)} data.shares but {len(sources)} data folder(s) were given."
+        )
+    return np.repeat(np.divide(shares, np.maximum(counts, 1)), counts)

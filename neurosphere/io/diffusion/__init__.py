@@ -1,0 +1,1 @@
+"""Diffusion scans, their gradient tables and the folders that hold them."""

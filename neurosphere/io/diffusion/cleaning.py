@@ -1,0 +1,136 @@
+"""Repairs that need a scan's signal as well as its gradient table. Each is reported in a warning."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neurosphere.io.diffusion.gradients import B0_LIMIT, MIN_SHELL_VOLUMES, ZERO_LENGTH, Gradients
+from neurosphere.io.files import listing
+
+_SAMPLED_VOXELS = 10_000
+
+
+def clean_table(
+    table: NDArray[np.float64], data: NDArray[np.float32], *, name: str
+) -> tuple[Gradients, NDArray[np.intp], list[str]]:
+    """Turn rows (N, 4) of x, y, z, b into gradients, leaving out trace and stray volumes.
+
+    Returns
+    -------
+    gradients : Gradients
+        Of the volumes that are kept.
+    kept : array of int
+        Their places in ``data`` (X, Y, Z, N).
+    warnings : list of str
+    """
+    vectors, bvals = table[:, :3], table[:, 3].copy()
+    lengths = np.linalg.norm(vectors, axis=1)
+    levels = _signal_levels(data)
+    warnings = []
+
+    aimless = (bvals > B0_LIMIT) & (lengths <= ZERO_LENGTH)
+    aimed = (bvals > B0_LIMIT) & ~aimless
+    if not aimed.any():
+        aimless[:] = False  # nothing to compare with, so from_table names the fault
+    elif (unweighted := aimless & _as_bright_as_b0(levels, aimed, bvals <= B0_LIMIT)).any():
+        warnings.append(
+            f"Read as b=0, having a zero vector and an unweighted signal: {_volumes(unweighted)}."
+        )
+        bvals[unweighted], aimless[unweighted] = 0.0, False
+    if aimless.any():
+        warnings.append(
+            f"Left out as a scanner's derived trace, having b>0 and a zero vector: {_volumes(aimless)}."
+        )
+
+    # Traces borrow a real volume's row for the check, so that messages number the volumes as the file does.
+    rows = np.where(aimless, aimed.argmax(), np.arange(len(bvals)))
+    checked = Gradients.from_table(vectors[rows], bvals[rows], name=name)
+    gradients = Gradients(checked.directions, np.where(aimless, 0.0, checked.bvals))
+    stray = _strays(gradients)
+    if stray.any():
+        found = listing(f"{bval:g}" for bval in np.unique(bvals[stray]))
+        warnings.append(f"Left out as stray, being in no shell (b = {found}): {_volumes(stray)}.")
+    if (np.abs(lengths[aimed] - 1) > 0.02).any():
+        warnings.append(
+            f"The gradient vectors have lengths from {lengths[aimed].min():.3g} to "
+            f"{lengths[aimed].max():.3g}; they were normalised and the b-values kept as written."
+        )
+    kept = np.flatnonzero(~aimless & ~stray)
+    gradients = gradients.select(kept)
+    return gradients, kept, warnings + _doubts(gradients, levels[kept])
+
+
+def fill_gaps(data: NDArray[np.float32], gradients: Gradients) -> list[str]:
+    """Replace, in place, each NaN or infinity by its voxel's mean in that shell, or 0 where there is none."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        suspect = ~np.isfinite(data.sum(axis=-1))
+    if not suspect.any():
+        return []
+    partly_known = np.zeros_like(suspect)
+    for shell in gradients.shells:
+        total, count = np.zeros(suspect.sum()), np.zeros(suspect.sum())
+        for volume in shell.volumes:
+            values = data[..., volume][suspect]
+            total += np.where(np.isfinite(values), values, 0.0)
+            count += np.isfinite(values)
+        partly_known[suspect] |= count > 0
+        for volume in shell.volumes:
+            values = data[..., volume][suspect]
+            data[..., volume][suspect] = np.where(np.isfinite(values), values, total / np.maximum(count, 1))
+    if not partly_known.any():
+        return []  # a background of NaN is merely a masked scan
+    return [
+        f"{partly_known.sum():,} voxels had NaN or infinite values, now the mean of the voxel's shell or 0."
+    ]
+
+
+def _signal_levels(data: NDArray[np.float32]) -> NDArray[np.float64]:
+    """Give each volume's mean over a sample of the brighter voxels."""
+    size = data[..., 0].size
+    # At random, because a regular stride can fall between the few slices that hold signal.
+    places = np.random.default_rng(0).choice(size, min(size, _SAMPLED_VOXELS), replace=False)
+    sample = data[np.unravel_index(np.sort(places), data.shape[:3], order="F")].astype(np.float64)
+    sample[~np.isfinite(sample)] = 0.0
+    brightness = sample.mean(axis=1)
+    return sample[brightness >= min(brightness.mean(), brightness.max())].mean(axis=0)
+
+
+def _as_bright_as_b0(
+    levels: NDArray[np.float64], weighted: NDArray[np.bool_], b0: NDArray[np.bool_]
+) -> NDArray[np.bool_]:
+    """Tell GE's b=0 volumes from Philips's traces, which gradient tables write alike."""
+    if b0.any():
+        return np.abs(levels - np.median(levels[b0])) < 0.15 * np.median(levels[b0])
+    return levels > 1.2 * np.quantile(levels[weighted], 0.9)
+
+
+def _strays(gradients: Gradients) -> NDArray[np.bool_]:
+    small = [shell for shell in gradients.shells[1:] if len(shell.volumes) < MIN_SHELL_VOLUMES]
+    stray = np.zeros(len(gradients.bvals), dtype=bool)
+    if len(small) < len(gradients.shells) - 1:
+        for shell in small:
+            stray[shell.volumes] = True
+    return stray
+
+
+def _doubts(gradients: Gradients, levels: NDArray[np.float64]) -> list[str]:
+    b0, *shells = gradients.shells
+    doubts = []
+    for shell in shells:
+        bvals = gradients.bvals[shell.volumes]
+        if np.ptp(bvals) > max(0.2 * shell.bval, 160.0):
+            doubts.append(f"The b-values from {bvals.min():g} to {bvals.max():g} were treated as one shell.")
+        if (blank := levels[shell.volumes] < 0.05 * np.median(levels[shell.volumes])).any():
+            doubts.append(
+                f"Almost no signal in {blank.sum()} of the {len(blank)} volumes at b={shell.bval:.0f}, "
+                "which distorts every FOD; remove them from the scan and its gradient table."
+            )
+    if levels[b0.volumes].min() < 0.9 * max(levels[shell.volumes].max() for shell in shells):
+        doubts.append(
+            "A diffusion-weighted volume is brighter than a b=0 volume; "
+            "check that the gradient table is in the order of the volumes."
+        )
+    return doubts
+
+
+def _volumes(chosen: NDArray[np.bool_]) -> str:
+    return f"volume{'s' if chosen.sum() > 1 else ''} {listing(np.flatnonzero(chosen))} (counting from 0)"

@@ -1,0 +1,102 @@
+"""FSL's and MRtrix3's gradient files, and lists of directions."""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neurosphere.io.diffusion.gradients import B0_LIMIT, Gradients
+from neurosphere.io.files import PathLike
+from neurosphere.io.tables import read_matrix
+
+MAX_DIRECTIONS = 10_000
+
+
+def read_fsl_table(
+    bval_path: PathLike, bvec_path: PathLike, affine: NDArray[np.float64], *, flip: bool = True
+) -> NDArray[np.float64]:
+    """Read FSL's pair of files as rows (N, 4) of x, y, z in scanner axes and b, lengths as written."""
+    bvals = read_matrix(bval_path)
+    if 1 not in bvals.shape:
+        raise ValueError(
+            f"{bval_path} has {bvals.shape[0]} rows of {bvals.shape[1]} values where one row or column of "
+            "b-values is expected; check that --bval and --bvec are not swapped."
+        )
+    vectors = read_matrix(bvec_path, allow_nan=True)
+    if 3 not in vectors.shape:
+        raise ValueError(
+            f"{bvec_path} has {vectors.shape[0]} rows of {vectors.shape[1]} values where 3 rows or 3 columns "
+            "are expected; check that the file is complete."
+        )
+    vectors = vectors.T if len(vectors) == 3 else vectors
+    if len(vectors) != bvals.size:
+        raise ValueError(
+            f"{bvec_path} has {len(vectors)} vectors but {bval_path} has {bvals.size} values; "
+            "check that both come from the same scan, and that no number has a thousands mark."
+        )
+    return np.column_stack([_turn(vectors, bvec_to_scanner(affine, flip=flip)), bvals.ravel()])
+
+
+def read_mrtrix_table(path: PathLike) -> NDArray[np.float64]:
+    """Read a ``.b`` file as rows (N, 4) of x, y, z in scanner axes and b, lengths as written."""
+    table = read_matrix(path, allow_nan=True)
+    if 4 not in table.shape:
+        raise ValueError(
+            f"{path} has {table.shape[0]} rows of {table.shape[1]} values where rows of x y z b are "
+            "expected; give FSL's files with --bval and --bvec."
+        )
+    table = table if table.shape[1] == 4 else table.T
+    if (table[:, 0] > B0_LIMIT).any() and not (table[:, 3] > B0_LIMIT).any():
+        raise ValueError(f"{path} has its b-values first; give rows of x y z b, in scanner axes.")
+    return table
+
+
+def write_fsl_gradients(
+    gradients: Gradients, affine: NDArray[np.float64], bval_path: PathLike, bvec_path: PathLike
+) -> None:
+    """Write FSL's pair of files for an image that is stored with ``affine``."""
+    vectors = _turn(gradients.directions, np.linalg.inv(bvec_to_scanner(affine)))
+    np.savetxt(Path(bval_path), gradients.bvals[None], fmt="%.10g")
+    np.savetxt(Path(bvec_path), vectors.T + 0.0, fmt="%.10g")  # adding 0.0 turns -0 into 0
+
+
+def read_directions(path: PathLike) -> NDArray[np.float64]:
+    """Read unit vectors (N, 3) from rows of azimuth and inclination in radians, or of x, y, z."""
+    table = read_matrix(path)
+    if table.shape[1] > 3 and len(table) in (2, 3):
+        table = table.T
+    if table.shape[1] not in (2, 3):
+        raise ValueError(
+            f"{path} has {table.shape[1]} column(s) where 2 (azimuth, inclination) or 3 (x, y, z) are "
+            "expected; write it with MRtrix3's dirgen."
+        )
+    if len(table) > MAX_DIRECTIONS:
+        raise ValueError(f"{path} has {len(table):,} directions; use at most {MAX_DIRECTIONS:,}.")
+    if table.shape[1] == 2:
+        if np.abs(table).max() > 2 * np.pi + 0.01:
+            raise ValueError(f"{path} has angles up to {np.abs(table).max():g}; give them in radians.")
+        if np.abs(table[:, 1] - np.pi / 2).max() > np.pi / 2 + 0.01:
+            raise ValueError(
+                f"{path} has inclinations outside 0 to π; give the azimuth first, then the angle from +z."
+            )
+        azimuth, inclination = table.T
+        radius = np.sin(inclination)
+        return np.column_stack([radius * np.cos(azimuth), radius * np.sin(azimuth), np.cos(inclination)])
+    lengths = np.linalg.norm(table, axis=1, keepdims=True)
+    if not lengths.all():
+        raise ValueError(f"{path}: direction {lengths.argmin() + 1} has zero length; remove it.")
+    return table / lengths
+
+
+def bvec_to_scanner(affine: NDArray[np.float64], *, flip: bool = True) -> NDArray[np.float64]:
+    """By FSL's rule, or without ``flip`` from the plain voxel axes."""
+    axes = affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0)
+    # FSL's frame is always left-handed: its first axis runs backwards in a right-handed image.
+    return axes * [-1, 1, 1] if flip and np.linalg.det(axes) > 0 else axes
+
+
+def _turn(vectors: NDArray[np.float64], matrix: NDArray[np.floating]) -> NDArray[np.float64]:
+    """Map vectors and keep their lengths, which a sheared affine would change."""
+    turned = vectors @ matrix.T
+    before, after = (np.linalg.norm(each, axis=1, keepdims=True) for each in (vectors, turned))
+    return turned * before / np.where(after > 0, after, 1.0)

@@ -1,0 +1,1 @@
+"""Surfaces, their vertex maps and their labels."""

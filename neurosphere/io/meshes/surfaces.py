@@ -1,0 +1,149 @@
+"""Triangle meshes and their vertex maps, in FreeSurfer's, GIFTI's and VTK's files."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from xml.parsers.expat import ExpatError
+
+import nibabel as nib
+import numpy as np
+from nibabel import freesurfer
+from nibabel.filebasedimages import ImageFileError
+from nibabel.gifti import GiftiDataArray, GiftiImage, GiftiMetaData
+
+from neurosphere.io.files import PathLike, reading
+from neurosphere.io.meshes import vtk_files
+from neurosphere.io.meshes.limits import MAP_MAGIC, MESH_MAGIC, MOST_VERTICES, check_claims
+
+
+@dataclass(frozen=True, eq=False)
+class Mesh:
+    """``vertices`` (n, 3) and the ``faces`` (n_faces, 3) that index them."""
+
+    vertices: np.ndarray
+    faces: np.ndarray
+
+    def vertex_areas(self) -> np.ndarray:
+        """A third of each triangle that a vertex touches, as FreeSurfer's ``?h.area`` holds."""
+        a, b, c = self.vertices[self.faces.T].astype(float)
+        thirds = np.linalg.norm(np.cross(b - a, c - a), axis=1) / 6
+        return np.bincount(self.faces.ravel(), np.repeat(thirds, 3), len(self.vertices))
+
+
+@contextmanager
+def parsing(path: Path, kind: str) -> Iterator[None]:
+    """Word the many ways in which nibabel fails on a damaged file."""
+    with reading(path), warnings.catch_warnings(action="ignore"):
+        check_claims(path)
+        try:
+            yield
+        except (ValueError, IndexError, KeyError, TypeError, AssertionError, ExpatError, ImageFileError):
+            raise ValueError(f"{path} is truncated, or is not {kind}.") from None
+
+
+def is_gifti(path: Path) -> bool:
+    return path.name.lower().endswith((".gii", ".gii.gz"))
+
+
+def is_vtk(path: Path) -> bool:
+    return path.suffix.lower() in vtk_files.SUFFIXES
+
+
+def read_vtk(path: Path) -> vtk_files.PolyData:
+    with reading(path):
+        check_claims(path)
+        return vtk_files.read_polydata(path)
+
+
+def read_mesh(path: PathLike) -> Mesh:
+    path = Path(path)
+    if is_vtk(path):
+        data = read_vtk(path)
+        vertices, faces = data.vertices, data.faces
+    elif is_gifti(path):
+        with parsing(path, "a GIFTI surface"):
+            image = GiftiImage.from_filename(path)
+            vertices, faces = (
+                image.get_arrays_from_intent(name)[0].data for name in ("pointset", "triangle")
+            )
+    else:
+        with parsing(path, "a FreeSurfer surface"):
+            _expect_magic(path, MESH_MAGIC)
+            vertices, faces = freesurfer.read_geometry(path)
+    return checked_mesh(vertices, faces, path)
+
+
+def checked_mesh(vertices: np.ndarray, faces: np.ndarray, source: object) -> Mesh:
+    if (
+        vertices.shape[1:] != (3,)
+        or faces.shape[1:] != (3,)
+        or faces.dtype.kind not in "iu"
+        or not len(faces)
+    ):
+        raise ValueError(
+            f"{source} should have vertices (n, 3) and integer triangles (m, 3), but has {vertices.shape} "
+            f"and {faces.dtype} {faces.shape}."
+        )
+    if len(vertices) > MOST_VERTICES:
+        raise ValueError(f"{source} has {len(vertices):,} vertices, over the limit of {MOST_VERTICES:,}.")
+    if faces.min() < 0 or faces.max() >= len(vertices):
+        raise ValueError(f"{source} is corrupt: its triangles name vertices that it does not have.")
+    if not np.isfinite(vertices).all():
+        raise ValueError(f"{source} has coordinates that are not finite (NaN or infinite).")
+    return Mesh(vertices.astype(np.float32), faces.astype(np.int32))
+
+
+def read_vertex_map(path: PathLike, name: str = "") -> np.ndarray:
+    """Read one value for each vertex. ``name`` picks among the arrays of a VTK file."""
+    path = Path(path)
+    if is_vtk(path):
+        return read_vtk(path).array(name).astype(np.float32)
+    with parsing(path, "a map of one value for each vertex"):
+        if is_gifti(path):
+            (values,) = (array.data for array in GiftiImage.from_filename(path).darrays)
+        elif path.suffix.lower() in (".mgh", ".mgz"):
+            values = nib.MGHImage.from_filename(path).get_fdata()
+        else:
+            _expect_magic(path, MAP_MAGIC)
+            values = freesurfer.read_morph_data(path)
+        return values.reshape(max(values.shape)).astype(np.float32)
+
+
+def checked_map(values: np.ndarray, source: object, count: int, mesh: object) -> np.ndarray:
+    if values.shape != (count,):
+        size = f"{len(values):,} values" if values.ndim == 1 else f"shape {values.shape}"
+        raise ValueError(
+            f"{source} has {size}, but {mesh} has {count:,} vertices; check that it is whole and comes from "
+            "the same hemisphere."
+        )
+    if bad := np.count_nonzero(~np.isfinite(values)):
+        raise ValueError(f"{source} has {bad:,} value(s) that are not finite (NaN or infinite).")
+    return values
+
+
+def structure(side: str | None) -> GiftiMetaData:
+    """The file metadata by which Workbench places a map."""
+    names = {"lh": "CortexLeft", "rh": "CortexRight"}
+    return GiftiMetaData({"AnatomicalStructurePrimary": names[side]} if side else {})
+
+
+def write_vertex_map(path: Path, values: np.ndarray, side: str | None = None) -> None:
+    """Write GIFTI, NumPy's ``.npy``, FreeSurfer's ``.mgh``, or else its morphometry format."""
+    values = values.astype(np.float32)
+    if is_gifti(path):
+        GiftiImage(darrays=[GiftiDataArray(values, "shape")], meta=structure(side)).to_filename(path)
+    elif path.suffix == ".npy":
+        np.save(path, values)
+    elif path.suffix in (".mgh", ".mgz"):
+        nib.MGHImage(values[:, None, None], np.eye(4)).to_filename(path)
+    else:
+        freesurfer.write_morph_data(path, values, fnum=2 * len(values) - 4)
+
+
+def _expect_magic(path: Path, magic: bytes) -> None:
+    """nibabel takes any other start for an old format, and returns nonsense."""
+    with path.open("rb") as file:
+        if file.read(3) != magic:
+            raise ValueError

@@ -1,0 +1,1 @@
+"""Images on a voxel grid: NIfTI and MRtrix3's formats."""

@@ -1,0 +1,107 @@
+"""Images in any supported format, and bringing them to a scan's grid."""
+
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from neurosphere.io.files import PathLike, reading
+from neurosphere.io.volumes.mif import open_mif
+from neurosphere.io.volumes.mif_writer import write_mif
+from neurosphere.io.volumes.nifti import open_nifti, write_nifti
+from neurosphere.io.volumes.storage import StoredImage, describe_shape
+
+NIFTI_SUFFIXES = (".nii", ".nii.gz")
+MRTRIX_SUFFIXES = (".mif", ".mif.gz", ".mih")
+
+_GRID_TOLERANCE = 0.1  # in voxels; a qform's single precision alone moves far corners by hundredths
+
+
+def open_image(path: PathLike) -> StoredImage:
+    """Read and check an image's header, and none of its values."""
+    path = Path(path)
+    if path.name.lower().endswith(NIFTI_SUFFIXES):
+        return open_nifti(path)
+    if path.name.lower().endswith(MRTRIX_SUFFIXES):
+        return open_mif(path)
+    with reading(path):
+        raise ValueError(
+            f"{path} is not named as an image; give a .nii, .nii.gz, .mif, .mif.gz or .mih file."
+        )
+
+
+def read_image(path: PathLike) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
+    """Read an image on its stored grid.
+
+    Returns
+    -------
+    array : array, shape (X, Y, Z) or (X, Y, Z, N)
+        With the header's scaling applied. NaN is kept.
+    affine : array, shape (4, 4)
+        From voxel indices to scanner axes (RAS+), in mm.
+    """
+    image = open_image(path)
+    return image.read(), image.affine
+
+
+def read_on_grid(path: PathLike, shape: Sequence[int], affine: NDArray[np.float64]) -> NDArray[np.float32]:
+    """Read an image in the storage order of the grid ``shape[:3]``, ``affine``. Nothing is resampled."""
+    return _read_reordered(open_image(path), tuple(shape[:3]), affine)
+
+
+def read_mask(path: PathLike, shape: Sequence[int], affine: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Read a mask (X, Y, Z) on the grid ``shape[:3]``, ``affine``.
+
+    A voxel is inside if its value is above 0, or in a probability map at least half the maximum.
+    """
+    image = open_image(path)
+    values = _read_reordered(image, tuple(shape[:3]), affine)
+    values = np.nan_to_num(values.reshape(*shape[:3], -1), copy=False)
+    fractional = values.max() <= 1.001 and ((values > 0) & (values < 0.5 * values.max())).any()
+    inside = values >= 0.5 * values.max() if fractional else values > 0
+    if (inside != inside[..., :1]).any():
+        raise ValueError(f"{path} has {image.n_volumes} volumes that differ; give a mask of one volume.")
+    if not inside.any():
+        raise ValueError(f"{path} is an empty mask (no voxel is above 0); give another with --mask.")
+    return np.ascontiguousarray(inside[..., 0])
+
+
+def write_image(path: PathLike, array: ArrayLike, affine: NDArray[np.float64]) -> None:
+    """Write NIfTI, with both sform and qform set, or .mif: uint8 for a boolean array, otherwise float32."""
+    path, array = Path(path), np.asarray(array)
+    check_writable(path)
+    write = write_nifti if path.name.lower().endswith(NIFTI_SUFFIXES) else write_mif
+    write(path, array.astype(np.uint8 if array.dtype == bool else np.float32, copy=False), affine)
+
+
+def check_writable(path: Path) -> None:
+    if not path.name.lower().endswith((*NIFTI_SUFFIXES, ".mif", ".mif.gz")):
+        raise ValueError(
+            f"{path} cannot be written in that format; end its name in .nii, .nii.gz, .mif or .mif.gz."
+        )
+
+
+def _read_reordered(
+    image: StoredImage, shape: tuple[int, ...], affine: NDArray[np.float64]
+) -> NDArray[np.float32]:
+    """Find the exchange and reversal of axes that puts every corner where the grid has it."""
+    corners = np.array(list(itertools.product(*[(0, length - 1) for length in shape])))
+    to_stored = np.linalg.solve(image.affine, affine)
+    found = corners @ to_stored[:3, :3].T + to_stored[:3, 3]
+    for order in itertools.permutations(range(3)):
+        if tuple(image.shape[axis] for axis in order) != shape:
+            continue
+        for flips in itertools.product((False, True), repeat=3):
+            expected = np.where(flips, np.array(shape) - 1 - corners, corners)
+            if np.abs(found[:, order] - expected).max() < _GRID_TOLERANCE:
+                array = image.read()
+                return np.flip(array.transpose(*order, *range(3, array.ndim)), tuple(np.flatnonzero(flips)))
+    if sorted(image.shape[:3]) == sorted(shape):
+        cause = "has the expected size but another affine"
+    else:
+        cause = f"is {describe_shape(image.shape[:3])} where {describe_shape(shape)} is expected"
+    raise ValueError(
+        f"{image.path} {cause}, so it lies on another grid; resample it to the grid of the other image."
+    )

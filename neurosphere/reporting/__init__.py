@@ -1,0 +1,1 @@
+"""What the HTML reports share: the page, its pictures and the anatomical planes."""

@@ -1,0 +1,91 @@
+"""Fields, rotations and warps, on maps whose truth is known."""
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+from scipy.spatial.transform import Rotation
+
+from neurosphere.cortex.demo import fsaverage5
+from neurosphere.cortex.networks.config import Alignment
+from neurosphere.cortex.registration.alignment import align, align_group
+from neurosphere.cortex.registration.fields import Field, healpix_points
+from neurosphere.cortex.registration.folding import folding_of
+from neurosphere.cortex.registration.template import Template, moments
+from neurosphere.cortex.registration.warps import random_shift, shifted
+from neurosphere.sphere import real_harmonics, rotate
+
+POINTS = healpix_points(32)
+VARIANCE = Field.from_healpix(torch.full((2, len(POINTS)), 0.3))
+
+
+@pytest.fixture(scope="module")
+def folding():
+    return folding_of(fsaverage5("lh"))
+
+
+def degrees_between(first, second):
+    return np.degrees((first - second).norm(dim=1).numpy())
+
+
+def warped(folding, seed):
+    shift, turn = (
+        random_shift(np.random.default_rng(seed), 4),
+        torch.tensor(Rotation.random(rng=seed).as_matrix()).float(),
+    )
+
+    def origin(points):
+        return shifted(points @ turn, shift)
+
+    return Field.from_healpix(folding(origin(healpix_points(64)))), origin
+
+
+def test_a_field_is_its_series_at_the_poles_and_the_seam_too():
+    rng = np.random.default_rng(0)
+    coefficients = rng.normal(size=(2, 81))
+    points = np.vstack([Rotation.random(500, rng=rng).apply([0, 0, 1]), np.eye(3), -np.eye(3), [1, -1e-3, 0]])
+    found = Field(torch.tensor(coefficients).float())(torch.tensor(5 * points).float())
+    assert_allclose(found, coefficients @ real_harmonics(points, 8).T, atol=0.02)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(
+    "turn", [Rotation.identity(), Rotation.from_euler("x", 180, degrees=True), *Rotation.random(4, rng=0)]
+)
+def test_any_rotation_and_either_sign_is_recovered(folding, turn, sign):
+    moved = Field(sign * rotate(folding.coefficients, turn))
+    aligned = align(moved, (folding, VARIANCE), Alignment(method="rigid"))
+    assert np.degrees((Rotation.from_matrix(aligned.turn.numpy()) * turn).magnitude()) < 0.1
+    assert (aligned.negated, aligned.match > 0.9) == (sign < 0, True)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_known_warp_is_undone(folding, seed):
+    moved, origin = warped(folding, seed)
+    rigid, nonrigid = (
+        degrees_between(
+            origin(align(moved, (folding, VARIANCE), Alignment(method=method)).places(POINTS)), POINTS
+        ).mean()
+        for method in ("rigid", "nonrigid")
+    )
+    assert nonrigid < min(1.5, 0.6 * rigid)
+
+
+def test_random_warps_have_the_size_asked_for():
+    rng = np.random.default_rng(0)
+    moves = [degrees_between(shifted(POINTS, random_shift(rng, 3)), POINTS) for _ in range(30)]
+    assert np.sqrt(np.square(moves).mean()) == pytest.approx(3, rel=0.1)
+
+
+def test_a_group_is_brought_into_one_frame_whatever_its_signs(folding):
+    group = [Field((-1) ** seed * warped(folding, seed)[0].coefficients) for seed in range(4)]
+    maps = align_group(group, Alignment(), lambda *_: None)
+    assert np.corrcoef([each[0] for each in maps]).min() > 0.95
+
+
+def test_a_template_holds_the_mean_between_its_pixels(folding):
+    smooth = folding.blurred(6)
+    maps = [factor * smooth(POINTS) for factor in (0.5, 1.5)]
+    template, between = Template().fit(maps, 200, 0), healpix_points(7)
+    assert (template(between)[:, :2].T - smooth(between)).std() < 0.15 * smooth(between).std()
+    assert (template.fields[1](POINTS) - moments(maps)[2:]).abs().mean() < 0.02

@@ -1,0 +1,90 @@
+"""The networks before training, and what training minimises."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.spatial.transform import Rotation
+
+from neurosphere.fod.networks.config import Equivariant, FodNet, Gsno, LossWeights, Stacked
+from neurosphere.fod.networks.features import FOD_UNIT, Features
+from neurosphere.fod.networks.store import build_network, run_network
+from neurosphere.fod.training.batches import stack_inputs
+from neurosphere.fod.training.loss import fod_loss
+from neurosphere.fod.training.preparation import simulated_pair
+from neurosphere.sphere import rotate
+from neurosphere.sphere.harmonics import degrees, real_harmonics
+from tests.equivariance import relative_error
+
+
+@pytest.fixture(scope="module")
+def voxels():
+    return simulated_pair(7, 0, 8).voxels
+
+
+def built(architecture):
+    torch.manual_seed(0)
+    return build_network(architecture).eval()
+
+
+def turning_error(network, voxels, *, offsets_too):
+    features = Features(voxels, signal=False, steps=network.steps)
+    inputs, _ = features(features.around(np.arange(100, 200)))
+    turn = Rotation.random(rng=1).as_matrix()
+    turned = inputs._replace(fods=rotate(inputs.fods, turn, even=True).astype(np.float32))
+    if offsets_too:
+        turned = turned._replace(offsets=(inputs.offsets @ turn.T).astype(np.float32))
+    with torch.no_grad():
+        before, after = (network(*stack_inputs([each]))[0] for each in (inputs, turned))
+    return relative_error(after, rotate(before, turn, even=True))
+
+
+def test_the_network_turns_with_the_head_and_minds_where_neighbours_lie(voxels):
+    """The gate is sampled on a grid, so the network is not exact as its operators are."""
+    network = built(Gsno(signal=False))
+    assert turning_error(network, voxels, offsets_too=True) < 0.07
+    assert turning_error(network, voxels, offsets_too=False) > 0.2
+
+
+def test_a_3d_convolution_does_not_turn_with_the_head(voxels):
+    assert turning_error(built(FodNet(kind="fodnet", channels=8, patch=9)), voxels, offsets_too=True) > 0.1
+
+
+def test_a_voxels_result_does_not_depend_on_its_chunk(voxels):
+    network, features = built(Gsno()), Features(voxels, signal=True)
+    rows = np.random.default_rng(0).permutation(len(voxels))[:50]
+    assert (
+        relative_error(run_network(network, features, rows)[0], run_network(network, features)[0][rows])
+        < 1e-5
+    )
+
+
+@pytest.mark.parametrize(
+    ("architecture", "millions"),
+    [
+        (Stacked(kind="stacked"), 1.11),
+        (Equivariant(kind="equivariant"), 1.47),
+        (FodNet(kind="fodnet"), 19.44),
+    ],
+)
+def test_the_papers_networks_have_the_papers_sizes(architecture, millions):
+    count = sum(weights.numel() for weights in build_network(architecture).parameters())
+    assert count / 1e6 == pytest.approx(millions, rel=0.02)
+
+
+def fibres(*angles):
+    axes = np.array([[np.cos(angle), np.sin(angle), 0] for angle in np.radians(angles)])
+    degree = degrees(8, even=True)
+    fod = real_harmonics(axes, 8, even=True).mean(axis=0) * np.exp(-0.015 * degree * (degree + 1)) / FOD_UNIT
+    return torch.tensor(fod[None], dtype=torch.float32)
+
+
+def test_the_loss_tells_a_merged_crossing_from_an_invented_fibre():
+    def terms(found, true):
+        answer = torch.nn.functional.pad(true, (0, 2))
+        return fod_loss(found, torch.zeros(1), answer, LossWeights(missed=1, extra=1))
+
+    right, merged = terms(fibres(0, 70), fibres(0, 70)), terms(fibres(35), fibres(0, 70))
+    invented = terms(fibres(0, 70), fibres(0))
+    assert max(right[name] for name in ("acc", "squared", "density", "missed", "extra")) < 0.02
+    assert merged["missed"] > 0.8
+    assert invented["extra"] > 0.9 > 0.1 > invented["missed"]

@@ -1,0 +1,75 @@
+"""Train the network, its ablations and its rivals on the same batches, and score them on real scans.
+
+    NEUROSPHERE_DATA=... python -m validation.ablation SIMULATED REAL -o FOLDER [--steps 1000] [--seeds 2]
+
+SIMULATED and REAL are the pairs that pipelines/shipped.sh makes. Models that FOLDER already holds are kept.
+"""
+
+from pathlib import Path
+
+import numpy as np
+
+from neurosphere.fod.networks.store import TrainedModel, load_model
+from neurosphere.fod.training.run import settle_recipe, train
+from neurosphere.parallel import Workers
+from neurosphere.training.runs import Run
+from neurosphere.training.settings import read_tables
+from neurosphere.training.teams import Team
+from validation.accuracy import CASES, Case
+from validation.common import parser_for, print_table, real_data
+
+RECIPE = Path(__file__).parents[1] / "pipelines" / "shipped.toml"
+NETWORKS = {
+    "GSNO": {},
+    "without the equivariant branch": {"branches": ["invariant", "anisotropic"]},
+    "without the invariant branch": {"branches": ["equivariant", "anisotropic"]},
+    "without the anisotropic branch": {"branches": ["equivariant", "invariant"]},
+    "without neighbours": {"heads": 0},
+    "without the signal": {"signal": False},
+    # The rivals read the signal too, and are narrowed to about the cost of a step of ours.
+    "Stacked GSNO": {"kind": "stacked", "signal": True, "channels": 24},
+    "Stacked, equivariant only": {"kind": "equivariant", "signal": True, "channels": 24},
+    "FOD-Net style": {"kind": "fodnet", "signal": True, "channels": 48, "patch": 5},
+}
+
+
+def trained(name: str, seed: int, steps: int, data: list[Path], output: Path) -> TrainedModel:
+    folder = output / f"{name.replace(',', '').replace(' ', '-').lower()}-{seed}"
+    if not (folder / "model.safetensors").exists():
+        tables = read_tables(RECIPE, steps=steps, seed=seed)
+        recipe, _ = settle_recipe(tables | {"network": NETWORKS[name]}, None, RECIPE)
+        train(data, recipe, Run(folder, Team()), Workers(1))
+    return load_model(folder)
+
+
+def cells(scores: list[list[float]]) -> list[str]:
+    """ACC in white matter, peak error and extra peaks, as means over seeds; ACC with half its range."""
+    acc, _, error, extra, *_ = np.array(scores).T
+    spread = f" ± {np.ptp(acc) / 2:.3f}" if len(acc) > 1 else ""
+    return [f"{acc.mean():.3f}{spread}", f"{error.mean():.1f}°", f"{extra.mean():.2f}"]
+
+
+def main() -> None:
+    parser = parser_for(__doc__, model=False)
+    parser.add_argument("data", type=Path, nargs=2)
+    parser.add_argument("-o", "--output", type=Path, required=True)
+    parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("--seeds", type=int, default=2)
+    options, cases = parser.parse_args(), [Case(real_data() / name) for name in CASES]
+    rows = [
+        ["SS3T-CSD", "", *(cell for case in cases for cell in cells([case.scores(case.ss3t)]))],
+        ["blurred", "", *(cell for case in cases for cell in cells([case.scores(case.blurred())]))],
+    ]
+    for name in NETWORKS:
+        models = [
+            trained(name, seed, options.steps, options.data, options.output) for seed in range(options.seeds)
+        ]
+        scores = [[case.scores(case.predict(model).fod) for model in models] for case in cases]
+        size = models[0].training[-1]["parameters"]
+        rows.append([name, f"{size:,}", *(cell for each in scores for cell in cells(each))])
+    columns = [column for name in CASES for column in (f"`{name}`: ACC", "Peak error", "Extra")]
+    print_table(["", "Parameters", *columns], rows)
+
+
+if __name__ == "__main__":
+    main()
