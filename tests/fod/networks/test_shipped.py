@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from benchmarks import accuracy, crossings, tractography
 
 from neurosphere.fod.networks.store import load_model
+from validation import accuracy, crossings, tractography
 
 
 @pytest.fixture(scope="module")
