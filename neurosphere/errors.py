@@ -22,5 +22,10 @@ def mended_by(error: _Error, *settings: str) -> _Error:
     return error
 
 
+def advice(message: object, subject: str = "") -> Advice:
+    """An error or warning as text that keeps its settings, prefixed by its ``subject`` if it has one."""
+    return Advice(f"{subject}: {message}" if subject else str(message), *settings_of(message))
+
+
 def settings_of(message: object) -> tuple[str, ...]:
     return getattr(message, "settings", ())

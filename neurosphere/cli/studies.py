@@ -1,22 +1,28 @@
 """What the two ``bids`` commands share."""
 
+import inspect
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import wraps
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer import Argument, Option
 
-from neurosphere.cli.terminal import Command, Terminal, one_line
+from neurosphere.cli.options import Device, Quiet, Version
+from neurosphere.cli.terminal import Command, Terminal, one_line, session
+from neurosphere.errors import advice
 
 if TYPE_CHECKING:
-    from neurosphere.studies.ledger import Ledger
     from neurosphere.studies.local import Batch
-    from neurosphere.studies.tasks import Outcome, Task
+    from neurosphere.studies.selection import Selection
+    from neurosphere.studies.tasks import Outcome, Pipeline, Task
 
+_SLURM_OPTIONS = ("partition", "account", "gpus", "memory", "time", "requeues")
 _LABEL_FLAGS = ("--participant-label", "--participant_label")
 
 
@@ -40,177 +46,191 @@ class BidsApp(Command):
         return super().parse_args(ctx, words)
 
 
-StudyOutput = Annotated[
-    Path, typer.Argument(metavar="OUT", help="The derivative data set to make or complete.")
-]
-AnalysisLevel = Annotated[
-    Level,
-    typer.Argument(metavar="participant|group", help="Run each subject, or sum up those that were run."),
-]
-Labels = Annotated[
-    list[str] | None,
-    typer.Option(*_LABEL_FLAGS, metavar="LABEL...", help="Subjects, with or without sub-. [default: all]"),
-]
-FilterFile = Annotated[
-    Path | None,
-    typer.Option(
-        "--bids-filter-file", "--filter-file", metavar="FILE", help="JSON, as for QSIPrep and fMRIPrep."
-    ),
-]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="List what would be run, and write nothing.")]
-Redo = Annotated[bool, typer.Option("--force", help="Redo what is finished too.")]
-Jobs = Annotated[
-    int | None,
-    typer.Option(
-        min=1,
-        max=1000,
-        metavar="N",
-        help="Processes, spread over the GPUs; or array elements. [default: 1; with --slurm, "
-        "one for ten tasks]",
-    ),
-]
-JobThreads = Annotated[
-    int | None,
-    typer.Option(
-        min=1,
-        max=1024,
-        metavar="N",
-        help="CPU threads of each process. [default: its share; with --slurm, 1]",
-    ),
-]
-Slurm = Annotated[bool, typer.Option("--slurm", help="Submit a Slurm array, and wait for it.")]
-Partition = Annotated[str | None, typer.Option(metavar="NAME", help="Slurm: the partition.")]
-Account = Annotated[str | None, typer.Option(metavar="NAME", help="Slurm: the account to charge.")]
-Gpus = Annotated[
-    int | None, typer.Option(min=0, max=64, metavar="N", help="Slurm: GPUs for each element. [default: 0]")
-]
-Memory = Annotated[
-    str | None, typer.Option("--memory", "--mem", metavar="SIZE", help="Slurm: for each element, such as 8G.")
-]
-Time = Annotated[
-    str | None,
-    typer.Option(metavar="LIMIT", help="Slurm: for each element, as for sbatch. [default: 2:00:00]"),
-]
-Requeues = Annotated[
-    int | None,
-    typer.Option(
-        min=0, metavar="N", help="Slurm: how often an element goes on after its limit. [default: 3]"
-    ),
-]
-NoWait = Annotated[bool, typer.Option("--no-wait", help="Slurm: return once the array is submitted.")]
-
-
 @dataclass(frozen=True)
-class Dispatch:
-    """How to run the participant level. ``cluster`` holds the Slurm options that were given."""
+class Study:
+    """The arguments and options of every ``bids`` command, and the two levels that they run."""
 
-    jobs: int | None
-    force: bool
-    dry_run: bool
-    slurm: bool
-    no_wait: bool
-    cluster: dict[str, Any]
+    terminal: Terminal
+    root: Path
+    output: Annotated[Path, Argument(metavar="OUT", help="The derivative data set to make or complete.")]
+    level: Annotated[
+        Level,
+        Argument(metavar="participant|group", help="Run each subject, or summarise those that were run."),
+    ]
+    labels: Annotated[
+        list[str] | None,
+        Option(*_LABEL_FLAGS, metavar="LABEL...", help="Subjects, with or without sub-. [default: all]"),
+    ] = None
+    filter_file: Annotated[
+        Path | None,
+        Option(
+            "--bids-filter-file", "--filter-file", metavar="FILE", help="JSON, as QSIPrep and fMRIPrep take."
+        ),
+    ] = None
+    dry_run: Annotated[bool, Option("--dry-run", help="List what would be run, and write nothing.")] = False
+    jobs: Annotated[
+        int | None,
+        Option(
+            min=1,
+            max=1000,
+            metavar="N",
+            help="Processes, spread over the GPUs; or array elements. [default: 1; with --slurm, "
+            "one for ten tasks]",
+        ),
+    ] = None
+    slurm: Annotated[bool, Option("--slurm", help="Submit a Slurm array, and wait for it.")] = False
+    partition: Annotated[str | None, Option(metavar="NAME", help="Slurm: the partition.")] = None
+    account: Annotated[str | None, Option(metavar="NAME", help="Slurm: the account to charge.")] = None
+    gpus: Annotated[
+        int | None, Option(min=0, max=64, metavar="N", help="Slurm: GPUs for each element. [default: 0]")
+    ] = None
+    memory: Annotated[
+        str | None, Option("--memory", "--mem", metavar="SIZE", help="Slurm: for each element, such as 8G.")
+    ] = None
+    time: Annotated[
+        str | None, Option(metavar="LIMIT", help="Slurm: for each element, as for sbatch. [default: 2:00:00]")
+    ] = None
+    requeues: Annotated[
+        int | None, Option(min=0, metavar="N", help="Slurm: requeues after the time limit. [default: 3]")
+    ] = None
+    no_wait: Annotated[bool, Option("--no-wait", help="Slurm: return once the array is submitted.")] = False
+    threads: Annotated[
+        int | None,
+        Option(
+            min=1,
+            max=1024,
+            metavar="N",
+            help="CPU threads of each process. [default: the cores divided among them; with --slurm, 1]",
+        ),
+    ] = None
+    device: Device = "auto"
+    force: Annotated[bool, Option("--force", help="Redo what is finished too.")] = False
+    quiet: Quiet = False
+    version: Version = False
 
     def __post_init__(self) -> None:
-        given = [*self.request, *["no-wait"] * self.no_wait]
+        given = [*self._request, *["no-wait"] * self.no_wait]
         if given and not self.slurm:
             raise ValueError(f"--{given[0]} is an option for Slurm; add --slurm.")
 
     @property
-    def request(self) -> dict[str, Any]:
-        return {name: value for name, value in self.cluster.items() if value is not None}
+    def _request(self) -> dict[str, Any]:
+        return {name: value for name in _SLURM_OPTIONS if (value := getattr(self, name)) is not None}
+
+    def selection(self, *sections: str) -> "Selection":
+        from neurosphere.studies.selection import Selection
+
+        return Selection.read(self.labels or [], self.filter_file, sections)
+
+    def run_participants(self, pipeline: "Pipeline", tasks: Sequence["Task"]) -> None:
+        """Finish what is unfinished, list the failures, and raise if there are any."""
+        from neurosphere.io.bids import start_derivative
+        from neurosphere.studies.local import Batch
+        from neurosphere.studies.state import RunState
+
+        state = RunState(self.output, self.root, pipeline.settings)
+        batch, valid = Batch(pipeline, state, self.threads), [task for task in tasks if not task.fault]
+        pending = [task for task in valid if self.force or not state.finished(task)]
+        unfinished = {task.name for task in pending}
+        if self.dry_run:
+            self.terminal.result(_plan(tasks, unfinished))
+            return
+        if self.slurm:
+            from neurosphere.studies import slurm
+
+            slurm.check_request(slurm.Request(**self._request), slurm.log_folder(batch))
+        else:
+            pipeline.check()
+        start_derivative(self.output, self.root)
+        for task in valid:
+            if self.force:
+                state.outdate(task)
+            elif task.name not in unfinished:
+                state.forget_failure(task)  # that of a run with other settings
+        refusals = [state.fail(task, task.fault) for task in tasks if task.fault]
+        self._report(chain(refusals, self._outcomes(batch, pending)), len(valid) - len(pending), len(tasks))
+
+    def run_group(
+        self, tasks: Sequence["Task"], stem: str, title: str, measures: dict[str, str]
+    ) -> list[dict[str, Any]]:
+        """Write a table and a page of the ``measures``, and give the sidecars of the finished tasks."""
+        from neurosphere.io.outputs import staged_output
+        from neurosphere.studies.group import gather, write_summary
+        from neurosphere.studies.state import RunState
+
+        members, folder = gather(RunState(self.output, self.root, {}), tasks), self.output / "group"
+        records = [member.record for member in members if member.record]
+        if self.dry_run:
+            self.terminal.result([f"{len(records)} of {len(members)} would be summarised."])
+            return records
+        with staged_output(folder, force=True, names=[]) as staging:
+            self.terminal.warn(write_summary(staging / stem, members, measures, title))
+        self.terminal.note(f"Wrote {folder / stem}.tsv; see {folder / stem}.html")
+        return records
+
+    def _outcomes(self, batch: "Batch", tasks: Sequence["Task"]) -> Iterator["Outcome"]:
+        if not self.slurm:
+            from neurosphere.studies.local import run_locally
+
+            yield from run_locally(batch, tasks, self.jobs or 1)
+        elif tasks:
+            from neurosphere.studies import slurm
+
+            job = slurm.submit(batch, tasks, self.jobs, slurm.Request(**self._request))
+            typer.echo(f"Submitted Slurm job {job} for {len(tasks)} task(s). To stop it: scancel {job}")
+            self.terminal.note(f"Its logs are in {slurm.log_folder(batch)}")
+            if not self.no_wait:
+                yield from slurm.follow(batch, tasks, job)
+
+    def _report(self, outcomes: Iterator["Outcome"], kept: int, total: int) -> None:
+        terminal, counts, failures = self.terminal, Counter(kept=kept), {}
+        for outcome in outcomes:
+            counts[outcome.state] += 1
+            terminal.note(f"{outcome.name}: {outcome.state}")
+            terminal.progress("Study", counts.total(), total)
+            if outcome.state == "failed":
+                failures[outcome.name] = outcome.messages[0]
+            else:
+                terminal.warn(advice(warning, outcome.name) for warning in outcome.messages)
+        if not self.no_wait:
+            terminal.result(
+                [f"{counts['finished']} finished, {counts['kept']} kept, {len(failures)} failed."]
+            )
+        for name, cause in sorted(failures.items()):
+            terminal.error(advice(cause, name))
+        if failures:
+            raise typer.Exit(1)
 
 
-@dataclass(frozen=True)
-class Summary:
-    """The group level's file name, its page's title, and a label for each quality figure."""
+def bids_app(inputs: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Make ``command(study, **its_options)`` a command with `Study`'s too. ``inputs`` describes BIDS_DIR."""
+    _, root, output, level, *shared = inspect.signature(Study).parameters.values()
+    root = root.replace(
+        name="bids_dir", annotation=Annotated[Path, Argument(metavar="BIDS_DIR", help=inputs)]
+    )
 
-    stem: str
-    title: str
-    figures: dict[str, str]
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        _, *own = inspect.signature(command).parameters.values()
+
+        @wraps(command)
+        def run(bids_dir: Path, output: Path, **given: Any) -> None:
+            options = {each.name: given.pop(each.name) for each in own}
+            with session(given["threads"], given["device"], given["quiet"]) as terminal:
+                command(Study(terminal, _study_root(bids_dir), output.absolute(), **given), **options)
+
+        parameters = [root, output, level, *own, *shared]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {each.name: each.annotation for each in parameters}
+        return run
+
+    return decorate
 
 
-def study_root(folder: Path) -> Path:
+def _study_root(folder: Path) -> Path:
     if not folder.is_dir():
         cause = "is not a folder" if folder.exists() else "does not exist"
         raise FileNotFoundError(f"{folder} {cause}; give a study's root, which holds the sub-* folders.")
     return folder.resolve()
-
-
-def run_participants(terminal: Terminal, batch: "Batch", tasks: Sequence["Task"], dispatch: Dispatch) -> None:
-    """Finish what is unfinished, list the failures, and raise if there are any."""
-    from neurosphere.io.bids import start_derivative
-
-    ledger = batch.ledger
-    faulty, sound = [task for task in tasks if task.fault], [task for task in tasks if not task.fault]
-    pending = [task for task in sound if dispatch.force or not ledger.finished(task)]
-    unfinished = {task.name for task in pending}
-    if dispatch.dry_run:
-        terminal.result(_plan(tasks, unfinished))
-        return
-    if dispatch.slurm:
-        from neurosphere.studies import slurm
-
-        slurm.check_request(slurm.Request(**dispatch.request), slurm.log_folder(batch))
-    else:
-        batch.pipeline.check()
-    start_derivative(ledger.folder, ledger.source)
-    for task in sound:
-        if dispatch.force:
-            ledger.outdate(task)
-        elif task.name not in unfinished:
-            ledger.forget_failure(task)  # that of a run with other settings
-    refusals = [ledger.fail(task, str(task.fault)) for task in faulty]
-    counts, failures = Counter(kept=len(sound) - len(pending)), []
-    for outcome in chain(refusals, _outcomes(terminal, batch, pending, dispatch)):
-        counts[outcome.state] += 1
-        terminal.note(f"{outcome.name}: {outcome.state}")
-        terminal.progress("Study", counts.total(), len(tasks))
-        if outcome.state == "failed":
-            failures.append(outcome)
-        else:
-            terminal.warn(f"{outcome.name}: {warning}" for warning in outcome.messages)
-    if not dispatch.no_wait:
-        terminal.result([f"{counts['finished']} finished, {counts['kept']} kept, {len(failures)} failed."])
-    for failure in sorted(failures, key=lambda outcome: outcome.name):
-        terminal.error(f"{failure.name}: {failure.messages[0]}")
-    if failures:
-        raise typer.Exit(1)
-
-
-def run_group(
-    terminal: Terminal, ledger: "Ledger", tasks: Sequence["Task"], summary: Summary, dry_run: bool
-) -> list[dict[str, Any]]:
-    """Write the table and the page, and give the sidecars of the finished tasks."""
-    from neurosphere.io.outputs import staged_output
-    from neurosphere.studies.group import gather, write_summary
-
-    members, folder = gather(ledger, tasks), ledger.folder / "group"
-    records = [member.record for member in members if member.record]
-    if dry_run:
-        terminal.result([f"{len(records)} of {len(members)} would be summed up."])
-        return records
-    with staged_output(folder, force=True, names=[]) as staging:
-        terminal.warn(write_summary(staging / summary.stem, members, summary.figures, summary.title))
-    terminal.note(f"Wrote {folder / summary.stem}.tsv; see {folder / summary.stem}.html")
-    return records
-
-
-def _outcomes(
-    terminal: Terminal, batch: "Batch", tasks: Sequence["Task"], dispatch: Dispatch
-) -> Iterator["Outcome"]:
-    if not dispatch.slurm:
-        from neurosphere.studies.local import run_locally
-
-        yield from run_locally(batch, tasks, dispatch.jobs or 1)
-    elif tasks:
-        from neurosphere.studies import slurm
-
-        job = slurm.submit(batch, tasks, dispatch.jobs, slurm.Request(**dispatch.request))
-        typer.echo(f"Submitted Slurm job {job} for {len(tasks)} task(s). It goes on until `scancel {job}`.")
-        terminal.note(f"Its logs are in {slurm.log_folder(batch)}")
-        if not dispatch.no_wait:
-            yield from slurm.follow(batch, tasks, job)
 
 
 def _plan(tasks: Sequence["Task"], pending: set[str]) -> Iterator[str]:

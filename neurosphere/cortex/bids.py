@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +16,8 @@ from neurosphere.io.files import listing
 from neurosphere.io.tsv import write_tsv
 from neurosphere.parallel import silent
 from neurosphere.studies.selection import Selection
-from neurosphere.studies.tasks import Processor, Task, check_same_model
-from neurosphere.training.devices import choose_device, device_for_slot
+from neurosphere.studies.tasks import Task
+from neurosphere.studies.trained import TrainedPipeline
 
 _SUBJECTS_DIRS = (
     ".",
@@ -35,7 +34,7 @@ def atlas_label(atlas: str) -> str:
 
 
 def find_subjects(
-    root: Path, selection: Selection, atlas: str, sides: Sequence[str]
+    root: Path, selection: Selection, atlas: str, hemis: Sequence[str]
 ) -> tuple[list[Task], list[str]]:
     """Give a task for each subject or session, and warnings. Inputs have names such as ``lh.sulc``."""
     homes = [root / name for name in _SUBJECTS_DIRS]
@@ -49,7 +48,7 @@ def find_subjects(
             name, longitudinal, _ = "_".join(folder.relative_to(home).parts).partition(".long.")
             entities = entities_of(name) | ({"rec": "long"} if longitudinal else {})
             if "sub" in entities and selection.admits(entities):
-                task = _task(folder, entities, atlas_label(atlas), sides)
+                task = _task(folder, entities, atlas_label(atlas), hemis)
                 if task.name in tasks:
                     task = replace(
                         task, fault=f"several folders in {home} stand for it, such as {folder.name}."
@@ -68,45 +67,37 @@ def find_subjects(
     ], notes
 
 
-def _task(folder: Path, entities: dict[str, str], atlas: str, sides: Sequence[str]) -> Task:
+def _task(folder: Path, entities: dict[str, str], atlas: str, hemis: Sequence[str]) -> Task:
     task = Task(named(entities), folder_for(entities, "anat") / f"{named(entities)}_seg-{atlas}_dseg.json")
     try:
-        for side in sides:
-            extras = {kind: path for kind in OPTIONAL if (path := find_file(folder, side, kind))}
-            paths = find_hemisphere(folder, side).paths | {
+        for hemi in hemis:
+            extras = {kind: path for kind in OPTIONAL if (path := find_file(folder, hemi, kind))}
+            paths = find_hemisphere(folder, hemi).paths | {
                 kind: path for kind, path in extras.items() if path.is_file() and path.stat().st_size
             }
-            task.inputs.update({f"{side}.{kind}": path for kind, path in paths.items()})
+            task.inputs.update({f"{hemi}.{kind}": path for kind, path in paths.items()})
     except (ValueError, OSError) as error:
         return replace(task, fault=str(error))
     return task
 
 
 @dataclass(frozen=True)
-class CortexPipeline:
-    model: Path | None
+class CortexPipeline(TrainedPipeline):
     atlas: str
-    sides: list[str]
-    checksum: str
-    device: str
+    hemis: list[str]
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"atlas": self.atlas, "hemispheres": self.sides, "model_sha256": self.checksum}
+        return {"atlas": self.atlas, "hemispheres": self.hemis, "model_sha256": self.checksum}
 
-    def check(self) -> None:
-        choose_device(self.device)
+    def load(self, device: str) -> TrainedModel:
+        return choose_model(self.model, self.atlas, device)
 
-    def start(self, slot: int, threads: int) -> Processor:
-        model = choose_model(self.model, self.atlas, device_for_slot(self.device, slot))
-        check_same_model(model.name, model.checksum, self.checksum)
-        return partial(self._process, model)
-
-    def _process(self, model: TrainedModel, task: Task, folder: Path) -> dict[str, Any]:
+    def process(self, model: TrainedModel, threads: int, task: Task, folder: Path) -> dict[str, Any]:
         files = []
-        for side in self.sides:
-            paths = {kind: task.inputs[f"{side}.{kind}"] for kind in REQUIRED}
-            files.append(HemisphereFiles(task.name, side, paths, paths["sphere"].parent))
+        for hemi in self.hemis:
+            paths = {kind: task.inputs[f"{hemi}.{kind}"] for kind in REQUIRED}
+            files.append(HemisphereFiles(task.name, hemi, paths, paths["sphere"].parent))
         results = label_subject(files, [each.read() for each in files], model, silent)
         summary = write_results(folder, results, model, task.name, self._names(task.name))
         labels = results[0].parcellation.labels
@@ -116,11 +107,10 @@ class CortexPipeline:
             write_tsv(folder / task.sidecar.with_suffix(".tsv").name, ["index", "name", "color"], rows)
         return {
             "Description": f"Cortical regions of the atlas {self.atlas}",
-            "Model": {"Name": model.name, "WeightsSHA256": model.checksum},
             "Hemispheres": summary["hemispheres"],
             "Quality": {
-                f"{side}_{key}": found[key]
-                for side, found in summary["hemispheres"].items()
+                f"{hemi}_{key}": found[key]
+                for hemi, found in summary["hemispheres"].items()
                 for key in ("vertices", "template_correlation", "mean_confidence")
             },
             "Warnings": summary["warnings"],
@@ -131,8 +121,8 @@ class CortexPipeline:
         endings = "dseg.annot", "dseg.label.gii", "desc-confidence_probseg.shape.gii"
         return Names(
             {
-                side: [f"{stem}_hemi-{side[0].upper()}_{seg}_{each}" for each in endings]
-                for side in self.sides
+                hemi: [f"{stem}_hemi-{hemi[0].upper()}_{seg}_{each}" for each in endings]
+                for hemi in self.hemis
             },
             regions=f"{stem}_{seg}_regions.tsv",
             report=f"{stem}_{seg}_report.html",

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +18,8 @@ from neurosphere.fod.pipeline import Method, Prediction, predict_scan
 from neurosphere.io.diffusion.qsiprep import BvecRule
 from neurosphere.io.diffusion.scans import read_scan
 from neurosphere.parallel import Workers
-from neurosphere.studies.tasks import Processor, Task, check_same_model
-from neurosphere.training.devices import choose_device, device_for_slot
+from neurosphere.studies.tasks import Task
+from neurosphere.studies.trained import TrainedPipeline
 
 
 @dataclass(frozen=True)
@@ -36,30 +35,23 @@ class Choices:
 
 
 @dataclass(frozen=True)
-class FodPipeline:
+class FodPipeline(TrainedPipeline):
     choices: Choices
-    model: Path | None
-    checksum: str
-    device: str
 
     @property
     def settings(self) -> dict[str, Any]:
         return asdict(self.choices) | {"model_sha256": self.checksum}
 
     def check(self) -> None:
-        choose_device(self.device)
+        super().check()
         choose_engine(self.choices.engine)
 
-    def start(self, slot: int, threads: int) -> Processor:
-        model = load_model(self.model, device=device_for_slot(self.device, slot))
-        check_same_model(model.name, model.checksum, self.checksum)
-        method = Method(choose_engine(self.choices.engine), normalise=self.choices.normalise)
-        return partial(self._process, model, method, Workers(threads))
+    def load(self, device: str) -> TrainedModel:
+        return load_model(self.model, device=device)
 
-    def _process(
-        self, model: TrainedModel, method: Method, workers: Workers, task: Task, folder: Path
-    ) -> dict[str, Any]:
-        files, choices = task.inputs, self.choices
+    def process(self, model: TrainedModel, threads: int, task: Task, folder: Path) -> dict[str, Any]:
+        method = Method(choose_engine(self.choices.engine), normalise=self.choices.normalise)
+        files, choices, workers = task.inputs, self.choices, Workers(threads)
         tables = {kind: files.get(kind) for kind in ("bval", "bvec", "grad")}
         scan = read_scan(files["scan"], **tables, mask=files.get("mask", False), bvec_rule=choices.bvec_rule)
         scan = scan.single_shell(choices.shell if len(scan.gradients.shells) > 2 else None)
@@ -77,7 +69,6 @@ class FodPipeline:
         assert found.own_responses is not None
         return {
             "Description": "The white-matter FOD that MSMT-CSD is predicted to give on a multi-shell scan",
-            "Model": {"Name": model.name, "WeightsSHA256": model.checksum},
             "Basis": BASIS,
             "Quality": _quality(found),
             "Warnings": found.warnings,

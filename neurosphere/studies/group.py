@@ -1,4 +1,4 @@
-"""A study's quality figures as one table and one page, with the outliers marked."""
+"""A study's quality measures as one table and one page, with the outliers marked."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,12 +11,12 @@ from matplotlib.figure import Figure
 
 from neurosphere.io.tsv import write_tsv
 from neurosphere.reporting.pages import embed_figure, write_page
-from neurosphere.studies.ledger import Ledger
+from neurosphere.studies.state import RunState
 from neurosphere.studies.tasks import Task
 
 OUTLIER_DEVIATIONS = 3.5
 FEWEST_FOR_OUTLIERS = 5
-_LEAST_SPREAD = 0.02  # of the median, so that a study of near twins does not flag trifles
+_LEAST_SPREAD = 0.02  # of the median, so that tiny differences in a uniform study are not flagged
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,15 +28,15 @@ class Member:
     problem: str | None
 
 
-def gather(ledger: Ledger, tasks: Sequence[Task]) -> list[Member]:
+def gather(state: RunState, tasks: Sequence[Task]) -> list[Member]:
     members = []
     for task in tasks:
-        problem = task.fault or ledger.failure(task)
-        record = None if problem else ledger.record(task)
+        problem = task.fault or state.failure(task)
+        record = None if problem else state.record(task)
         unrun = "it has not been run, or its files have changed since."
         members.append(Member(task, record, None if record else problem or unrun))
     if not any(member.record for member in members):
-        raise ValueError(f"{ledger.folder} holds no finished result; run the participant level first.")
+        raise ValueError(f"{state.folder} holds no finished result; run the participant level first.")
     return members
 
 
@@ -95,11 +95,9 @@ def write_summary(stem: Path, members: Sequence[Member], labels: dict[str, str],
         "rows": sorted(rows, key=lambda row: (not row["problem"], not row["outliers"], not row["warnings"])),
         "facts": {},
         "methods": (
-            f"A figure is an outlier if it lies more than {OUTLIER_DEVIATIONS} robust standard deviations "
-            "from "
-            f"the study's median. That deviation is 1.4826 times the median absolute deviation, and at least "
-            f"{_LEAST_SPREAD:.0%} of the median. Among fewer than {FEWEST_FOR_OUTLIERS} results none is "
-            "marked."
+            f"A measure is an outlier if it lies more than {OUTLIER_DEVIATIONS} robust standard deviations "
+            "from the study's median. That deviation is 1.4826 times the median absolute deviation, and at "
+            f"least {_LEAST_SPREAD:.0%} of the median. Below {FEWEST_FOR_OUTLIERS} results none is marked."
         ),
     }
     write_page(stem.with_name(f"{stem.name}.html"), "studies/group.html", page)

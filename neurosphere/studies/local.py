@@ -10,17 +10,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 
+from neurosphere.errors import mended_by, settings_of
 from neurosphere.parallel import available_threads, limit_threads
-from neurosphere.studies.ledger import Ledger
+from neurosphere.studies.state import RunState
 from neurosphere.studies.tasks import Outcome, Pipeline, Processor, Task
 
 
 @dataclass(frozen=True)
 class Batch:
-    """``threads`` is for each process; None shares out those that are allowed."""
+    """``threads`` is for each process; None divides the available ones among them."""
 
     pipeline: Pipeline
-    ledger: Ledger
+    state: RunState
     threads: int | None = None
 
 
@@ -66,7 +67,7 @@ class _Worker:
             self._process.join()
             code = self._process.exitcode or 0
             end = f"was ended by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
-            return self._batch.ledger.fail(task, f"its process {end}; it may have run out of memory.")
+            return self._batch.state.fail(task, f"its process {end}; it may have run out of memory.")
         if isinstance(answer, Exception):
             raise answer
         return answer
@@ -93,23 +94,23 @@ def _serve(connection: Connection, batch: Batch, slot: int, threads: int) -> Non
         process = batch.pipeline.start(slot, threads)
     except (ValueError, OSError) as error:
         connection.recv()
-        connection.send(ValueError(str(error)))
+        connection.send(mended_by(ValueError(str(error)), *settings_of(error)))
         return
     while True:
         try:
             task, patient = connection.recv()
         except EOFError:
             return
-        connection.send(_attempt(batch.ledger, task, process, patient))
+        connection.send(_attempt(batch.state, task, process, patient))
 
 
-def _attempt(ledger: Ledger, task: Task, process: Processor, patient: bool) -> Outcome:
+def _attempt(state: RunState, task: Task, process: Processor, patient: bool) -> Outcome:
     try:
-        return ledger.finish(task, process, wait=patient)
+        return state.finish(task, process, wait=patient)
     except (ValueError, OSError) as error:
-        return ledger.fail(task, str(error))
+        return state.fail(task, error)
     except Exception as error:  # whatever one scan provokes, the others go on
-        return ledger.fail(task, f"{type(error).__name__}: {error}", traceback.format_exc())
+        return state.fail(task, f"{type(error).__name__}: {error}", traceback.format_exc())
 
 
 def _end_with_parent() -> None:

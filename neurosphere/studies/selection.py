@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from neurosphere.errors import mended_by
 from neurosphere.io.bids import read_json
 from neurosphere.io.files import listing
 from neurosphere.studies.tasks import Task
@@ -35,7 +36,8 @@ class Selection:
         words = (word.rstrip("/") for label in labels for word in re.split(r"[,\s]+", label) if word)
         wanted = tuple(dict.fromkeys(word.removeprefix("sub-") for word in words))
         if labels and not wanted:  # an unset shell variable must not stand for everybody
-            raise ValueError("--participant-label is empty; name a subject, or leave the option out.")
+            error = ValueError("the participant label is empty; name a subject, or leave the option out.")
+            raise mended_by(error, "participant_label")
         return cls(wanted, _read_filters(filter_file, sections) if filter_file else {})
 
     def admits(self, entities: dict[str, str]) -> bool:

@@ -1,4 +1,4 @@
-"""A study as a Slurm array, each element of which runs a share of the tasks as one machine would."""
+"""A study as a Slurm array, each element of which runs some of the tasks as one machine would."""
 
 import math
 import shutil
@@ -7,11 +7,11 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import submitit
 from submitit.core.utils import FailedJobError
 
+from neurosphere.errors import mended_by
 from neurosphere.studies.local import Batch, run_locally
 from neurosphere.studies.tasks import Outcome, Task
 
@@ -33,8 +33,8 @@ class Request:
 
 
 @dataclass(frozen=True)
-class _Share(submitit.helpers.Checkpointable):
-    """Being checkpointable, it is requeued at its time limit. The ledger is all the state that it needs."""
+class _Element(submitit.helpers.Checkpointable):
+    """Being checkpointable, it is requeued at its time limit. It resumes from the run state."""
 
     batch: Batch
     tasks: Sequence[Task]
@@ -50,7 +50,7 @@ class _Share(submitit.helpers.Checkpointable):
 
 
 def log_folder(batch: Batch) -> Path:
-    return batch.ledger.folder / "logs" / "slurm"
+    return batch.state.folder / "logs" / "slurm"
 
 
 def minutes(limit: str) -> int:
@@ -68,7 +68,8 @@ def minutes(limit: str) -> int:
         )
         if total:
             return math.ceil(total)
-    raise ValueError(f"--time expects minutes, hours:minutes:seconds or days-hours, got {limit!r}.")
+    expected = "minutes, hours:minutes:seconds or days-hours"
+    raise mended_by(ValueError(f"expected a time limit as {expected}, got {limit!r}."), "time")
 
 
 def check_request(request: Request, folder: Path) -> None:
@@ -80,22 +81,16 @@ def check_request(request: Request, folder: Path) -> None:
     if set(str(folder)) & set("%\\"):
         raise ValueError(f"Slurm cannot write logs to {folder}, for its % or \\; choose another output.")
     if missing := [program for program in ("sbatch", "srun", "squeue") if not shutil.which(program)]:
-        raise FileNotFoundError(f"--slurm needs {missing[0]}, which is not on the PATH; use a login node.")
+        raise FileNotFoundError(f"Slurm's {missing[0]} is not on the PATH; use a login node.")
 
 
 def submit(batch: Batch, tasks: Sequence[Task], elements: int | None, request: Request) -> str:
     """Give the array's job number."""
     count = min(elements or math.ceil(len(tasks) / _TASKS_AN_ELEMENT), len(tasks), _MOST_ELEMENTS)
     for task in tasks:
-        batch.ledger.forget_failure(task)
+        batch.state.forget_failure(task)
     processes = max(request.gpus, 1)
-    options: dict[str, Any] = {
-        "partition": request.partition,
-        "account": request.account,
-        "mem": request.memory,
-        "gres": f"gpu:{request.gpus}" if request.gpus else None,
-        "cpus_per_task": (batch.threads or 1) * processes,
-    }
+    cpus = (batch.threads or 1) * processes
     executor = submitit.SlurmExecutor(log_folder(batch), max_num_timeout=request.requeues)
     executor.update_parameters(
         job_name="neurosphere",
@@ -105,13 +100,17 @@ def submit(batch: Batch, tasks: Sequence[Task], elements: int | None, request: R
         array_parallelism=count,
         wckey=None,
         stderr_to_stdout=True,
-        srun_args=[f"--cpus-per-task={options['cpus_per_task']}"],
+        srun_args=[f"--cpus-per-task={cpus}"],
         additional_parameters={"requeue" if request.requeues else "no-requeue": True},
-        **options,
+        partition=request.partition,
+        account=request.account,
+        mem=request.memory,
+        gres=f"gpu:{request.gpus}" if request.gpus else None,
+        cpus_per_task=cpus,
     )
     try:
         jobs = executor.submit_array(
-            [_Share(batch, tasks[start::count], processes) for start in range(count)]
+            [_Element(batch, tasks[start::count], processes) for start in range(count)]
         )
     except FailedJobError as error:
         raise ValueError(f"Slurm refused the job: {' '.join(str(error).split())}") from None
@@ -119,22 +118,22 @@ def submit(batch: Batch, tasks: Sequence[Task], elements: int | None, request: R
 
 
 def follow(batch: Batch, tasks: Sequence[Task], job: str) -> Iterator[Outcome]:
-    """Give each task's outcome as the ledger shows it, until the array has left the queue."""
-    ledger, pause, queued = batch.ledger, 1.0, True
+    """Give each task's outcome as the run state shows it, until the array has left the queue."""
+    state, pause, queued = batch.state, 1.0, True
     seen: dict[str, list[int] | None] = {}
     while queued:
         time.sleep(pause)
         pause, queued, unsettled = min(1.05 * pause, _LONGEST_PAUSE), _is_queued(job), []
         for task in tasks:
-            before, seen[task.name] = seen.get(task.name), ledger.written(task)
-            if seen[task.name] != before and (record := ledger.finished(task)):
+            before, seen[task.name] = seen.get(task.name), state.written(task)
+            if seen[task.name] != before and (record := state.finished(task)):
                 yield Outcome(task.name, "finished", tuple(record["Warnings"]))
             elif queued:
                 unsettled.append(task)
-            elif cause := ledger.failure(task):
+            elif cause := state.failure(task):
                 yield Outcome(task.name, "failed", (cause,))
             else:
-                yield ledger.fail(task, f"Slurm job {job} ended before it was done; see {log_folder(batch)}.")
+                yield state.fail(task, f"Slurm job {job} ended before it was done; see {log_folder(batch)}.")
         tasks = unsettled
 
 

@@ -45,9 +45,3 @@ class Pipeline(Protocol):
 
     def start(self, slot: int, threads: int) -> Processor:
         """Load the model, once for each of a machine's processes; ``slot`` numbers these."""
-
-
-def check_same_model(name: str, checksum: str, planned: str) -> None:
-    """A job may start long after it was submitted, and its results are recorded as the planned model's."""
-    if checksum != planned:
-        raise ValueError(f"the model {name} has changed since the run began; run the command again.")

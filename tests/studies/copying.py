@@ -5,6 +5,7 @@ import signal
 import time
 from dataclasses import dataclass
 
+from neurosphere.errors import mended_by
 from neurosphere.studies.local import run_locally
 
 
@@ -23,7 +24,7 @@ class Copying:
             with starts.open("a") as file:
                 file.write(f"{task.name}\n")
             if text == "refuse":
-                raise ValueError("refused")
+                raise mended_by(ValueError("refused"), "shell", "bvec_rule")
             if text == "bug":
                 raise ZeroDivisionError
             if text == "crash":

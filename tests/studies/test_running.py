@@ -1,4 +1,4 @@
-"""The ledger and the runners, with a pipeline that copies text and can be told to misbehave."""
+"""The run state and the runners, with a pipeline that copies text and can be told to misbehave."""
 
 import json
 import multiprocessing
@@ -12,9 +12,10 @@ from pathlib import Path
 
 import pytest
 
+from neurosphere.errors import settings_of
 from neurosphere.studies import slurm as cluster
-from neurosphere.studies.ledger import Ledger
 from neurosphere.studies.local import Batch, run_locally
+from neurosphere.studies.state import RunState
 from neurosphere.studies.tasks import Task
 from tests.studies.copying import Copying, drain
 
@@ -32,7 +33,7 @@ class Study:
 
     def batch(self, suffix="txt"):
         pipeline = Copying(suffix)
-        return Batch(pipeline, Ledger(self.out, self.source, pipeline.settings))
+        return Batch(pipeline, RunState(self.out, self.source, pipeline.settings))
 
     def run(self, jobs=1, **settings):
         outcomes = {each.name: each for each in run_locally(self.batch(**settings), self.tasks, jobs)}
@@ -62,6 +63,8 @@ def test_no_kind_of_failure_stops_the_others_and_only_failures_are_redone(tmp_pa
     assert "SIGKILL" in study.messages[2][0]
     assert "ZeroDivisionError" in study.messages[3][0]
     assert not (study.out / "sub-0").exists()
+    for cause in study.messages[0][0], study.batch().state.failure(study.tasks[0]):  # the latter for Slurm
+        assert (cause, settings_of(cause)) == ("refused", ("shell", "bvec_rule"))
     (study.source / "sub-2").write_text("mended")
     assert study.run(jobs=2) == ["failed", "kept", "finished", "failed", "kept"]
     assert {path.stem for path in study.out.glob("logs/failed/*")} == {"sub-0", "sub-3"}
@@ -78,7 +81,7 @@ def test_what_outdates_a_result(tmp_path):
     (study.out / "sub-3/copy.txt").write_text("")
     (study.out / "sub-4/sub-4.json").write_text("{")
     assert study.run() == ["kept", *["finished"] * 4, "kept"]
-    study.batch().ledger.outdate(study.tasks[0])
+    study.batch().state.outdate(study.tasks[0])
     assert study.run() == ["finished", *["kept"] * 5]
     assert study.run(suffix="md") == ["finished"] * 6
     assert {path.name for path in (study.out / "sub-1").iterdir()} == {"copy.md", "sub-1.json"}
@@ -109,7 +112,7 @@ def test_a_newer_sidecar_is_not_replaced(tmp_path):
 def test_a_kill_between_any_two_moves_leaves_it_unfinished(tmp_path, monkeypatch, steps):
     study = Study(tmp_path, "a")
     (task,), old, new = study.tasks, study.batch(), study.batch("md")
-    old.ledger.finish(task, old.pipeline.start(0, 1), wait=False)
+    old.state.finish(task, old.pipeline.start(0, 1), wait=False)
     countdown = iter(range(steps))
 
     def dying(method):
@@ -122,12 +125,12 @@ def test_a_kill_between_any_two_moves_leaves_it_unfinished(tmp_path, monkeypatch
     with monkeypatch.context() as patch, pytest.raises(StopIteration):
         for name in "unlink", "replace":
             patch.setattr(Path, name, dying(getattr(Path, name)))
-        new.ledger.finish(task, new.pipeline.start(0, 1), wait=False)
-    assert not new.ledger.finished(task)
-    assert bool(old.ledger.finished(task)) == (steps == 0) == (study.out / task.sidecar).exists()
+        new.state.finish(task, new.pipeline.start(0, 1), wait=False)
+    assert not new.state.finished(task)
+    assert bool(old.state.finished(task)) == (steps == 0) == (study.out / task.sidecar).exists()
 
 
-def test_rival_runs_do_each_task_once(tmp_path):
+def test_concurrent_runs_do_each_task_once(tmp_path):
     study = Study(tmp_path, ["slow"] * 12)
     with ThreadPoolExecutor() as pool:
         states = list(pool.map(study.run, [1, 2, 2]))
@@ -168,12 +171,12 @@ def test_an_array_is_cancelled_and_submitted_again(tmp_path, slurm, monkeypatch)
     monkeypatch.chdir(tmp_path)
     study = Study(tmp_path, ["a", "b", "hang once", "refuse"])
     job = on_slurm(study, 2, partition="debug", memory="1G", time="1:10:00", requeues=0)
-    until(lambda: study.starts()["sub-2"] and study.batch().ledger.failure(study.tasks[3]))
+    until(lambda: study.starts()["sub-2"] and study.batch().state.failure(study.tasks[3]))
     shown = subprocess.check_output(["scontrol", "show", "job", f"{job}_0"], text=True).split()
     assert {"TimeLimit=01:10:00", "MinMemoryNode=1G", "Requeue=0", "ArrayTaskId=0"} <= set(shown)
     subprocess.run(["scancel", job], check=True)
     assert states(study, job) == ["finished", "finished", "failed", "failed"]
-    assert "ended before it was done" in study.batch().ledger.failure(study.tasks[2])
+    assert "ended before it was done" in study.batch().state.failure(study.tasks[2])
     assert states(study, on_slurm(study, 2)) == ["finished", "finished", "finished", "failed"]
     assert study.starts() == {"sub-0": 1, "sub-1": 1, "sub-2": 2, "sub-3": 2}
     assert json.loads((study.out / "sub-0/sub-0.json").read_bytes())["Threads"] == [1, "1"]
@@ -196,7 +199,11 @@ def test_slurms_refusal_is_passed_on(tmp_path, slurm):
 
 @pytest.mark.parametrize(
     ("asked", "folder", "cause"),
-    [({"partition": "a\nb"}, "out", "control"), ({}, "100%j", "its %"), ({"time": "2h"}, "out", "--time")],
+    [
+        ({"partition": "a\nb"}, "out", "control"),
+        ({}, "100%j", "its %"),
+        ({"time": "2h"}, "out", "time limit"),
+    ],
 )
 def test_what_a_job_script_cannot_carry_is_refused(asked, folder, cause):
     with pytest.raises(ValueError, match=cause):

@@ -1,4 +1,4 @@
-"""Which of a study's tasks are finished, and finishing one so that no kill or rival job can spoil it."""
+"""Which of a study's tasks are finished, and finishing one so that no kill or concurrent job can spoil it."""
 
 import hashlib
 import json
@@ -12,14 +12,16 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from neurosphere import __version__
+from neurosphere.errors import Advice, advice, settings_of
 from neurosphere.io.files import reading
 from neurosphere.studies.tasks import Outcome, Processor, Task
 
 FORMAT_VERSION = 1
+_SETTINGS = "Settings that may help:"
 
 
 @dataclass(frozen=True)
-class Ledger:
+class RunState:
     """The output ``folder`` of a run over ``source`` with these ``settings``.
 
     A sidecar is the first of a task's files to leave and the last to arrive. It names all the others.
@@ -60,13 +62,18 @@ class Ledger:
     def failure(self, task: Task) -> str | None:
         """Why the last attempt failed, if it did."""
         path = self._failure_file(task)
-        return path.read_text(encoding="utf-8").partition("\n")[0] if path.exists() else None
+        if not path.exists():
+            return None
+        cause, hint, *_ = *path.read_text(encoding="utf-8").split("\n"), ""
+        return Advice(cause, *hint.partition(_SETTINGS)[2].split())
 
-    def fail(self, task: Task, cause: str, details: str = "") -> Outcome:
+    def fail(self, task: Task, cause: object, details: str = "") -> Outcome:
         path = self._failure_file(task)
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(f"{' '.join(cause.splitlines())}\n{details}", encoding="utf-8", errors="replace")
-        return Outcome(task.name, "failed", (cause,))
+        if settings := settings_of(cause):
+            details = f"{_SETTINGS} {' '.join(settings)}\n{details}"
+        path.write_text(f"{' '.join(str(cause).splitlines())}\n{details}", encoding="utf-8", errors="replace")
+        return Outcome(task.name, "failed", (advice(cause),))
 
     def forget_failure(self, task: Task) -> None:
         self._failure_file(task).unlink(missing_ok=True)
