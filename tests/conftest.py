@@ -17,7 +17,7 @@ gc.set_threshold(100_000)  # each full collection walks all of PyTorch
 
 def pytest_collection_modifyitems(items):
     # Started late, these long files would leave the other worker idle at the end.
-    items.sort(key=lambda item: item.path.name not in ("test_tutorials.py", "test_teams.py"))
+    items.sort(key=lambda item: item.path.name not in ("test_tutorials.py", "test_processes.py"))
 
 
 def _unavailable(reason):

@@ -12,9 +12,9 @@ import numpy as np
 from neurosphere.fod.networks.store import TrainedModel, load_model
 from neurosphere.fod.training.run import settle_recipe, train
 from neurosphere.parallel import Workers
+from neurosphere.training.processes import ProcessGroup
 from neurosphere.training.runs import Run
 from neurosphere.training.settings import read_tables
-from neurosphere.training.teams import Team
 from validation.accuracy import CASES, Case
 from validation.common import parser_for, print_table, real_data
 
@@ -38,7 +38,7 @@ def trained(name: str, seed: int, steps: int, data: list[Path], output: Path) ->
     if not (folder / "model.safetensors").exists():
         tables = read_tables(RECIPE, steps=steps, seed=seed)
         recipe, _ = settle_recipe(tables | {"network": NETWORKS[name]}, None, RECIPE)
-        train(data, recipe, Run(folder, Team()), Workers(1))
+        train(data, recipe, Run(folder, ProcessGroup()), Workers(1))
     return load_model(folder)
 
 

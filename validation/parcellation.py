@@ -30,10 +30,10 @@ from neurosphere.cortex.training.run import fit_network, prepare_courses
 from neurosphere.io.meshes.labels import Labels, read_labels
 from neurosphere.io.meshes.surfaces import read_mesh
 from neurosphere.parallel import silent
+from neurosphere.training.processes import ProcessGroup
 from neurosphere.training.runs import Run
 from neurosphere.training.settings import checked, read_tables
 from neurosphere.training.splitting import split_subjects
-from neurosphere.training.teams import Team
 from validation.common import parser_for, print_table, real_data, timed_command
 
 RECIPE = Path(__file__).parents[1] / "pipelines" / "cortex.toml"
@@ -93,7 +93,7 @@ def ablate(data: Path, folder: Path) -> None:
     for name, change in ABLATIONS.items():
         changed = recipe.model_copy(update={"network": recipe.network.model_copy(update=change)})
         model, state = fit_network(
-            courses, "aparc", changed, Run(folder / name.replace(" ", "-"), Team()), None, silent
+            courses, "aparc", changed, Run(folder / name.replace(" ", "-"), ProcessGroup()), None, silent
         )
         figures = [state.history[-1]["dice"], *(dice(each, model) for each in native)]
         rows.append([name, *(f"{figure:.3f}" for figure in (*figures, np.mean(figures[1:])))])

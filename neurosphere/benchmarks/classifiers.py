@@ -19,7 +19,7 @@ class _Classifier(nn.Module):
 
     def __init__(self, layer: Layer, grid: Grid, width: int) -> None:
         super().__init__()
-        rings = [max(2, round(grid.shape[0] * share)) for share in (0.375, 0.25, 0.19, 0.125)]
+        rings = [max(2, round(grid.shape[0] * fraction)) for fraction in (0.375, 0.25, 0.19, 0.125)]
         grids, widths = [grid, *map(Grid.gauss, rings)], [1, width // 4, width // 2, width // 2, width]
         self.layers = nn.Sequential()
         for channels, (source, target) in zip(pairwise(widths), pairwise(grids), strict=True):

@@ -30,7 +30,7 @@ PRESETS = {
 }
 
 
-class _Lessons:
+class _Task:
     def __init__(self, grid: Grid, heights: np.ndarray, size: int) -> None:
         self._points, self._heights = torch.tensor(grid.points).float(), torch.tensor(heights).float()
         self._size = size
@@ -39,8 +39,8 @@ class _Lessons:
         rows = rng.choice(len(self._points), min(self._size, len(self._points)), replace=False)
         return [self._points[rows]], self._heights[rows]
 
-    def loss(self, output: Tensor, answers: Tensor) -> Tensor:
-        return (output[:, 0] - answers).square().mean()
+    def loss(self, output: Tensor, targets: Tensor) -> Tensor:
+        return (output[:, 0] - targets).square().mean()
 
     def validate(self, network: nn.Module) -> tuple[dict[str, float], None]:
         """On training points: the finer grid is for the test alone."""
@@ -73,7 +73,7 @@ def run(setup: Setup, bench: Bench, coefficients: np.ndarray) -> Findings:
     seen = coefficients[: (setup.lmax + 1) ** 2]
     heights, true = values_of(seen, coarse), values_of(coefficients, fine)
     mean, scale = heights.mean(), heights.std()
-    lessons = _Lessons(coarse, (heights - mean) / scale, setup.batch)
+    task = _Task(coarse, (heights - mean) / scale, setup.batch)
     latitudes = np.degrees(np.arcsin(coarse.points[:, 2])).reshape(coarse.shape)[:, 0]
     polar = abs(latitudes) >= min(_POLAR_LATITUDE, abs(latitudes).max())
     maps = {"Spectral": values_of(laplacian(seen), coarse)}
@@ -91,7 +91,7 @@ def run(setup: Setup, bench: Bench, coefficients: np.ndarray) -> Findings:
     ceiling = values_of(seen, fine)
     models = {}
     for name, build in MODELS.items():
-        network, record = bench.trained(name, build, lessons, setup)
+        network, record = bench.trained(name, build, task, setup)
         with torch.no_grad():
             found = torch.cat([network(part) for part in torch.tensor(fine.points).float().split(8192)])
         parts = torch.tensor(coarse.points).split(2048)

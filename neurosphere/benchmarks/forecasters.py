@@ -13,7 +13,7 @@ from neurosphere.benchmarks.runs import Bench, Budget, Count
 from neurosphere.nn import GSNO
 from neurosphere.nn.fused import ALL_BRANCHES
 from neurosphere.sphere import Grid
-from neurosphere.training.loop import Lessons
+from neurosphere.training.loop import Task
 
 
 class Forecasting(Budget):
@@ -138,14 +138,14 @@ def compared(
     bench: Bench,
     sizes: Forecasting,
     build: Callable[[str], Forecaster],
-    lessons: Lessons,
+    task: Task,
     score: Callable[[nn.Module], dict[str, Any]],
     label: str,
 ) -> Iterator[tuple[str, list[dict[str, Any]]]]:
     """Give each model's name, and its record and scores for each seed."""
 
     def trial(name: str, repeat: int) -> dict[str, Any]:
-        network, record = bench.trained(f"{name} at {label}", partial(build, name), lessons, sizes, repeat)
+        network, record = bench.trained(f"{name} at {label}", partial(build, name), task, sizes, repeat)
         with torch.no_grad():
             return record | score(network)
 

@@ -72,7 +72,7 @@ def target_at(points: np.ndarray, trigonometric: bool) -> np.ndarray:
     return trigonometric * (np.sin(theta) * np.cos(3 * phi) + np.sin(3 * theta) * np.cos(5 * phi))
 
 
-def descend(network: ShallowReluNetwork, points: np.ndarray, answers: np.ndarray, order: np.ndarray) -> None:
+def descend(network: ShallowReluNetwork, points: np.ndarray, targets: np.ndarray, order: np.ndarray) -> None:
     """Take a step of plain gradient descent on each of the points in ``order``.
 
     It is outside the package's loop, which clips gradients, and would take hours over millions of steps.
@@ -80,8 +80,8 @@ def descend(network: ShallowReluNetwork, points: np.ndarray, answers: np.ndarray
     amplitudes, directions, biases = (
         each.detach().numpy() for each in (network.amplitudes, network.directions, network.biases)
     )
-    turning, shifting = network.directions.requires_grad, network.biases.requires_grad
-    _descend(amplitudes, directions, biases, turning, shifting, points, answers, order)
+    rotating, shifting = network.directions.requires_grad, network.biases.requires_grad
+    _descend(amplitudes, directions, biases, rotating, shifting, points, targets, order)
 
 
 @njit(fastmath={"reassoc", "contract"})
@@ -89,15 +89,15 @@ def _descend(
     amplitudes: np.ndarray,
     directions: np.ndarray,
     biases: np.ndarray,
-    turning: bool,
+    rotating: bool,
     shifting: bool,
     points: np.ndarray,
-    answers: np.ndarray,
+    targets: np.ndarray,
     order: np.ndarray,
 ) -> None:
     heights = np.empty(len(amplitudes))
     for point in order:
-        (x, y, z), error = points[point], -answers[point]
+        (x, y, z), error = points[point], -targets[point]
         for n in range(len(heights)):
             heights[n] = max(
                 directions[n, 0] * x + directions[n, 1] * y + directions[n, 2] * z + biases[n], 0
@@ -105,7 +105,7 @@ def _descend(
             error += amplitudes[n] * heights[n]
         push = 2 * _RATE * error * np.hypot(x, y)  # the paper's sin θ, although the points are uniform
         for n in range(len(heights)):
-            if turning:
+            if rotating:
                 pull = push * amplitudes[n] * (heights[n] > 0)
                 directions[n, 0] -= pull * x
                 directions[n, 1] -= pull * y
@@ -123,12 +123,12 @@ def trial(experiment: Experiment, bias: bool, epochs: int, seed: int) -> dict[st
         network.initialise_high_frequency(points)
     everywhere = target_at(sphere.points, experiment.trigonometric)
     wanted = SphericalTransform(sphere, _LMAX).double().analysis(torch.tensor(everywhere)).numpy()
-    monitor, answers = FrequencyMonitor(_LMAX), target_at(points, experiment.trigonometric)
+    monitor, targets = FrequencyMonitor(_LMAX), target_at(points, experiment.trigonometric)
     every_epoch = np.tile(np.arange(_POINTS, dtype=np.uint8), (epochs, 1))
     order = np.random.default_rng(seed).permuted(every_epoch, axis=1).ravel()
     outcome: dict[str, Any] = {"verdict": "diverged"}
     for start, end in pairwise([0, 0, *np.unique(np.geomspace(1, len(order), _RECORDS).round().astype(int))]):
-        descend(network, points, answers, order[start:end])
+        descend(network, points, targets, order[start:end])
         if not network.amplitudes.abs().max() < _DIVERGED_AMPLITUDE:
             break
         monitor.record(end, network.coefficients(_LMAX) - wanted)
@@ -139,7 +139,7 @@ def trial(experiment: Experiment, bias: bool, epochs: int, seed: int) -> dict[st
         outcome = {
             "verdict": monitor.verdict(),
             "agreement": monitor.agreement(),
-            "training_loss": np.mean((fitted - answers) ** 2 * np.hypot(*points.T[:2])),
+            "training_loss": np.mean((fitted - targets) ** 2 * np.hypot(*points.T[:2])),
             "sphere_mse": np.average((found - everywhere) ** 2, weights=sphere.weights),
         }
     return {

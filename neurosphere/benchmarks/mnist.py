@@ -1,4 +1,4 @@
-"""Digits cast onto the sphere, upright and turned at random."""
+"""Digits cast onto the sphere, upright and rotated at random."""
 
 from functools import partial
 from typing import Any
@@ -41,15 +41,15 @@ PRESETS = {
 
 
 def cast(
-    images: np.ndarray, grid: Grid, turns: np.ndarray | None = None, warps: np.ndarray | None = None
+    images: np.ndarray, grid: Grid, rotations: np.ndarray | None = None, warps: np.ndarray | None = None
 ) -> Tensor:
     """Give (n, 1, points) by rays from the south pole, and bilinear interpolation.
 
-    ``turns`` (n, 3, 3) rotate the results, and ``warps`` (n, 3, 2) are affine maps of the images' plane.
+    ``rotations`` (n, 3, 3) rotate the results, and ``warps`` (n, 3, 2) are affine maps of the images' plane.
     """
     points = torch.tensor(grid.points).float().expand(len(images), -1, -1)
-    if turns is not None:
-        points = points @ torch.tensor(turns).float()
+    if rotations is not None:
+        points = points @ torch.tensor(rotations).float()
     plane = points[..., :2] / (_HALF_WIDTH * (1 + points[..., 2:]).clamp(min=1e-3))
     plane = torch.where(points[..., 2:] > -0.9, plane, 9.0)
     if warps is not None:
@@ -59,20 +59,20 @@ def cast(
     ]
 
 
-def accuracy(network: nn.Module, digits: Digits, grid: Grid, *, turned: bool = False) -> float:
+def accuracy(network: nn.Module, digits: Digits, grid: Grid, *, rotated: bool = False) -> float:
     images, labels = digits
-    turns = Rotation.random(len(labels), rng=0).as_matrix()
+    rotations = Rotation.random(len(labels), rng=0).as_matrix()
     device = next(network.parameters()).device
     right = 0
     for start in range(0, len(labels), 200):
         rows = slice(start, start + 200)
         with torch.no_grad():
-            logits = network(cast(images[rows], grid, turns[rows] if turned else None).to(device))
+            logits = network(cast(images[rows], grid, rotations[rows] if rotated else None).to(device))
         right += int((logits.argmax(dim=1).cpu().numpy() == labels[rows]).sum())
     return right / len(labels)
 
 
-class _Lessons:
+class _Task:
     def __init__(self, digits: Digits, grid: Grid, setup: Setup) -> None:
         self._digits, self._grid, self._setup = digits, grid, setup
 
@@ -82,8 +82,8 @@ class _Lessons:
         warps = np.eye(3, 2) + rng.normal(0, 0.06, (setup.batch, 3, 2)) if setup.jitter else None
         return [cast(images[rows], self._grid, warps=warps)], torch.tensor(labels[rows]).long()
 
-    def loss(self, output: Tensor, answers: Tensor) -> Tensor:
-        return functional.cross_entropy(output, answers, label_smoothing=0.05)
+    def loss(self, output: Tensor, targets: Tensor) -> Tensor:
+        return functional.cross_entropy(output, targets, label_smoothing=0.05)
 
     def validate(self, network: nn.Module) -> tuple[dict[str, float], None]:
         images, labels = (each[-self._setup.validation :] for each in self._digits)
@@ -98,26 +98,24 @@ def load(setup: Setup, bench: Bench) -> tuple[Digits, Digits]:
 
 def run(setup: Setup, bench: Bench, digits: tuple[Digits, Digits]) -> Findings:
     (training, test), metrics = digits, dict[str, Any]()
-    table = [["", "Parameters", "Upright, %", "Turned, %"]]
+    table = [["", "Parameters", "Upright, %", "Rotated, %"]]
     for size in setup.resolutions:
         grid, found = Grid.equiangular(size, size), metrics.setdefault(f"{size}x{size}", {})
         for name in setup.models:
             build = partial(CLASSIFIERS[name], grid, setup.width)
-            network, record = bench.trained(
-                f"{name} at {size}", build, _Lessons(training, grid, setup), setup
-            )
-            upright, turned = (accuracy(network, test, grid, turned=each) for each in (False, True))
+            network, record = bench.trained(f"{name} at {size}", build, _Task(training, grid, setup), setup)
+            upright, rotated = (accuracy(network, test, grid, rotated=each) for each in (False, True))
             found[name] = record | {
                 "test_digits": len(test[1]),
                 "accuracy": upright,
-                "turned_accuracy": turned,
+                "turned_accuracy": rotated,
             }
             table.append(
                 [
                     f"{name}, {size}×{size}",
                     str(record["parameters"]),
                     f"{100 * upright:.2f}",
-                    f"{100 * turned:.1f}",
+                    f"{100 * rotated:.1f}",
                 ]
             )
     return Findings(metrics, table, {"digits": _overview(test, grid, found)})
@@ -126,13 +124,16 @@ def run(setup: Setup, bench: Bench, digits: tuple[Digits, Digits]) -> Findings:
 def _overview(digits: Digits, grid: Grid, found: dict[str, Any]) -> Figure:
     figure, count = Figure(figsize=(10, 6), layout="constrained"), min(6, len(digits[1]))
     above, below = figure.subfigures(2, 1, squeeze=False)[:, 0]
-    for row, turns in enumerate([None, Rotation.random(count, rng=0).as_matrix()]):
-        for number, values in enumerate(cast(digits[0][:count], grid, turns).numpy()):
+    for row, rotations in enumerate([None, Rotation.random(count, rng=0).as_matrix()]):
+        for number, values in enumerate(cast(digits[0][:count], grid, rotations).numpy()):
             panel = above.add_subplot(2, count, row * count + number + 1, xticks=[], yticks=[])
             panel.imshow(values.reshape(grid.shape), cmap="gray_r", aspect="auto")
-            panel.set_title(f"{digits[1][number]}, {'turned' if row else 'upright'}", fontsize=9)
+            panel.set_title(f"{digits[1][number]}, {'rotated' if row else 'upright'}", fontsize=9)
     for panel, key, title in zip(
-        below.subplots(1, 2, sharey=True), ("accuracy", "turned_accuracy"), ("upright", "turned"), strict=True
+        below.subplots(1, 2, sharey=True),
+        ("accuracy", "turned_accuracy"),
+        ("upright", "rotated"),
+        strict=True,
     ):
         panel.bar_label(
             panel.barh(list(found), [100 * (1 - each[key]) for each in found.values()]), fmt="%.2f"

@@ -89,8 +89,8 @@ class _Fold:
         rest = (self._energies[numbers] - _counts(molecules) @ self._atomic) / _ENERGY_UNIT
         return self.arguments(molecules), torch.tensor(rest).float()
 
-    def loss(self, output: Tensor, answers: Tensor) -> Tensor:
-        return (output - answers).square().mean().sqrt()
+    def loss(self, output: Tensor, targets: Tensor) -> Tensor:
+        return (output - targets).square().mean().sqrt()
 
     def validate(self, network: nn.Module) -> tuple[dict[str, float], None]:
         found = self.predicted(network, [self._molecules[number] for number in self._validation])
@@ -125,9 +125,10 @@ def run(setup: Setup, bench: Bench, data: dict[str, np.ndarray]) -> Findings:
             f"{name}, fold {index + 1}", partial(NETWORKS[name], setup.size), fold, setup
         )
         found, rng = fold.predicted(network, [molecules[number] for number in test]), np.random.default_rng(0)
-        order, turn = rng.permutation(data["Z"].shape[1]), Rotation.random(rng=rng)
+        order, rotation = rng.permutation(data["Z"].shape[1]), Rotation.random(rng=rng)
         moved = [
-            described(data["Z"][number, order], turn.apply(data["R"][number, order])) for number in test[:100]
+            described(data["Z"][number, order], rotation.apply(data["R"][number, order]))
+            for number in test[:100]
         ]
         change = abs(fold.predicted(network, moved) - found[:100]).max()
         errors = found - energies[test]
@@ -142,7 +143,7 @@ def run(setup: Setup, bench: Bench, data: dict[str, np.ndarray]) -> Findings:
         name: [bench.once(f"{name} {index}", partial(trial, name, index)) for index in range(setup.folds)]
         for name in setup.models
     }
-    table = [["kcal/mol", "Parameters", "RMSE", "MAE", "Largest change when turned and reordered"]]
+    table = [["kcal/mol", "Parameters", "RMSE", "MAE", "Largest change when rotated and reordered"]]
     figure = Figure(figsize=(4 * len(metrics), 4), layout="constrained")
     for panel, (name, runs) in zip(
         figure.subplots(1, len(metrics), sharey=True, squeeze=False)[0], metrics.items(), strict=True

@@ -1,4 +1,4 @@
-"""What the experiments share: trials that resume after a kill, equal tuning for rivals, and the results."""
+"""Common to the experiments: trials that resume after a kill, equal tuning for baselines, and results."""
 
 import json
 import os
@@ -20,12 +20,13 @@ from torch import nn
 from neurosphere import __version__
 from neurosphere.benchmarks.sources import checksums
 from neurosphere.diagnostics import FrequencyMonitor
+from neurosphere.errors import mended_by
 from neurosphere.io.outputs import check_output, staged_file, staged_output
 from neurosphere.parallel import Progress
 from neurosphere.training.checkpoints import RunState
-from neurosphere.training.loop import Lessons, fit
+from neurosphere.training.loop import Task, fit
+from neurosphere.training.processes import ProcessGroup
 from neurosphere.training.settings import Schedule, Settings
-from neurosphere.training.teams import Team
 
 FORMAT_VERSION = 1
 RESULTS_FILE = "results.json"
@@ -51,7 +52,7 @@ class Budget(Settings):
 
 def check_models(asked: Collection[str], known: Collection[str]) -> None:
     if not asked:
-        raise ValueError(f"--set: models is empty; choose from {', '.join(known)}.")
+        raise mended_by(ValueError(f"models is empty; choose from {', '.join(known)}."), "set")
     if unknown := set(asked) - set(known):
         raise ValueError(f"there is no model {unknown.pop()!r}; choose from {', '.join(known)}.")
 
@@ -84,15 +85,16 @@ class Bench:
         check_output(self.folder, force=force, names=names)
         if self.once("identity", lambda: identity) != identity:
             if not force:
-                raise ValueError(
+                error = ValueError(
                     f"{self.folder} holds an unfinished run with other settings or data; repeat its command, "
-                    "or use --force to start again."
+                    "or force a new start."
                 )
+                raise mended_by(error, "force")
             shutil.rmtree(self._work)
             self.once("identity", lambda: identity)
         resumed, start = len(list(self._work.iterdir())) > 1, time.monotonic()
         findings = work()
-        device = Team(self.device).device
+        device = ProcessGroup(self.device).device
         hardware = {
             "system": platform.platform(),
             "processor": torch.cpu.get_capabilities().get("cpu_name"),
@@ -130,9 +132,9 @@ class Bench:
         return np.load(path, mmap_mode="r+")
 
     def trained(
-        self, name: str, build: Callable[[], nn.Module], lessons: Lessons, budget: Budget, repeat: int = 0
+        self, name: str, build: Callable[[], nn.Module], task: Task, budget: Budget, repeat: int = 0
     ) -> tuple[nn.Module, dict[str, Any]]:
-        """Give the network, on the CPU, and its record. ``lessons`` validate to an ``error``.
+        """Give the network, on the CPU, and its record. ``task`` validates to an ``error``.
 
         A ``repeat`` has another seed, and the learning rate that the first chose.
         """
@@ -147,10 +149,10 @@ class Bench:
             schedule = budget.schedule(rate, seed, steps)
             fit(
                 state,
-                lessons,
+                task,
                 schedule,
                 path,
-                Team(self.device),
+                ProcessGroup(self.device),
                 lambda _, *done: self.progress(label, *done),
             )
             return state

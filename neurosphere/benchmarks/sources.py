@@ -11,6 +11,7 @@ import numpy as np
 from scipy.io import loadmat
 from scipy.io.matlab import MatReadError
 
+from neurosphere.errors import mended_by
 from neurosphere.io.files import listing, reading
 from neurosphere.io.volumes.storage import open_bytes
 
@@ -160,8 +161,8 @@ def _find(data: Path | None, name: str, number: int = 0) -> list[Path]:
     for pattern in patterns if data else ():
         if paths := sorted(path for path in folder.glob(pattern) if not path.name.startswith(".")):
             return paths
-    cause = f"{folder / patterns[0]} does not exist" if data else f"{name} needs --data DIR"
-    raise FileNotFoundError(f"{cause}; put {_ORIGINS[name]} into {folder}.")
+    cause = f"{folder / patterns[0]} does not exist" if data else f"{name} needs a data folder, DIR"
+    raise mended_by(FileNotFoundError(f"{cause}; put {_ORIGINS[name]} into {folder}."), "data")
 
 
 @contextmanager

@@ -84,13 +84,13 @@ class _Task:
         return (flows - self._mean) / self._scale
 
     def batch(self, rng: np.random.Generator) -> tuple[list[Tensor], Tensor]:
-        """The equations do not change with longitude, so a turn about the axis gives a new example."""
+        """The equations do not change with longitude, so a rotation about the axis gives a new example."""
         pairs = self._training[rng.integers(len(self._training), size=self._setup.batch)]
         pairs = turned_about_axis(self._scaled(pairs), self.grid, rng)
         return [pairs[:, :1]], pairs[:, 1:]
 
-    def loss(self, output: Tensor, answers: Tensor) -> Tensor:
-        return relative_errors(output, answers, self.grid).mean()
+    def loss(self, output: Tensor, targets: Tensor) -> Tensor:
+        return relative_errors(output, targets, self.grid).mean()
 
     def validate(self, network: nn.Module) -> tuple[dict[str, float], None]:
         pairs = self._validation.to(next(network.parameters()).device)

@@ -26,7 +26,7 @@ HOURS = tuple(range(6, 73, 6))
 CHANNELS = {"pressure": ("Pa", 1.0), "vorticity": ("1e-6/s", 1e-6)}
 _REPORTED = (6, 24, 72)
 _HISTORY = 2
-_SHARES = (0.7, 0.8)  # where training ends, and validation
+_FRACTIONS = (0.7, 0.8)  # where training ends, and validation
 _SCORED_POINTS = 20_000  # at once: coarse grids take many starts in a batch
 
 
@@ -67,7 +67,7 @@ class _Task:
 
     def __init__(self, fields: np.ndarray, hours: np.ndarray, setup: Setup) -> None:
         self.grid, self._setup = Grid.equiangular(*fields.shape[-2:]), setup
-        ends = [round(share * len(fields)) for share in _SHARES]
+        ends = [round(fraction * len(fields)) for fraction in _FRACTIONS]
         anomalies = torch.tensor(fields).flatten(-2)
         for hour in np.unique(hours):
             anomalies[hours == hour] -= anomalies[: ends[0]][hours[: ends[0]] == hour].mean(dim=0)
@@ -76,7 +76,7 @@ class _Task:
         self._weights = torch.tensor(self.grid.weights / self.grid.weights.sum()).float()
 
     def batch(self, rng: np.random.Generator) -> tuple[list[Tensor], Tensor]:
-        """Weights that depend on position would learn one season by heart, unless it is turned about."""
+        """Weights that depend on position would learn one season by heart, unless it is rotated."""
         length = _HISTORY + self._setup.rollout
         windows = self._training[
             rng.integers(len(self._training) - length + 1, size=(self._setup.batch, 1)) + np.arange(length)
@@ -84,8 +84,8 @@ class _Task:
         windows = turned_about_axis(windows, self.grid, rng)
         return [windows[:, :_HISTORY]], windows[:, _HISTORY:]
 
-    def loss(self, output: Tensor, answers: Tensor) -> Tensor:
-        return ((output - answers).square() @ self._weights.to(output)).mean()
+    def loss(self, output: Tensor, targets: Tensor) -> Tensor:
+        return ((output - targets).square() @ self._weights.to(output)).mean()
 
     def validate(self, network: nn.Module) -> tuple[dict[str, float], None]:
         windows = self._validation.unfold(0, _HISTORY + self._setup.rollout, 8).movedim(-1, 1)

@@ -14,7 +14,7 @@ def report_training(
     score_lines: Callable[[dict[str, Any]], list[str]],
     folder: Path,
 ) -> None:
-    """``labels`` name the history's figures to show. A process that did not lead has no ``summary``."""
+    """``labels`` name the history's figures to show. Only rank 0 has a ``summary``."""
     from neurosphere.training.files import MODEL_FILE
 
     if not summary:

@@ -111,13 +111,13 @@ class Parcellator(BaseEstimator):
         Regions given as numbers keep them as names: `predict` still gives indices into ``names_``.
         """
         from neurosphere.cortex.training.run import train
+        from neurosphere.training.processes import ProcessGroup
         from neurosphere.training.runs import Run
-        from neurosphere.training.teams import Team
 
         recipe, hemispheres = self._settled_recipe(), self._labelled(X, y)
-        team = Team(self.device, mixed_precision=recipe.training.mixed_precision)
+        group = ProcessGroup(self.device, mixed_precision=recipe.training.mixed_precision)
         with tempfile.TemporaryDirectory() as folder:
-            model, _ = train(hemispheres, self.atlas, recipe, Run(Path(folder), team), silent)
+            model, _ = train(hemispheres, self.atlas, recipe, Run(Path(folder), group), silent)
         return self._adopt(model)
 
     def predict(self, X: Hemispheres) -> list[np.ndarray]:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 __all__ = ["FrequencyMonitor"]
 
 _FORMAT_VERSION = 1
-# A degree whose first error is below this share of the largest had nothing to learn.
+# A degree whose first error is below this fraction of the largest had nothing to learn.
 _NEGLIGIBLE = 1e-3
 
 
@@ -112,7 +112,7 @@ class FrequencyMonitor:
         return sorted(ranks, key=ranks.__getitem__)
 
     def agreement(self) -> float | None:
-        """Give the share of pairs of degrees in which the lower came first; None if nothing improved.
+        """Give the fraction of pairs of degrees in which the lower came first; None if nothing improved.
 
         A tie counts against the principle. Pairs of which neither improved are left out.
         """

@@ -16,7 +16,7 @@ from .relu import CapIntegrals, cap_integrals
 
 __all__ = ["ShallowReluNetwork"]
 
-# Singular values below this share of the largest are left out of a fit, which keeps its amplitudes trainable.
+# Singular values below this fraction of the largest are left out of a fit, to keep amplitudes trainable.
 _FIT_CUTOFF = 1e-3
 
 
@@ -117,10 +117,10 @@ class ShallowReluNetwork(nn.Module):
         amplitudes, (axes, lengths, caps) = to_numpy(self.amplitudes), self._neurons(lmax)
         basis = real_harmonics(axes, lmax)
         stretch = (d_directions * axes).sum(axis=-1, keepdims=True)
-        turning = _harmonic_slopes(axes, d_directions - stretch * axes, lmax)
+        rotating = _harmonic_slopes(axes, d_directions - stretch * axes, lmax)
         return CoefficientRates(
             (d_amplitudes * lengths) @ (caps.relu * basis),
-            amplitudes @ (caps.ramp * basis * stretch + caps.relu * turning),
+            amplitudes @ (caps.ramp * basis * stretch + caps.relu * rotating),
             (amplitudes * d_biases) @ (caps.step * basis),
         )
 

@@ -18,8 +18,8 @@ class DirectionSelectiveOperator(nn.Module):
     """Sum signals that each come with a direction d, through a kernel of u · d.
 
     g(u) = Σ_k gate_k · Σ_j weight[j] · P_j(u · d_k) · f_k(u), cut off at ``lmax``. With d_k the offset to a
-    neighbouring voxel, it can take from that voxel just the fibres that point this way. Turning the signals
-    and the directions together turns the output, and the order of the signals does not matter.
+    neighbouring voxel, it can take from that voxel just the fibres that point this way. Rotating the signals
+    and the directions together rotates the output, and the order of the signals does not matter.
 
     Parameters
     ----------

@@ -61,7 +61,7 @@ class FusedOperator(GreenOperator):
         self.branches = nn.ModuleList(self._build(branch, isotropic) for branch in branches)
         self.mix = nn.Parameter(nn.init.orthogonal_(torch.empty(out_channels, len(branches) * out_channels)))
         with torch.no_grad():
-            # Branches pass different shares of the spectrum, so measure the gain. The floor spares an
+            # Branches pass different fractions of the spectrum, so measure the gain. The floor spares an
             # operator that passes next to nothing from being blown up.
             noise = torch.randn(max(1, 1024 // self.n_coefficients), in_channels, self.n_coefficients)
             self.mix.div_(self(noise).square().mean().sqrt().clamp(min=0.25))

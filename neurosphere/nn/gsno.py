@@ -19,8 +19,8 @@ class GSNO(nn.Module):
     """Map values on a grid, (..., in_channels, n_points), to (..., out_channels, n_out_points).
 
     g = activation(synthesis(operator(analysis(f))) + skip(f)), where ``operator`` is a `FusedOperator` and
-    ``skip`` is an affine mix of the channels at each point. On one grid, ``skip`` carries detail beyond
-    ``lmax``; between two grids, it carries degrees up to ``lmax``.
+    ``skip`` is an affine mix of the channels at each point. On one grid, ``skip`` passes detail beyond
+    ``lmax``; between two grids, it passes degrees up to ``lmax``.
 
     No weight depends on a grid: a ``state_dict`` loads into a block built on any other, and `on` gives such a
     block directly.

@@ -111,7 +111,7 @@ class EquivariantOperator(GreenOperator):
 
 
 class InvariantOperator(GreenOperator):
-    """A learned pattern, from G(u): g(l, m) = weight[l, m] · ∫f. Turning the input changes nothing.
+    """A learned pattern, from G(u): g(l, m) = weight[l, m] · ∫f. Rotating the input changes nothing.
 
     Takes the parameters of `GreenOperator`, and:
 

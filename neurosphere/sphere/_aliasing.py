@@ -42,8 +42,8 @@ class AliasCorrection:
         basis = _find_range(lambda probes: error(round_trip, probes), exists)
         rows = error(transposed, basis).mT
         rows = np.linalg.solve(np.eye(basis.shape[-1]) + rows @ basis, rows)
-        turn, strengths, rows = np.linalg.svd(rows, full_matrices=False)
-        columns = basis @ (turn * strengths[:, None])
+        rotation, strengths, rows = np.linalg.svd(rows, full_matrices=False)
+        columns = basis @ (rotation * strengths[:, None])
         self._factors = {}
         for dtype, tolerance in _TOLERANCES.items():
             rank = 1 + np.count_nonzero(strengths.max(axis=0)[1:] > tolerance)

@@ -13,7 +13,7 @@ __all__ = ["rotate", "wigner_d"]
 
 
 def rotate(coefficients: Array, rotation: Any, *, even: bool = False) -> Array:
-    """Turn a function with ``rotation``: give the coefficients of u ↦ f(R⁻¹u), so a peak at v moves to Rv.
+    """Rotate a function by ``rotation``: give the coefficients of u ↦ f(R⁻¹u), so a peak at v moves to Rv.
 
     Parameters
     ----------
@@ -49,7 +49,7 @@ def rotate(coefficients: Array, rotation: Any, *, even: bool = False) -> Array:
 
 
 def wigner_d(rotation: Any, degree: int) -> NDArray[np.float64]:
-    """Give the real Wigner-D matrix of one degree: ``D @ c`` turns its coefficients as `rotate` does.
+    """Give the real Wigner-D matrix of one degree: ``D @ c`` rotates its coefficients as `rotate` does.
 
     Parameters
     ----------
@@ -91,14 +91,14 @@ def _decompose(rotation: Any) -> tuple[np.ndarray, np.ndarray]:
 
 def _rotate_degree(block: Any, angles: np.ndarray, handedness: np.ndarray) -> Any:
     degree = block.shape[-1] // 2
-    quarter = like(_quarter_turn(degree), block)
-    # A turn about x is a turn about z, seen from axes that are a quarter turn about y away.
-    block = _turn_about_z(block, angles[2]) @ quarter
-    block = _turn_about_z(_turn_about_z(block, angles[1]) @ quarter.T, angles[0])
+    quarter = like(_right_angle(degree), block)
+    # A rotation about x is one about z, seen from axes that are rotated by 90° about y.
+    block = _rotate_about_z(block, angles[2]) @ quarter
+    block = _rotate_about_z(_rotate_about_z(block, angles[1]) @ quarter.T, angles[0])
     return block * like(handedness[..., None], block) if degree % 2 else block
 
 
-def _turn_about_z(block: Any, angle: np.ndarray) -> Any:
+def _rotate_about_z(block: Any, angle: np.ndarray) -> Any:
     degree = block.shape[-1] // 2
     phase = np.multiply.outer(angle, np.arange(-degree, degree + 1))
     mirrored = namespace(block).flip(block, (-1,))
@@ -106,8 +106,8 @@ def _turn_about_z(block: Any, angle: np.ndarray) -> Any:
 
 
 @lru_cache(maxsize=129)
-def _quarter_turn(degree: int) -> np.ndarray:
-    """Build the matrix of a quarter turn about y, which never mixes sine with cosine terms.
+def _right_angle(degree: int) -> np.ndarray:
+    """Build the matrix of a rotation by 90° about y, which never mixes sine with cosine terms.
 
     On either set the generator is tridiagonal with integer eigenvalues, so exponentiating it through its
     eigenvectors is accurate at any degree, where the factorial formula is not.

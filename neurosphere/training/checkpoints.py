@@ -8,12 +8,13 @@ import torch
 from torch import nn
 
 from neurosphere.diagnostics import FrequencyMonitor
+from neurosphere.errors import mended_by
 from neurosphere.training.files import read_stored, write_stored
 
 
 @dataclass(eq=False)
 class RunState:
-    """A run after ``step`` steps. ``identity`` holds whatever must not change between its sittings."""
+    """A run after ``step`` steps. ``identity`` holds whatever must not change when it is resumed."""
 
     task: str
     identity: dict[str, Any]
@@ -42,10 +43,11 @@ class RunState:
         # Only what the checkpoint knows is compared, so that a setting added later does not orphan it.
         changed = _changes(stored.description["identity"], self.identity)
         if changed:
-            raise ValueError(
+            error = ValueError(
                 f"{path} comes from a run with another {', '.join(changed)}; repeat that run's command to "
-                "resume it, or use --force to start again."
+                "resume it, or force a new start."
             )
+            raise mended_by(error, "force")
         weights, optimiser = {}, self.optimiser.state_dict()
         for name, array in stored.arrays.items():
             part, *key = name.split("/")

@@ -11,20 +11,20 @@ from torch import Tensor, nn
 
 from neurosphere.parallel import Progress
 from neurosphere.training.checkpoints import RunState
+from neurosphere.training.processes import ProcessGroup
 from neurosphere.training.settings import Schedule
-from neurosphere.training.teams import Team
 
 CHECKPOINT_SECONDS = 30.0
 _VALIDATIONS = 12
 
 
-class Lessons(Protocol):
+class Task(Protocol):
     """What is particular to a task."""
 
     def batch(self, rng: np.random.Generator) -> tuple[list[Tensor], Tensor]:
-        """Draw a network's arguments and the answers."""
+        """Draw a network's arguments and the targets."""
 
-    def loss(self, output: Any, answers: Tensor) -> Tensor: ...
+    def loss(self, output: Any, targets: Tensor) -> Tensor: ...
 
     def validate(self, network: nn.Module) -> tuple[dict[str, float], np.ndarray | None]:
         """Give figures on held-out data and, for the monitor, any errors (..., n_coeffs) of harmonics."""
@@ -32,17 +32,17 @@ class Lessons(Protocol):
 
 def fit(
     state: RunState,
-    lessons: Lessons,
+    task: Task,
     schedule: Schedule,
     checkpoint: Path,
-    team: Team,
+    group: ProcessGroup,
     progress: Progress,
 ) -> None:
     """Train from ``state.step`` on. A step's batch depends on the seed and its number alone, so a resumed run
     ends where an unbroken one would. Each process draws its own, and the gradients are averaged."""
-    fabric = team.fabric
+    fabric = group.fabric
     # Loading its own state again brings a restored optimiser's to the device of the weights.
-    network, optimiser = fabric.setup(state.network.to(team.device), state.optimiser)
+    network, optimiser = fabric.setup(state.network.to(group.device), state.optimiser)
     state.optimiser.load_state_dict(state.optimiser.state_dict())
     # Low degrees are learned within the first few steps, so the monitor looks most often then.
     validations = {*np.linspace(0, schedule.steps, _VALIDATIONS + 1).astype(int), 3, 10, 30, 100}
@@ -51,7 +51,7 @@ def fit(
 
     def validate() -> None:
         with torch.no_grad():
-            figures, errors = lessons.validate(state.network.eval())
+            figures, errors = task.validate(state.network.eval())
         state.network.train()
         if errors is not None:
             state.monitor.record(state.step, errors)
@@ -60,13 +60,13 @@ def fit(
         )
         losses.clear()
 
-    if team.leads and not state.history:
+    if group.is_rank_zero and not state.history:
         validate()
     while state.step < schedule.steps:
-        arguments, answers = fabric.to_device(
-            lessons.batch(np.random.default_rng([schedule.seed, state.step, fabric.global_rank]))
+        arguments, targets = fabric.to_device(
+            task.batch(np.random.default_rng([schedule.seed, state.step, fabric.global_rank]))
         )
-        loss = lessons.loss(network(*arguments), answers)
+        loss = task.loss(network(*arguments), targets)
         losses.append(float(fabric.strategy.all_reduce(loss.detach().clone())))
         if not math.isfinite(losses[-1]):
             raise ValueError(f"training diverged at step {state.step}; lower the learning rate.")
@@ -77,7 +77,7 @@ def fit(
             group["lr"] = schedule.rate_at(state.step)
         optimiser.step()
         state.step += 1
-        if not team.leads:
+        if not group.is_rank_zero:
             continue
         if state.step in validations:
             validate()

@@ -10,8 +10,8 @@ from typing import Any
 from neurosphere.io.outputs import check_output, staged_output
 from neurosphere.training.checkpoints import RunState
 from neurosphere.training.files import MODEL_FILE
+from neurosphere.training.processes import ProcessGroup
 from neurosphere.training.settings import Settings
-from neurosphere.training.teams import Team
 
 FORMAT_VERSION = 1
 SUMMARY_FILE = "training.json"
@@ -23,7 +23,7 @@ class Run:
     """``force`` replaces results, and a checkpoint of another run. This run's own is always resumed."""
 
     folder: Path
-    team: Team
+    group: ProcessGroup
     force: bool = False
 
     @property
@@ -31,7 +31,7 @@ class Run:
         return self.folder / "checkpoint.safetensors"
 
     def check(self) -> None:
-        if self.team.leads:
+        if self.group.is_rank_zero:
             check_output(self.folder, force=self.force, names=RESULT_FILES)
 
     def resume(self, state: RunState) -> None:

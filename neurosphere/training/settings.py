@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from neurosphere.errors import mended_by
 from neurosphere.io.files import reading
 
 Branches = Annotated[tuple[Literal["equivariant", "invariant", "anisotropic"], ...], Field(min_length=1)]
@@ -62,14 +63,15 @@ def read_tables(
             content = path.read_bytes()
         try:
             tables = tomllib.loads(content.decode("utf-8-sig"))
-        except ValueError as error:
-            raise ValueError(f"{path} is not a TOML recipe in UTF-8 ({error}).") from None
+        except ValueError as cause:
+            raise ValueError(f"{path} is not a TOML recipe in UTF-8 ({cause}).") from None
     shorthands = [f"training.{key}={n}" for key, n in (("steps", steps), ("seed", seed)) if n is not None]
     for change in *changes, *shorthands:
         name, equals, text = (part.strip() for part in change.partition("="))
         table, dot, key = name.partition(".")
         if not (equals and dot and isinstance(tables.setdefault(table, {}), dict)):
-            raise ValueError(f"--set expects TABLE.KEY=VALUE, such as training.steps=500; got {change!r}.")
+            error = ValueError(f"expected TABLE.KEY=VALUE, such as training.steps=500; got {change!r}.")
+            raise mended_by(error, "set")
         tables[table][key] = typed_value(text)
     return tables
 

@@ -13,7 +13,7 @@ Amount = Annotated[float, Field(ge=0)]
 
 
 class Split(Settings):
-    """Subjects to hold out: their names, their number, or below 1 their share, rounded down."""
+    """Subjects to hold out: their names, their number, or below 1 their fraction, rounded down."""
 
     validation: Amount | tuple[str, ...] = 0.2
     test: Amount | tuple[str, ...] = 0

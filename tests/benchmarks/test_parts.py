@@ -120,12 +120,12 @@ def test_the_compiled_descent_is_autograds(turning, bias):
     torch.manual_seed(0)
     network = ShallowReluNetwork(train_directions=turning, bias=bias).double()
     twin, points = copy.deepcopy(network), Rotation.random(10, rng=0).apply([0, 0, 1])
-    answers, order = frequency.target_at(points, True), np.arange(30, dtype=np.uint8) % 10
-    frequency.descend(network, points, answers, order)
+    targets, order = frequency.target_at(points, True), np.arange(30, dtype=np.uint8) % 10
+    frequency.descend(network, points, targets, order)
     optimiser = torch.optim.SGD([each for each in twin.parameters() if each.requires_grad], 1e-3)
     for point in order:
         optimiser.zero_grad()
-        error = twin(torch.tensor(points[point])) - answers[point]
+        error = twin(torch.tensor(points[point])) - targets[point]
         (np.sin(np.arccos(points[point, 2])) * error.square().sum()).backward()
         optimiser.step()
     torch.testing.assert_close(network.state_dict(), twin.state_dict(), rtol=0, atol=1e-12)

@@ -61,14 +61,14 @@ def train(
         from neurosphere.cortex.networks.store import check_atlas_name
         from neurosphere.cortex.surfaces.subjects import read_study
         from neurosphere.cortex.training import run as training
+        from neurosphere.training.processes import ProcessGroup
         from neurosphere.training.runs import Run
         from neurosphere.training.settings import checked, read_tables
-        from neurosphere.training.teams import Team
 
         check_atlas_name(atlas)
         tables = read_tables(recipe, changes or [], steps=steps, seed=seed)
         settings = checked(Recipe, tables, recipe or "--set")
-        run = Run(output, Team(device, processes, nodes, settings.training.mixed_precision), force)
+        run = Run(output, ProcessGroup(device, processes, nodes, settings.training.mixed_precision), force)
         hemispheres = read_study(study, atlas, hemi.sides, terminal.progress)
         _, summary = training.train(hemispheres, atlas, settings, run, terminal.progress)
         report_training(terminal, summary, {"dice": "Dice"}, score_lines, output)
@@ -108,14 +108,14 @@ def crossval(
         from neurosphere.cortex.surfaces.subjects import read_study
         from neurosphere.cortex.training.crossval import cross_validate
         from neurosphere.io.outputs import staged_output
+        from neurosphere.training.processes import ProcessGroup
         from neurosphere.training.runs import Run
         from neurosphere.training.settings import checked, read_tables
-        from neurosphere.training.teams import Team
 
         check_atlas_name(atlas)
         tables = read_tables(recipe, changes or [], steps=steps, seed=seed)
         settings = checked(Recipe, tables, recipe or "--set")
-        run = Run(output, Team(device, mixed_precision=settings.training.mixed_precision), force)
+        run = Run(output, ProcessGroup(device, mixed_precision=settings.training.mixed_precision), force)
         with staged_output(output, force=force, names=SCORE_FILES) as staging:
             hemispheres = read_study(study, atlas, hemi.sides, terminal.progress)
             scores = cross_validate(hemispheres, atlas, settings, run, folds, terminal.progress)

@@ -155,11 +155,11 @@ def train(
 
         from neurosphere.fod.training import run as training
         from neurosphere.parallel import Workers
+        from neurosphere.training.processes import ProcessGroup
         from neurosphere.training.runs import Run
-        from neurosphere.training.teams import Team
 
         settings, start = training.settle_recipe(tables, init, recipe or "--set")
-        run = Run(output, Team(device, processes, nodes, settings.training.mixed_precision), force)
+        run = Run(output, ProcessGroup(device, processes, nodes, settings.training.mixed_precision), force)
         summary = training.train(data, settings, run, Workers(threads, terminal.progress), start)
         labels = {"acc_wm": "ACC in white matter", "acc_brain": "ACC in the whole brain"}
         report_training(terminal, summary, labels, score_table, output)

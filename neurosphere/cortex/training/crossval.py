@@ -43,4 +43,4 @@ def _finished(hemispheres: Sequence[Hemisphere], recipe: Recipe, run: Run) -> Tr
     summary = json.loads((run.folder / SUMMARY_FILE).read_bytes())
     if summary["recipe"] != recipe.model_dump(mode="json") or summary["data"] != data_identity(hemispheres):
         raise ValueError(f"{run.folder} comes from another recipe or other data; use --force to start again.")
-    return load_model(run.folder, run.team.device_name)
+    return load_model(run.folder, run.group.device_name)

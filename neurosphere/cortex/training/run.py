@@ -104,7 +104,7 @@ def fit_network(
     identity = recipe.model_dump(mode="json") | {"set of data": data}
     state = RunState(TASK, identity, network, optimiser, FrequencyMonitor(_MONITORED_LMAX))
     run.resume(state)
-    fit(state, _CortexLessons(courses, recipe), recipe.training, run.checkpoint, run.team, progress)
+    fit(state, _CortexLessons(courses, recipe), recipe.training, run.checkpoint, run.group, progress)
     return TrainedModel(network.eval(), description), state
 
 
@@ -115,11 +115,11 @@ def train(
     check_atlas_name(atlas)
     split = split_subjects((each.subject for each in hemispheres), recipe.split)
     run.check()
-    run.team.assemble()
+    run.group.launch()
     data = data_identity(hemispheres)
     courses = prepare_courses(hemispheres, split, recipe, progress)
     model, state = fit_network(courses, atlas, recipe, run, data, progress)
-    if not run.team.leads:
+    if not run.group.is_rank_zero:
         return model, {}
 
     parameters = {

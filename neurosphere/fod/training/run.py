@@ -103,12 +103,12 @@ def train(
     state = RunState(TASK, identity, network, optimiser, FrequencyMonitor(LMAX, even=True))
     run.check()
     run.resume(state)
-    run.team.assemble()
+    run.group.launch()
 
     batches = Batches(training, chances, recipe.data, signal=network.signal, steps=network.steps)
     lessons = _FodLessons(batches, validation or training, recipe, network)
-    fit(state, lessons, recipe.training, run.checkpoint, run.team, workers.progress)
-    if not run.team.leads:
+    fit(state, lessons, recipe.training, run.checkpoint, run.group, workers.progress)
+    if not run.group.is_rank_zero:
         return {}
 
     record, summary = describe_run(state, recipe, split, sum(each.numel() for each in network.parameters()))

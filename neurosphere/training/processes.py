@@ -11,12 +11,13 @@ from lightning.fabric import Fabric
 from lightning.fabric.plugins.environments import LightningEnvironment
 from lightning.fabric.strategies import DDPStrategy
 
+from neurosphere.errors import mended_by
 from neurosphere.parallel import started_by_srun
 from neurosphere.training.devices import choose_device
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     """``processes`` on each of ``nodes``, each with a GPU of its own if the device is one."""
 
     device_name: str = "auto"
@@ -29,12 +30,12 @@ class Team:
         return self.fabric.device
 
     @property
-    def leads(self) -> bool:
-        """Whether this is the one process that validates, writes and speaks."""
+    def is_rank_zero(self) -> bool:
+        """Whether this is the one process that validates, writes and prints."""
         return self.fabric.is_global_zero
 
-    def assemble(self) -> None:
-        """Meet the others. Unless srun or torchrun has started them, this command is run again for each."""
+    def launch(self) -> None:
+        """Connect the ranks. Unless srun or torchrun has started them, this command is run for each."""
         with warnings.catch_warnings(action="ignore"):
             self.fabric.launch()
         # They differ only along axes of length one.
@@ -47,7 +48,8 @@ class Team:
         device, alone = choose_device(self.device_name), self.processes * self.nodes == 1
         on_gpu = device.type == "cuda"
         if on_gpu and self.processes > (count := 1 if ":" in self.device_name else torch.cuda.device_count()):
-            raise ValueError(f"{self.processes} processes need a GPU each, but --device gives {count}.")
+            error = ValueError(f"{self.processes} processes need a GPU each, but the device gives {count}.")
+            raise mended_by(error, "processes", "device")
         mixed = self.mixed_precision and on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
         with warnings.catch_warnings(action="ignore"):
             fabric = Fabric(
@@ -62,7 +64,8 @@ class Team:
                 plugins=[LightningEnvironment()] if alone or not _started_together() else None,
             )
         if self.nodes > 1 and not _started_together():
-            raise ValueError("--nodes needs a launcher: start the command with srun or torchrun.")
+            error = ValueError("training on several nodes needs a launcher: start it with srun or torchrun.")
+            raise mended_by(error, "nodes")
         return fabric
 
 

@@ -12,24 +12,24 @@ import torch
 from numpy.testing import assert_allclose
 
 from neurosphere.training.files import read_stored
-from neurosphere.training.teams import Team
+from neurosphere.training.processes import ProcessGroup
 from tests.commands import fod, names
-from tests.training.test_loop import Lessons, trained
+from tests.training.test_loop import Task, trained
 
 BIN = Path(sys.executable).parent
 SCRIPT = """import sys, pathlib
-from neurosphere.training.teams import Team
-from tests.training.test_loop import Lessons, trained
-team = Team("cpu", 2)
-team.assemble()
-trained(Lessons(), pathlib.Path(sys.argv[1]), team, steps=20)
+from neurosphere.training.processes import ProcessGroup
+from tests.training.test_loop import Task, trained
+group = ProcessGroup("cpu", 2)
+group.launch()
+trained(Task(), pathlib.Path(sys.argv[1]), group, steps=20)
 """
 
 
-class BothBatches(Lessons):
+class BothBatches(Task):
     def batch(self, rng):
         seed, step, _ = rng.bit_generator.seed_seq.entropy
-        ((a,), x), ((b,), y) = (Lessons().batch(np.random.default_rng([seed, step, rank])) for rank in (0, 1))
+        ((a,), x), ((b,), y) = (Task().batch(np.random.default_rng([seed, step, rank])) for rank in (0, 1))
         return [torch.cat([a, b])], torch.cat([x, y])
 
 
@@ -48,8 +48,8 @@ def test_two_processes_equal_one_on_both_their_batches(tmp_path, request, launch
     subprocess.run(command, env=os.environ | local, check=True, timeout=300)
     together = read_stored(tmp_path / "checkpoint", "checkpoint", "test").arrays["network/weight"]
     both, one = (
-        trained(lessons, tmp_path, Team("cpu"), steps=20).network.weight.detach()
-        for lessons in (BothBatches(), Lessons())
+        trained(task, tmp_path, ProcessGroup("cpu"), steps=20).network.weight.detach()
+        for task in (BothBatches(), Task())
     )
     assert_allclose(together, both, atol=1e-4)
     assert not np.allclose(together, one, atol=1e-3)
