@@ -26,8 +26,8 @@ def started_by_srun() -> bool:
     return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1
 
 
-def share_of_threads(processes: int) -> int | None:
-    """For each of several processes, unless srun has already shared the cores out."""
+def threads_per_process(processes: int) -> int | None:
+    """For each of several processes, unless srun has already divided the cores."""
     if processes == 1 or started_by_srun():
         return None
     return max(1, available_threads() // processes)

@@ -2,10 +2,15 @@
 
 from collections.abc import Sequence
 
+from rich.console import Console
+from rich.table import Table
+
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    table, console = Table.grid(padding=(0, 2)), Console(width=2**16, markup=False, emoji=False)
+    for row in rows:
+        table.add_row(*row)
+    return ["".join(part.text for part in line).rstrip() for line in console.render_lines(table, pad=False)]
 
 
 def plus_minus(mean: float, sd: float | None, digits: int = 3) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from neurosphere.errors import mended_by
 from neurosphere.io.files import PathLike, listing
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -118,9 +119,8 @@ def _check_free(targets: Iterable[Path], force: bool) -> None:
                 f"{target} is a folder, where a file is to be written; choose another output."
             )
         if os.path.lexists(target) and not force:
-            raise FileExistsError(
-                f"{target} already exists; use --force to replace it, or choose another output."
-            )
+            error = FileExistsError(f"{target} already exists; replace it, or choose another output.")
+            raise mended_by(error, "force")
 
 
 @contextmanager

@@ -26,10 +26,20 @@ _Rows = dict[int, list[str]]
 
 
 def read_matrix(path: PathLike, *, allow_nan: bool = False) -> NDArray[np.float64]:
-    """Read a table of numbers as an array of shape (rows, columns).
+    """Read a text table of numbers.
 
-    Values may be parted by spaces, tabs, commas or semicolons. Empty lines, ``#`` comments and
-    lines of words above the first row are skipped. Columns headed x, y, z and perhaps b come in that order.
+    Parameters
+    ----------
+    path : path
+        Values may be separated by spaces, tabs, commas or semicolons. Empty lines, ``#`` comments and
+        lines of words above the first row are skipped.
+    allow_nan : bool
+        Accept NaN as a value.
+
+    Returns
+    -------
+    array, shape (rows, columns)
+        Columns headed x, y, z and perhaps b come in that order.
     """
     path = Path(path)
     with reading(path):

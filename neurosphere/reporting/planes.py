@@ -12,7 +12,7 @@ _VIEWS = {"Axial": (0, 1, "LRAP"), "Coronal": (0, 2, "LRSI"), "Sagittal": (1, 2,
 
 @dataclass(frozen=True, eq=False)
 class Stack:
-    """The stored slices that lie nearest to one anatomical plane, cut to the mask and turned for display.
+    """The stored slices that lie nearest to one anatomical plane, cut to the mask and rotated for display.
 
     Attributes
     ----------
@@ -56,7 +56,7 @@ def anatomical_stacks(mask: NDArray[np.bool_], affine: NDArray[np.float64]) -> l
         right = steps[across] / spacing[across]
         up = steps[upward] - (steps[upward] @ right) * right
         up /= np.linalg.norm(up)
-        turned = rows.transpose(3 - across - upward, upward, across)[:, ::-1]
+        upright = rows.transpose(3 - across - upward, upward, across)[:, ::-1]
         frame = np.array([right, up, np.cross(right, up)])
-        stacks.append(Stack(name, labels, turned, (float(spacing[upward]), float(spacing[across])), frame))
+        stacks.append(Stack(name, labels, upright, (float(spacing[upward]), float(spacing[across])), frame))
     return stacks

@@ -32,7 +32,7 @@ def find_scans(root: Path, selection: Selection, sidecar_ending: str) -> tuple[l
     preprocessed = {path.parent for path in scans if entities_of(path.name).get("desc") == "preproc"}
     if "desc" not in selection.filters:
         scans = [path for path in scans if path.parent not in preprocessed or "_desc-preproc_" in path.name]
-    tasks = _without_twins([_task(path, root, files, sidecar_ending) for path in scans])
+    tasks = _without_collisions([_task(path, root, files, sidecar_ending) for path in scans])
     found = {entities_of(path.name)["sub"] for path in scans}
     if not tasks and not selection.labels:
         filtered = " that the filters admit" if selection.filters else ""
@@ -116,12 +116,12 @@ def _task(scan: Path, root: Path, files: Files, sidecar_ending: str) -> Task:
     )
 
 
-def _without_twins(tasks: list[Task]) -> list[Task]:
+def _without_collisions(tasks: list[Task]) -> list[Task]:
     """Scans that differ only in their desc or their format would overwrite each other's outputs."""
     counts, unique = Counter(task.name for task in tasks), {task.name: task for task in tasks}
     for name in (name for name, count in counts.items() if count > 1):
-        twins = listing(task.inputs["scan"] for task in tasks if task.name == name)
+        scans = listing(task.inputs["scan"] for task in tasks if task.name == name)
         unique[name] = replace(
-            unique[name], fault=f"{twins} would share their outputs; keep one, or filter by desc."
+            unique[name], fault=f"{scans} would share their outputs; keep one, or filter by desc."
         )
     return list(unique.values())

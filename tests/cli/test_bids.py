@@ -183,7 +183,7 @@ def test_a_mistake_in_the_command_gets_one_line(copy, out, words, cause):
     assert "1 of 7 would be run" in fod.run("bids", *copy, "participant", "--dry-run")
 
 
-def test_freesurfer_subjects_are_labelled_and_summed_up(tmp_path):
+def test_freesurfer_subjects_are_labelled_and_summarised(tmp_path):
     home, out = tmp_path / "study/sourcedata/freesurfer", tmp_path / "out"
     write_turned_subject(home / "sub-01_ses-2", 0)
     for name in "sub-02", "bert", "fsaverage":

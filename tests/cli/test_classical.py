@@ -180,7 +180,7 @@ def test_a_faulty_subject_is_refused_in_one_line(subject, tmp_path, command, dam
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        (["--algorithm", "ss3t"], "choose one with --shell"),
+        (["--algorithm", "ss3t"], "choose one. See --shell."),
         (["--algorithm", "msmt", "--shell", 1000], "MSMT-CSD needs two"),
         (["--shell", 700], "no shell at b=700"),
     ],

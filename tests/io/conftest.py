@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
+from neurosphere.errors import settings_of
+
 
 @dataclass
 class Subject:
@@ -55,13 +57,15 @@ def subject(tmp_path):
 
 @pytest.fixture
 def refused():
-    """Check that a call fails with one line that holds each of the given phrases."""
+    """Check that a call fails with one line that holds the given phrases, and names no flag."""
 
-    def check(call, *phrases, kind=ValueError):
+    def check(call, *phrases, kind=ValueError, setting=None):
         with pytest.raises(kind) as caught:
             call()
         message = str(caught.value)
         assert "\n" not in message
+        assert " --" not in message
+        assert setting is None or setting in settings_of(caught.value)
         for phrase in phrases:
             assert str(phrase) in message
 

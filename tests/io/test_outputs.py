@@ -58,7 +58,7 @@ def test_a_failure_leaves_nothing_and_loses_nothing(used, error):
 
 def test_existing_files_are_refused_before_the_work(used, refused):
     work = raising(AssertionError("the work began"))
-    refused(lambda: write(used, then=work), used / "a.txt", "--force", kind=FileExistsError)
+    refused(lambda: write(used, then=work), used / "a.txt", setting="force", kind=FileExistsError)
     assert contents(used) == OLD
 
 

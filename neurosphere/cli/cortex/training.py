@@ -22,7 +22,7 @@ from neurosphere.cli.options import (
 )
 from neurosphere.cli.terminal import session
 from neurosphere.cli.training import report_training
-from neurosphere.parallel import share_of_threads
+from neurosphere.parallel import threads_per_process
 
 Atlas = Annotated[
     str, typer.Option(metavar="NAME", help="The labels, label/?h.NAME.annot, and the name that outputs get.")
@@ -56,7 +56,7 @@ def train(
       neurosphere-cortex train $SUBJECTS_DIR --atlas aparc.DKTatlas -o dkt
       neurosphere-cortex train manifest.tsv --atlas mine --steps 500 -o mine
     """
-    with session(threads or share_of_threads(processes), device, quiet) as terminal:
+    with session(threads or threads_per_process(processes), device, quiet) as terminal:
         from neurosphere.cortex.networks.config import Recipe
         from neurosphere.cortex.networks.store import check_atlas_name
         from neurosphere.cortex.surfaces.subjects import read_study

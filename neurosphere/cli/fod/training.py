@@ -23,7 +23,7 @@ from neurosphere.cli.options import (
 )
 from neurosphere.cli.terminal import USER_ERRORS, session
 from neurosphere.cli.training import report_training
-from neurosphere.parallel import share_of_threads
+from neurosphere.parallel import threads_per_process
 
 
 def prepare(
@@ -147,7 +147,7 @@ def train(
       neurosphere-fod train pairs --init shipped -o tuned
       neurosphere-fod train pairs --recipe pipelines/hcp.toml --set network.kind=fodnet -o rival
     """
-    threads = threads or share_of_threads(processes)
+    threads = threads or threads_per_process(processes)
     with session(threads, device, quiet) as terminal:
         from neurosphere.training.settings import read_tables
 

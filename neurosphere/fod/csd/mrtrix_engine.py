@@ -18,7 +18,7 @@ from neurosphere.io.diffusion.gradients import Gradients
 from neurosphere.io.diffusion.scans import Scan
 from neurosphere.io.tables import read_matrix
 from neurosphere.io.volumes.images import read_on_grid, write_image
-from neurosphere.io.volumes.mif_writer import write_mif
+from neurosphere.io.volumes.mif import write_mif
 from neurosphere.parallel import Workers
 
 

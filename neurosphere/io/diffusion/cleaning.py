@@ -27,36 +27,36 @@ def clean_table(
     levels = _signal_levels(data)
     warnings = []
 
-    aimless = (bvals > B0_LIMIT) & (lengths <= ZERO_LENGTH)
-    aimed = (bvals > B0_LIMIT) & ~aimless
-    if not aimed.any():
-        aimless[:] = False  # nothing to compare with, so from_table names the fault
-    elif (unweighted := aimless & _as_bright_as_b0(levels, aimed, bvals <= B0_LIMIT)).any():
+    undirected = (bvals > B0_LIMIT) & (lengths <= ZERO_LENGTH)
+    directed = (bvals > B0_LIMIT) & ~undirected
+    if not directed.any():
+        undirected[:] = False  # nothing to compare with, so from_table names the fault
+    elif (unweighted := undirected & _as_bright_as_b0(levels, directed, bvals <= B0_LIMIT)).any():
         warnings.append(
             f"Read as b=0, having a zero vector and an unweighted signal: {_volumes(unweighted)}."
         )
-        bvals[unweighted], aimless[unweighted] = 0.0, False
-    if aimless.any():
+        bvals[unweighted], undirected[unweighted] = 0.0, False
+    if undirected.any():
         warnings.append(
-            f"Left out as a scanner's derived trace, having b>0 and a zero vector: {_volumes(aimless)}."
+            f"Left out as a scanner's derived trace, having b>0 and a zero vector: {_volumes(undirected)}."
         )
 
     # Traces borrow a real volume's row for the check, so that messages number the volumes as the file does.
-    rows = np.where(aimless, aimed.argmax(), np.arange(len(bvals)))
+    rows = np.where(undirected, directed.argmax(), np.arange(len(bvals)))
     checked = Gradients.from_table(vectors[rows], bvals[rows], name=name)
-    gradients = Gradients(checked.directions, np.where(aimless, 0.0, checked.bvals))
+    gradients = Gradients(checked.directions, np.where(undirected, 0.0, checked.bvals))
     stray = _strays(gradients)
     if stray.any():
         found = listing(f"{bval:g}" for bval in np.unique(bvals[stray]))
         warnings.append(f"Left out as stray, being in no shell (b = {found}): {_volumes(stray)}.")
-    if (np.abs(lengths[aimed] - 1) > 0.02).any():
+    if (np.abs(lengths[directed] - 1) > 0.02).any():
         warnings.append(
-            f"The gradient vectors have lengths from {lengths[aimed].min():.3g} to "
-            f"{lengths[aimed].max():.3g}; they were normalised and the b-values kept as written."
+            f"The gradient vectors have lengths from {lengths[directed].min():.3g} to "
+            f"{lengths[directed].max():.3g}; they were normalised and the b-values kept as written."
         )
-    kept = np.flatnonzero(~aimless & ~stray)
+    kept = np.flatnonzero(~undirected & ~stray)
     gradients = gradients.select(kept)
-    return gradients, kept, warnings + _doubts(gradients, levels[kept])
+    return gradients, kept, warnings + _warnings(gradients, levels[kept])
 
 
 def fill_gaps(data: NDArray[np.float32], gradients: Gradients) -> list[str]:
@@ -112,24 +112,26 @@ def _strays(gradients: Gradients) -> NDArray[np.bool_]:
     return stray
 
 
-def _doubts(gradients: Gradients, levels: NDArray[np.float64]) -> list[str]:
+def _warnings(gradients: Gradients, levels: NDArray[np.float64]) -> list[str]:
     b0, *shells = gradients.shells
-    doubts = []
+    warnings = []
     for shell in shells:
         bvals = gradients.bvals[shell.volumes]
         if np.ptp(bvals) > max(0.2 * shell.bval, 160.0):
-            doubts.append(f"The b-values from {bvals.min():g} to {bvals.max():g} were treated as one shell.")
+            warnings.append(
+                f"The b-values from {bvals.min():g} to {bvals.max():g} were treated as one shell."
+            )
         if (blank := levels[shell.volumes] < 0.05 * np.median(levels[shell.volumes])).any():
-            doubts.append(
+            warnings.append(
                 f"Almost no signal in {blank.sum()} of the {len(blank)} volumes at b={shell.bval:.0f}, "
                 "which distorts every FOD; remove them from the scan and its gradient table."
             )
     if levels[b0.volumes].min() < 0.9 * max(levels[shell.volumes].max() for shell in shells):
-        doubts.append(
+        warnings.append(
             "A diffusion-weighted volume is brighter than a b=0 volume; "
             "check that the gradient table is in the order of the volumes."
         )
-    return doubts
+    return warnings
 
 
 def _volumes(chosen: NDArray[np.bool_]) -> str:

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from neurosphere.errors import mended_by
 from neurosphere.io.diffusion.gradients import B0_LIMIT, Gradients
 from neurosphere.io.files import PathLike
 from neurosphere.io.tables import read_matrix
@@ -20,7 +21,7 @@ def read_fsl_table(
     if 1 not in bvals.shape:
         raise ValueError(
             f"{bval_path} has {bvals.shape[0]} rows of {bvals.shape[1]} values where one row or column of "
-            "b-values is expected; check that --bval and --bvec are not swapped."
+            "b-values is expected; check that the .bval and .bvec files are not swapped."
         )
     vectors = read_matrix(bvec_path, allow_nan=True)
     if 3 not in vectors.shape:
@@ -34,17 +35,16 @@ def read_fsl_table(
             f"{bvec_path} has {len(vectors)} vectors but {bval_path} has {bvals.size} values; "
             "check that both come from the same scan, and that no number has a thousands mark."
         )
-    return np.column_stack([_turn(vectors, bvec_to_scanner(affine, flip=flip)), bvals.ravel()])
+    return np.column_stack([_rotate(vectors, bvec_to_scanner(affine, flip=flip)), bvals.ravel()])
 
 
 def read_mrtrix_table(path: PathLike) -> NDArray[np.float64]:
     """Read a ``.b`` file as rows (N, 4) of x, y, z in scanner axes and b, lengths as written."""
     table = read_matrix(path, allow_nan=True)
     if 4 not in table.shape:
-        raise ValueError(
-            f"{path} has {table.shape[0]} rows of {table.shape[1]} values where rows of x y z b are "
-            "expected; give FSL's files with --bval and --bvec."
-        )
+        found = f"{path} has {table.shape[0]} rows of {table.shape[1]} values"
+        error = ValueError(f"{found} where rows of x y z b are expected; FSL's files are given as a pair.")
+        raise mended_by(error, "bval", "bvec")
     table = table if table.shape[1] == 4 else table.T
     if (table[:, 0] > B0_LIMIT).any() and not (table[:, 3] > B0_LIMIT).any():
         raise ValueError(f"{path} has its b-values first; give rows of x y z b, in scanner axes.")
@@ -54,14 +54,35 @@ def read_mrtrix_table(path: PathLike) -> NDArray[np.float64]:
 def write_fsl_gradients(
     gradients: Gradients, affine: NDArray[np.float64], bval_path: PathLike, bvec_path: PathLike
 ) -> None:
-    """Write FSL's pair of files for an image that is stored with ``affine``."""
-    vectors = _turn(gradients.directions, np.linalg.inv(bvec_to_scanner(affine)))
+    """Write gradients as FSL's .bval and .bvec files.
+
+    Parameters
+    ----------
+    gradients : Gradients
+        In scanner axes.
+    affine : array, shape (4, 4)
+        Of the image that the files belong to, since a .bvec follows its voxel axes.
+    bval_path, bvec_path : path
+        Get one row of N b-values in s/mm², and three rows of N components.
+    """
+    vectors = _rotate(gradients.directions, np.linalg.inv(bvec_to_scanner(affine)))
     np.savetxt(Path(bval_path), gradients.bvals[None], fmt="%.10g")
     np.savetxt(Path(bvec_path), vectors.T + 0.0, fmt="%.10g")  # adding 0.0 turns -0 into 0
 
 
 def read_directions(path: PathLike) -> NDArray[np.float64]:
-    """Read unit vectors (N, 3) from rows of azimuth and inclination in radians, or of x, y, z."""
+    """Read a set of directions, as MRtrix3's ``dirgen`` writes it.
+
+    Parameters
+    ----------
+    path : path
+        Rows of azimuth and inclination in radians, or of x, y, z.
+
+    Returns
+    -------
+    array, shape (N, 3)
+        Unit vectors.
+    """
     table = read_matrix(path)
     if table.shape[1] > 3 and len(table) in (2, 3):
         table = table.T
@@ -95,8 +116,8 @@ def bvec_to_scanner(affine: NDArray[np.float64], *, flip: bool = True) -> NDArra
     return axes * [-1, 1, 1] if flip and np.linalg.det(axes) > 0 else axes
 
 
-def _turn(vectors: NDArray[np.float64], matrix: NDArray[np.floating]) -> NDArray[np.float64]:
+def _rotate(vectors: NDArray[np.float64], matrix: NDArray[np.floating]) -> NDArray[np.float64]:
     """Map vectors and keep their lengths, which a sheared affine would change."""
-    turned = vectors @ matrix.T
-    before, after = (np.linalg.norm(each, axis=1, keepdims=True) for each in (vectors, turned))
-    return turned * before / np.where(after > 0, after, 1.0)
+    rotated = vectors @ matrix.T
+    before, after = (np.linalg.norm(each, axis=1, keepdims=True) for each in (vectors, rotated))
+    return rotated * before / np.where(after > 0, after, 1.0)

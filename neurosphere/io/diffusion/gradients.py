@@ -15,7 +15,15 @@ ZERO_LENGTH = 1e-4
 
 @dataclass(frozen=True, eq=False)
 class Shell:
-    """Volumes of one b-value; ``bval`` is their mean in s/mm², and exactly 0 for the b=0 volumes."""
+    """The volumes of one b-value.
+
+    Parameters
+    ----------
+    bval : float
+        Their mean b-value in s/mm², and exactly 0 for the b=0 volumes.
+    volumes : array of int, shape (n_volumes,)
+        Their indices in the scan, ascending.
+    """
 
     bval: float
     volumes: NDArray[np.intp]
@@ -23,7 +31,15 @@ class Shell:
 
 @dataclass(frozen=True, eq=False)
 class Gradients:
-    """Unit ``directions`` (N, 3) in scanner axes, zero where b=0, and ``bvals`` (N,) in s/mm²."""
+    """A gradient table. `from_table` makes one from unchecked values.
+
+    Parameters
+    ----------
+    directions : array, shape (N, 3)
+        Unit vectors in scanner axes (RAS+), and zero where b=0.
+    bvals : array, shape (N,)
+        In s/mm².
+    """
 
     directions: NDArray[np.float64]
     bvals: NDArray[np.float64]
@@ -43,6 +59,10 @@ class Gradients:
         name : str
             What messages call the table.
 
+        Returns
+        -------
+        Gradients
+
         Examples
         --------
         >>> Gradients.from_table([[1, 0, 0], [0, 0, 2]], [5, 1000]).directions
@@ -59,9 +79,9 @@ class Gradients:
         weighted = bvals > B0_LIMIT
         vectors[~weighted] = 0.0
         lengths = np.linalg.norm(vectors, axis=1)
-        if (aimless := np.flatnonzero(weighted & ~(np.isfinite(lengths) & (lengths > ZERO_LENGTH)))).size:
+        if (invalid := np.flatnonzero(weighted & ~(np.isfinite(lengths) & (lengths > ZERO_LENGTH)))).size:
             raise ValueError(
-                f"{name} gives volume {aimless[0]} (counting from 0) b={bvals[aimless[0]]:g} but a zero "
+                f"{name} gives volume {invalid[0]} (counting from 0) b={bvals[invalid[0]]:g} but a zero "
                 "or NaN vector; correct the vector or remove the volume."
             )
         gradients = cls(vectors / np.where(weighted, lengths, 1.0)[:, None], bvals)
@@ -71,19 +91,38 @@ class Gradients:
 
     @cached_property
     def shells(self) -> tuple[Shell, ...]:
-        """The shells in rising b."""
+        """The shells in ascending order of b, starting with b=0."""
         bvals = np.where(self.bvals <= B0_LIMIT, 0.0, self.bvals)
         order = np.argsort(bvals, kind="stable")
         groups = np.split(order, np.flatnonzero(np.diff(bvals[order]) >= SHELL_GAP) + 1)
         return tuple(Shell(float(bvals[group].mean()), np.sort(group)) for group in groups)
 
     def select(self, volumes: ArrayLike) -> "Gradients":
-        """Keep the given volumes."""
+        """Keep the given volumes.
+
+        Parameters
+        ----------
+        volumes : array of int, shape (n,), or of bool, shape (N,)
+
+        Returns
+        -------
+        Gradients
+        """
         index = np.asarray(volumes)
         return Gradients(self.directions[index], self.bvals[index])
 
     def count_directions(self, shell: Shell) -> int:
-        """Count a shell's distinct axes: opposite vectors, and vectors within 2°, count once."""
+        """Count a shell's distinct axes: opposite vectors, and vectors within 2°, count once.
+
+        Parameters
+        ----------
+        shell : Shell
+            One of `shells`.
+
+        Returns
+        -------
+        int
+        """
         directions = self.directions[shell.volumes]
         repeats = np.tril(np.abs(directions @ directions.T) > np.cos(np.radians(2.0)), k=-1)
         return int((~repeats.any(axis=1)).sum())
@@ -112,6 +151,5 @@ def _check_lengths(lengths: NDArray[np.float64], bval: float, name: str) -> None
     if len(tight) > 1 and sum(map(len, tight)) > 0.8 * len(lengths):
         raise ValueError(
             f"{name} has vectors of lengths {tight[0].mean():.2f} to {tight[-1].mean():.2f} at b={bval:.0f}, "
-            "which may stand for several shells (b × length²); give unit vectors and each volume's true b "
-            "with --bval and --bvec, or --grad."
+            "which may stand for several shells (b × length²); give unit vectors and each volume's true b."
         )

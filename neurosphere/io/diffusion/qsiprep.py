@@ -6,7 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from neurosphere.io.bids import DESCRIPTION, generators
+from neurosphere.errors import Advice
+from neurosphere.io.bids import generators
 from neurosphere.io.volumes.storage import StoredImage
 
 BvecRule = Literal["auto", "fsl", "qsiprep"]
@@ -21,19 +22,19 @@ def follows_qsiprep(image: StoredImage, rule: BvecRule) -> tuple[bool, list[str]
     axes = image.affine[:3, :3]
     if rule != "auto" or np.linalg.det(axes) < 0:  # in a left-handed image the rules agree
         return rule == "qsiprep", []
-    if makers := _makers(image.path):
-        return any("qsiprep" in name for name in makers), []
+    if names := _generators(image.path):
+        return any("qsiprep" in name for name in names), []
     if _ITS_NAME.search(image.path.name) and (np.sign(np.diag(axes)) == [-1, -1, 1]).all():
-        return True, [
-            f"{image.path.name} is named and stored as QSIPrep's scans are, "
-            "so its .bvec was read by QSIPrep's "
-            "rule. If another program wrote it, use --bvec-rule fsl, or every fibre is mirrored."
-        ]
+        warning = (
+            f"{image.path.name} is named and stored as QSIPrep's scans are, so its .bvec was read by "
+            "QSIPrep's rule. If another program wrote it, choose FSL's rule, or every fibre is mirrored."
+        )
+        return True, [Advice(warning, "bvec_rule")]
     return False, []
 
 
-def _makers(scan: Path) -> list[str]:
-    """Those of the data set in whose sub-*/[ses-*/]dwi the scan lies."""
+def _generators(scan: Path) -> list[str]:
+    """The programs that made the data set in whose sub-*/[ses-*/]dwi the scan lies."""
     folders = scan.absolute().parents[:3]
     root = next((folder.parent for folder in folders[1:] if folder.name.startswith("sub-")), None)
-    return generators(root) if root and (root / DESCRIPTION).exists() else []
+    return generators(root) if root else []

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from neurosphere.errors import mended_by
 from neurosphere.io.diffusion.cleaning import clean_table, fill_gaps
 from neurosphere.io.diffusion.gradient_files import read_fsl_table, read_mrtrix_table, write_fsl_gradients
 from neurosphere.io.diffusion.gradients import SHELL_GAP, Gradients, Shell
@@ -24,7 +25,7 @@ MIN_DIRECTIONS = 6
 class Scan:
     """A scan on its stored grid.
 
-    Attributes
+    Parameters
     ----------
     data : array, shape (X, Y, Z, N)
     affine : array, shape (4, 4)
@@ -35,7 +36,7 @@ class Scan:
     name : str
         What messages call the scan.
     warnings : tuple of str
-        What was repaired or doubted while reading.
+        What was repaired, or looked wrong, while reading.
     """
 
     data: NDArray[np.float32]
@@ -46,7 +47,16 @@ class Scan:
     warnings: tuple[str, ...] = ()
 
     def select(self, volumes: ArrayLike) -> "Scan":
-        """Keep the given volumes. If that is all of them, in order, the data are shared and not copied."""
+        """Keep the given volumes. If that is all of them, in order, the data are not copied.
+
+        Parameters
+        ----------
+        volumes : array of int, shape (n,), or of bool, shape (N,)
+
+        Returns
+        -------
+        Scan
+        """
         every = np.arange(self.data.shape[-1])
         index = every[np.asarray(volumes)]
         if np.array_equal(index, every):
@@ -54,7 +64,17 @@ class Scan:
         return replace(self, data=self.data[..., index], gradients=self.gradients.select(index))
 
     def single_shell(self, bval: float | None = None) -> "Scan":
-        """Keep the b=0 volumes and one shell: the one at ``bval`` s/mm², or else the only one."""
+        """Keep the b=0 volumes and one shell.
+
+        Parameters
+        ----------
+        bval : float, optional
+            The shell's b-value in s/mm². It is needed if several shells have six directions or more.
+
+        Returns
+        -------
+        Scan
+        """
         b0, *shells = self.gradients.shells
         if b0.bval > 0 or not shells:
             missing = "b=0" if b0.bval > 0 else "diffusion-weighted"
@@ -72,15 +92,15 @@ class Scan:
     def _only_shell(self, shells: list[Shell]) -> Shell:
         usable = [shell for shell in shells if self.gradients.count_directions(shell) >= MIN_DIRECTIONS]
         if len(usable) > 1:
-            raise ValueError(f"{self.name} has several shells, {_describe(shells)}; choose one with --shell.")
+            error = ValueError(f"{self.name} has several shells, {_describe(shells)}; choose one.")
+            raise mended_by(error, "shell")
         return max(shells, key=self.gradients.count_directions)
 
     def _shell_at(self, bval: float, shells: list[Shell]) -> Shell:
         nearest = min(shells, key=lambda shell: abs(shell.bval - bval))
         if not abs(nearest.bval - bval) <= max(SHELL_GAP, 0.05 * nearest.bval):
-            raise ValueError(
-                f"{self.name} has no shell at b={bval:g}, only {_describe(shells)}; choose one with --shell."
-            )
+            error = ValueError(f"{self.name} has no shell at b={bval:g}, only {_describe(shells)}.")
+            raise mended_by(error, "shell")
         return nearest
 
 
@@ -134,8 +154,8 @@ def read_scan(
         *mask_warnings,
     )
     for shell in gradients.shells:
-        lit = (data[..., volume] > 0 for volume in shell.volumes)
-        if not any((voxels if inside is None else voxels & inside).any() for voxels in lit):
+        positive = (data[..., volume] > 0 for volume in shell.volumes)
+        if not any((voxels if inside is None else voxels & inside).any() for voxels in positive):
             where = "" if mask is None else f" inside {mask}"
             raise ValueError(
                 f"{image.path} has no signal at b={shell.bval:.0f}{where}; check it in a viewer."
@@ -144,7 +164,14 @@ def read_scan(
 
 
 def write_scan(scan: Scan, folder: PathLike) -> None:
-    """Write a subject folder: dwi.nii.gz, dwi.bval, dwi.bvec and, if the scan has a mask, mask.nii.gz."""
+    """Write a subject folder.
+
+    Parameters
+    ----------
+    scan : Scan
+    folder : path
+        Gets dwi.nii.gz, dwi.bval, dwi.bvec and, if the scan has a mask, mask.nii.gz.
+    """
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     write_image(folder / "dwi.nii.gz", scan.data, scan.affine)
@@ -158,9 +185,8 @@ def _read_table(
 ) -> tuple[NDArray[np.float64], str, list[str]]:
     """Give rows (N, 4) of x, y, z in scanner axes and b, what messages call their source, and warnings."""
     if grad and (bval or bvec):
-        raise ValueError(
-            f"{image.path} was given two gradient tables; use either --grad or --bval and --bvec."
-        )
+        error = ValueError(f"{image.path} was given two gradient tables; give MRtrix3's or FSL's.")
+        raise mended_by(error, "bval", "bvec", "grad")
     if not (grad or bval or bvec):
         if image.gradient_table is not None:
             return image.gradient_table, f"the dw_scheme of {image.path}", []
@@ -173,7 +199,9 @@ def _read_table(
         missing = (
             ".bvec file" if bval else ".bval file" if bvec else "gradient files (.bval and .bvec, or .b)"
         )
-        raise FileNotFoundError(f"{image.path} has no {missing} beside it; use --bval and --bvec, or --grad.")
+        raise mended_by(
+            FileNotFoundError(f"{image.path} has no {missing} beside it."), "bval", "bvec", "grad"
+        )
     unflipped, warnings = follows_qsiprep(image, rule)
     table = read_fsl_table(bval, bvec, image.affine, flip=not unflipped)
     return table, f"{bval} (with {Path(bvec).name})", warnings

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from neurosphere.errors import Advice, mended_by
 from neurosphere.io.files import listing
 from neurosphere.io.volumes.images import MRTRIX_SUFFIXES, NIFTI_SUFFIXES, open_image
 
@@ -57,7 +58,7 @@ def find_mrtrix_table(scan: Path) -> Path | None:
 
 
 def find_gradient_file(scan: Path, kind: str) -> Path | None:
-    """Give the ``grad``, ``bval`` or ``bvec`` file beside a scan: its namesake, or else nobody's."""
+    """Give the ``grad``, ``bval`` or ``bvec`` file beside a scan: named after it, or else after no image."""
     files = _entries(scan.parent)
     of_kind = [file for file in files if _GRADIENT_NAMES[kind].search(file.name)]
     taken = {_stem(file) for file in files if _is_image(file)}
@@ -65,10 +66,7 @@ def find_gradient_file(scan: Path, kind: str) -> Path | None:
         file for file in of_kind if _owner(file) not in taken
     ]
     if len(found) > 1:
-        raise ValueError(
-            f"{scan} has several gradient files beside it ({listing(file.name for file in found)}); "
-            f"choose one with --{kind}."
-        )
+        raise _several(scan, "gradient files", found, kind)
     return found[0] if found else None
 
 
@@ -87,15 +85,15 @@ def find_mask(scan: Path) -> tuple[Path | None, list[str]]:
     found = [mask for mask in masks if _words(mask) <= _BRAIN_MASK_WORDS | _words(scan)]
     found = [mask for mask in found if _words(scan) <= _words(mask)] or found
     if len(found) > 1:
-        raise ValueError(
-            f"{scan} has several masks beside it ({listing(mask.name for mask in found)}); "
-            "choose one with --mask."
-        )
+        raise _several(scan, "masks", found, "mask")
     if masks and not found:
-        return None, [
-            f"Not taken as the brain mask: {listing(mask.name for mask in masks)}. Use --mask to choose one."
-        ]
+        return None, [Advice(f"Not taken as the brain mask: {listing(mask.name for mask in masks)}.", "mask")]
     return found[0] if found else None, []
+
+
+def _several(scan: Path, kind: str, found: list[Path], setting: str) -> ValueError:
+    names = listing(file.name for file in found)
+    return mended_by(ValueError(f"{scan} has several {kind} beside it ({names}); choose one."), setting)
 
 
 def _entries(folder: Path) -> list[Path]:

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from neurosphere.errors import mended_by
 from neurosphere.io.files import PathLike, reading
-from neurosphere.io.volumes.mif import open_mif
-from neurosphere.io.volumes.mif_writer import write_mif
+from neurosphere.io.volumes.mif import open_mif, write_mif
 from neurosphere.io.volumes.nifti import open_nifti, write_nifti
 from neurosphere.io.volumes.storage import StoredImage, describe_shape
 
@@ -35,6 +35,11 @@ def open_image(path: PathLike) -> StoredImage:
 def read_image(path: PathLike) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
     """Read an image on its stored grid.
 
+    Parameters
+    ----------
+    path : path
+        A NIfTI or MRtrix3 image.
+
     Returns
     -------
     array : array, shape (X, Y, Z) or (X, Y, Z, N)
@@ -47,14 +52,38 @@ def read_image(path: PathLike) -> tuple[NDArray[np.float32], NDArray[np.float64]
 
 
 def read_on_grid(path: PathLike, shape: Sequence[int], affine: NDArray[np.float64]) -> NDArray[np.float32]:
-    """Read an image in the storage order of the grid ``shape[:3]``, ``affine``. Nothing is resampled."""
+    """Read an image in the storage order of a grid that it lies on. Nothing is resampled.
+
+    Parameters
+    ----------
+    path : path
+    shape : sequence of int
+        Of the grid; only the first three axes count.
+    affine : array, shape (4, 4)
+        Of the grid, from voxel indices to scanner axes (RAS+), in mm.
+
+    Returns
+    -------
+    array, shape (X, Y, Z) or (X, Y, Z, N)
+    """
     return _read_reordered(open_image(path), tuple(shape[:3]), affine)
 
 
 def read_mask(path: PathLike, shape: Sequence[int], affine: NDArray[np.float64]) -> NDArray[np.bool_]:
-    """Read a mask (X, Y, Z) on the grid ``shape[:3]``, ``affine``.
+    """Read a mask in the storage order of a grid that it lies on.
 
-    A voxel is inside if its value is above 0, or in a probability map at least half the maximum.
+    Parameters
+    ----------
+    path : path
+    shape : sequence of int
+        Of the grid; only the first three axes count.
+    affine : array, shape (4, 4)
+        Of the grid, from voxel indices to scanner axes (RAS+), in mm.
+
+    Returns
+    -------
+    array of bool, shape (X, Y, Z)
+        A voxel is inside if its value is above 0, or in a probability map at least half the maximum.
     """
     image = open_image(path)
     values = _read_reordered(image, tuple(shape[:3]), affine)
@@ -64,12 +93,22 @@ def read_mask(path: PathLike, shape: Sequence[int], affine: NDArray[np.float64])
     if (inside != inside[..., :1]).any():
         raise ValueError(f"{path} has {image.n_volumes} volumes that differ; give a mask of one volume.")
     if not inside.any():
-        raise ValueError(f"{path} is an empty mask (no voxel is above 0); give another with --mask.")
+        raise mended_by(ValueError(f"{path} is an empty mask (no voxel is above 0); give another."), "mask")
     return np.ascontiguousarray(inside[..., 0])
 
 
 def write_image(path: PathLike, array: ArrayLike, affine: NDArray[np.float64]) -> None:
-    """Write NIfTI, with both sform and qform set, or .mif: uint8 for a boolean array, otherwise float32."""
+    """Write an image as NIfTI, with both sform and qform set, or in MRtrix3's format.
+
+    Parameters
+    ----------
+    path : path
+        Ends in .nii, .nii.gz, .mif or .mif.gz.
+    array : array, shape (X, Y, Z) or (X, Y, Z, N)
+        Stored as uint8 if it is boolean, and otherwise as float32.
+    affine : array, shape (4, 4)
+        From voxel indices to scanner axes (RAS+), in mm.
+    """
     path, array = Path(path), np.asarray(array)
     check_writable(path)
     write = write_nifti if path.name.lower().endswith(NIFTI_SUFFIXES) else write_mif

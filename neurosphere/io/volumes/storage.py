@@ -31,7 +31,7 @@ class StoredImage:
     affine : array, shape (4, 4)
         From voxel indices to scanner axes (RAS+), in mm.
     parts : tuple of (Path, int)
-        The files that share the values equally, each with the byte at which its share starts.
+        The files that hold equal parts of the values, each with the byte at which its part starts.
     dtype : dtype
         Of a stored value; ``bool`` stands for packed bits.
     ranks : tuple of int
@@ -82,10 +82,10 @@ class StoredImage:
         """Read the scaled values: (X, Y, Z), or (X, Y, Z, N) if the header has further axes."""
         with reading(self.path):
             values = np.empty(math.prod(self.shape), dtype=np.float32)
-        for (path, offset), share in zip(self.parts, np.split(values, len(self.parts)), strict=True):
+        for (path, offset), part in zip(self.parts, np.split(values, len(self.parts)), strict=True):
             with reading(path), open_bytes(path) as stream:
                 stream.seek(offset)
-                self._fill(share, stream)
+                self._fill(part, stream)
                 stream.read(_CHUNK_VALUES)  # gzip compares its checksum only on reaching the end
         slowest_first = np.argsort(self.ranks)[::-1]
         array = values.reshape([self.shape[axis] for axis in slowest_first]).transpose(

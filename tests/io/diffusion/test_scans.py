@@ -67,12 +67,12 @@ def test_a_gap_gets_the_mean_of_its_shell(subject):
     assert "NaN or infinite" in scan.warnings[0]
 
 
-def test_a_table_out_of_order_is_doubted(subject):
+def test_a_table_out_of_order_is_warned_of(subject):
     subject.data = np.roll(subject.data, 1, axis=-1)
     assert "order of the volumes" in read_scan(subject.save()).warnings[0]
 
 
-def test_a_blank_volume_is_doubted(subject):
+def test_a_blank_volume_is_warned_of(subject):
     subject.data[..., 12] = 0
     assert "no signal in 1 of the 12 volumes" in read_scan(subject.save()).warnings[0]
 
@@ -82,7 +82,7 @@ def test_one_of_several_shells_must_be_chosen(subject, refused):
     for volume in range(1, 8):
         subject.append(subject.data[..., volume] / 2, 2000, subject.bvecs[volume])
     scan = read_scan(subject.save())
-    refused(scan.single_shell, "dwi.nii.gz", "b=1000 (12 volumes), b=2000 (7 volumes)", "--shell")
+    refused(scan.single_shell, "dwi.nii.gz", "b=1000 (12 volumes), b=2000 (7 volumes)", setting="shell")
     refused(lambda: scan.single_shell(1500), "dwi.nii.gz", "no shell at b=1500")
     assert_same(scan.single_shell(990), clean)
     few = scan.select(np.arange(17))

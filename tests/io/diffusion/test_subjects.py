@@ -55,7 +55,7 @@ def test_an_mrtrix_table_wins_unless_only_fsl_files_bear_the_name(subject):
 def test_ambiguous_folders_are_refused(subject, refused):
     save_mask(subject, "mask.nii.gz", 10)
     save_mask(subject, "brain_mask.nii.gz", 20)
-    refused(lambda: read_scan(subject.folder), "several masks", "--mask")
+    refused(lambda: read_scan(subject.folder), "several masks", setting="mask")
     assert read_scan(subject.folder, mask=subject.folder / "mask.nii.gz").mask.sum() == 10
     refused(lambda: read_scan(subject.save("second")), "several scans (dwi.nii.gz, second.nii.gz)")
 
