@@ -162,7 +162,7 @@ def main() -> None:
     versions = ", ".join(f"{m.__name__} {m.__version__}" for m in (torch, torch_harmonics, healpy))
     clock = "process CPU time" if watch.uses_cpu_time else "wall clock"
     print(f"Measured on {hardware(options.device)} with {options.threads} thread(s), by {clock}:")
-    print(f"the median of {REPEATS} samples, taken in turn. {versions}.")
+    print(f"the median of {REPEATS} samples, interleaved. {versions}.")
     with threadpool_limits(options.threads):
         for name in [options.only] if options.only else parts:
             parts[name](watch)

@@ -19,7 +19,6 @@ from neurosphere.benchmarks.forecasters import (
     turned_about_axis,
 )
 from neurosphere.benchmarks.runs import Bench, Count, Findings, check_models
-from neurosphere.benchmarks.shallow_water import solve_flows
 from neurosphere.sphere import Grid
 
 HOURS = (5, 10, 15, 20)
@@ -67,6 +66,8 @@ class _Task:
     """Networks see each channel less its mean, over its standard deviation."""
 
     def __init__(self, nlat: int, setup: Setup, bench: Bench) -> None:
+        from neurosphere.benchmarks.shallow_water import solve_flows  # needs the extra
+
         def solved(part: str, count: int, leads: int, offset: int) -> Tensor:
             shape, label = (count, 1 + leads, len(CHANNELS), 2 * nlat**2), f"Solving for {part}"
             flows = torch.from_numpy(bench.array(f"flows for {part} at {nlat}", shape))

@@ -44,6 +44,10 @@ class FrequencyMonitor:
     degrees : range
     steps : list of int
 
+    References
+    ----------
+    Zhai (2025), Is the Frequency Principle always valid?, arXiv:2508.17323.
+
     Examples
     --------
     >>> from neurosphere.sphere import degrees
@@ -94,7 +98,12 @@ class FrequencyMonitor:
         return np.sqrt(power_spectrum(self.errors, even=self.even))
 
     def remaining(self) -> dict[int, NDArray[np.float64]]:
-        """Give, for each degree that had something to learn, its error through time over its first error."""
+        """Give, for each degree that had something to learn, its error through time over its first error.
+
+        Returns
+        -------
+        dict of int to ndarray, shape (n_steps,)
+        """
         if not self._records:
             return {}
         # A diverged run learned nothing.
@@ -103,11 +112,21 @@ class FrequencyMonitor:
         return {self.degrees[i]: errors[:, i] / errors[0, i] for i in np.flatnonzero(judged)}
 
     def learned_at(self) -> dict[int, float | None]:
-        """Give the step at which each degree was learned, interpolated between records, or else None."""
+        """Give the step at which each degree was learned, interpolated between records, or else None.
+
+        Returns
+        -------
+        dict of int to float or None
+        """
         return {degree: _halving_step(self.steps, curve) for degree, curve in self.remaining().items()}
 
     def learning_order(self) -> list[int]:
-        """List the degrees from the first learned to the last."""
+        """List the degrees from the first learned to the last.
+
+        Returns
+        -------
+        list of int
+        """
         ranks = self._ranks()
         return sorted(ranks, key=ranks.__getitem__)
 
@@ -115,6 +134,10 @@ class FrequencyMonitor:
         """Give the fraction of pairs of degrees in which the lower came first; None if nothing improved.
 
         A tie counts against the principle. Pairs of which neither improved are left out.
+
+        Returns
+        -------
+        float or None
         """
         pairs = [
             low < high for low, high in combinations(self._ranks().values(), 2) if min(low[1], high[1]) < 1
@@ -122,14 +145,24 @@ class FrequencyMonitor:
         return sum(pairs) / len(pairs) if pairs else None
 
     def verdict(self) -> Literal["follows", "partly follows", "violates", "undetermined"]:
-        """Judge the run by its `agreement`: it follows from 0.9 up, and violates below 0.5."""
+        """Judge the run by its `agreement`: it follows from 0.9 up, and violates below 0.5.
+
+        Returns
+        -------
+        {"follows", "partly follows", "violates", "undetermined"}
+        """
         agreement = self.agreement()
         if agreement is None:
             return "undetermined"
         return "follows" if agreement >= 0.9 else "partly follows" if agreement >= 0.5 else "violates"
 
     def figure(self) -> "Figure":
-        """Draw the error by degree through time, and by degree and order at the first and last steps."""
+        """Draw the error by degree through time, and by degree and order at the first and last steps.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         from .figures import draw_monitor  # Matplotlib is slow to import
 
         if not self._records:
@@ -137,7 +170,12 @@ class FrequencyMonitor:
         return draw_monitor(self)
 
     def state_dict(self) -> dict[str, Any]:
-        """Give the history as plain lists and numbers, for a checkpoint."""
+        """Give the history as plain lists and numbers, for a checkpoint.
+
+        Returns
+        -------
+        dict
+        """
         return {
             "format_version": _FORMAT_VERSION,
             "lmax": self.lmax,
@@ -147,7 +185,12 @@ class FrequencyMonitor:
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Replace the history with one from `state_dict` or from ``frequency.json``."""
+        """Replace the history with one from `state_dict` or from ``frequency.json``.
+
+        Parameters
+        ----------
+        state : mapping
+        """
         expected = {"format_version": _FORMAT_VERSION, "lmax": self.lmax, "even": self.even}
         if (received := {key: state.get(key) for key in expected}) != expected:
             raise ValueError(f"Expected the state of a monitor with {expected}, received {received}.")
@@ -155,7 +198,12 @@ class FrequencyMonitor:
         self._records = dict(zip(state["steps"], errors, strict=True))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write ``frequency.json`` and ``frequency.png`` into ``folder``, replacing earlier ones."""
+        """Write ``frequency.json`` and ``frequency.png`` into ``folder``, replacing earlier ones.
+
+        Parameters
+        ----------
+        folder : path
+        """
         picture = io.BytesIO()
         self.figure().savefig(picture, format="png", dpi=110)
         summary = {

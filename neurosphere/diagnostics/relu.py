@@ -49,6 +49,11 @@ def relu_coefficients(lmax: int, *, bias: ArrayLike = 0.0) -> NDArray[np.float64
     -------
     ndarray, shape (..., lmax + 1)
 
+    References
+    ----------
+    Zhai (2025), Is the Frequency Principle always valid?, arXiv:2508.17323. Its closed form differs; the
+    manual says why.
+
     Examples
     --------
     >>> relu_coefficients(4).round(6) + 0

@@ -52,6 +52,10 @@ class ShallowReluNetwork(nn.Module):
     biases : Parameter, shape (width,)
         Zero and never learned without ``bias``.
 
+    References
+    ----------
+    Zhai (2025), Is the Frequency Principle always valid?, arXiv:2508.17323.
+
     Examples
     --------
     >>> network, grid = ShallowReluNetwork(), Grid.healpix(4)
@@ -71,16 +75,30 @@ class ShallowReluNetwork(nn.Module):
         self.biases = nn.Parameter(biases, requires_grad=train_directions and bias)
 
     def forward(self, points: Tensor) -> Tensor:
-        """Map unit vectors, (..., 3), to values, (..., 1)."""
+        """Evaluate u at unit vectors.
+
+        Parameters
+        ----------
+        points : Tensor, shape (..., 3)
+
+        Returns
+        -------
+        Tensor, shape (..., 1)
+        """
         check_tensor(points, "points", (3,))
         return torch.relu(points @ self.directions.T + self.biases) @ self.amplitudes[:, None]
 
     def initialise_high_frequency(self, points: Any, *, frequency: int = 10) -> None:
-        """Set the amplitudes so that u follows sin(kθ) cos(kφ) at ``points``, (n, 3), by least squares.
+        """Set the amplitudes so that u follows sin(kθ) cos(kφ) at ``points``, by least squares.
 
         For an even ``frequency`` k that pattern is odd, so without biases it can be followed only at about as
         many points as there are neurons, such as the training points, and not between them. The amplitudes
         come out large: with learned directions, keep to the paper's learning rate of 0.001.
+
+        Parameters
+        ----------
+        points : array_like, shape (n, 3)
+        frequency : int
         """
         frequency = check_count("frequency", frequency, 1)
         points = unit_vectors(to_numpy(points))
@@ -91,7 +109,16 @@ class ShallowReluNetwork(nn.Module):
             self.amplitudes.copy_(torch.from_numpy(amplitudes))
 
     def coefficients(self, lmax: int) -> NDArray[np.float64]:
-        """Give the network's harmonic coefficients, (n_coeffs,), in closed form: no grid aliases them."""
+        """Give the network's harmonic coefficients in closed form: no grid aliases them.
+
+        Parameters
+        ----------
+        lmax : int
+
+        Returns
+        -------
+        ndarray, shape (n_coeffs,)
+        """
         axes, lengths, caps = self._neurons(lmax)
         return (to_numpy(self.amplitudes) * lengths) @ (caps.relu * real_harmonics(axes, lmax))
 

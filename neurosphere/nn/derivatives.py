@@ -46,9 +46,17 @@ def spherical_gradient(function: Field, points: Tensor) -> Tensor:
 
 
 def spherical_laplacian(function: Field, points: Tensor) -> Tensor:
-    """Give the Laplacian of the unit sphere, in the shape of the function's values.
+    """Give the Laplacian of the unit sphere, differentiably.
 
-    Takes the parameters of `spherical_gradient`, and is differentiable likewise.
+    Parameters
+    ----------
+    function : callable
+        As for `spherical_gradient`.
+    points : Tensor, shape (..., 3)
+
+    Returns
+    -------
+    Tensor, shape (..., channels) or (...)
 
     Examples
     --------

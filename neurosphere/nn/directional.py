@@ -68,10 +68,19 @@ class DirectionSelectiveOperator(nn.Module):
         self.weight = nn.Parameter(torch.randn(shape) / fan_in**0.5)
 
     def forward(self, coefficients: Tensor, directions: Tensor, gates: Tensor | None = None) -> Tensor:
-        """Map (..., K, in_channels, n_coeffs) to (..., out_channels, n_coeffs).
+        """Sum K signals. The leading axes of ``directions`` and ``gates`` broadcast.
 
-        ``directions`` (..., K, 3) have any length but zero, and ``gates`` (..., K, heads) default to 1/K. The
-        leading axes of both broadcast against those of ``coefficients``.
+        Parameters
+        ----------
+        coefficients : Tensor, shape (..., K, in_channels, n_coeffs)
+        directions : Tensor, shape (..., K, 3)
+            Of any length but zero.
+        gates : Tensor, shape (..., K, heads), optional
+            1/K by default.
+
+        Returns
+        -------
+        Tensor, shape (..., out_channels, n_coeffs)
         """
         check_tensor(coefficients, "coefficients", (self.in_channels, self.n_coefficients))
         if coefficients.ndim < 3 or not coefficients.shape[-3]:
@@ -105,7 +114,16 @@ class DirectionSelectiveOperator(nn.Module):
         return mixed.view(self.n_coefficients, *batch, self.out_channels).movedim(0, -1)
 
     def harmonics(self, directions: Tensor) -> Tensor:
-        """Evaluate the kernel's harmonics at ``directions`` (..., 3), which are given and not learned."""
+        """Evaluate the kernel's harmonics. No gradient reaches the directions.
+
+        Parameters
+        ----------
+        directions : Tensor, shape (..., 3)
+
+        Returns
+        -------
+        Tensor, shape (..., n_kernel_coeffs)
+        """
         unit = nn.functional.normalize(directions.detach().cpu().double(), dim=-1)
         values = real_harmonics(unit.numpy(), self.kernel_lmax, even=self.even)
         return torch.from_numpy(values).to(directions)

@@ -30,6 +30,10 @@ class HerglotzEncoding(nn.Module):
         The real and imaginary parts of w, which start within ±1/3, and of b, which start at zero.
     out_channels : int
 
+    References
+    ----------
+    Hanon et al. (2025), Herglotz-NET, arXiv:2502.13777.
+
     Examples
     --------
     >>> HerglotzEncoding(4)(torch.eye(3)).shape
@@ -48,7 +52,16 @@ class HerglotzEncoding(nn.Module):
         self.bias = nn.Parameter(torch.zeros(n_atoms, 2))
 
     def forward(self, points: Tensor) -> Tensor:
-        """Map (..., 3) to (..., 2 * n_atoms)."""
+        """Evaluate the atoms.
+
+        Parameters
+        ----------
+        points : Tensor, shape (..., 3)
+
+        Returns
+        -------
+        Tensor, shape (..., 2 * n_atoms)
+        """
         check_tensor(points, "points", (3,))
         # Squaring up again keeps aᵀa = 0 to rounding after float32 vectors are cast to float64.
         a_real, a_imag = _at_right_angles(self.vectors).unbind(1)
@@ -117,7 +130,16 @@ class PositionalInput(nn.Module):
         self.encoding, self.grid, self._points = encoding, grid, Constant(grid.points)
 
     def forward(self, values: Tensor) -> Tensor:
-        """Map (..., C, n_points) to (..., C + E, n_points)."""
+        """Append the encoding.
+
+        Parameters
+        ----------
+        values : Tensor, shape (..., C, n_points)
+
+        Returns
+        -------
+        Tensor, shape (..., C + E, n_points)
+        """
         check_tensor(values, "values", (len(self.grid),), f" on {self.grid}")
         if values.ndim < 2:
             raise ValueError(

@@ -23,10 +23,13 @@ class FusedOperator(GreenOperator):
     """Operators side by side, their outputs concatenated and mixed linearly: the spectral half of `GSNO`.
 
     The mix is folded into each branch's weights and all per-degree branches are summed before any data is
-    touched, so together they cost as much as one. Takes the parameters of `GreenOperator`, and:
+    touched, so together they cost as much as one.
 
     Parameters
     ----------
+    in_channels, out_channels, lmax : int
+    even : bool
+        As for `GreenOperator`.
     branches : sequence of str or callable
         Any of ``"equivariant"``, ``"invariant"`` and ``"anisotropic"``, and any `GreenOperator` subclass, or
         a ``functools.partial`` of one that sets its options.
@@ -37,6 +40,10 @@ class FusedOperator(GreenOperator):
     ----------
     branches : ModuleList
     mix : Parameter, shape (out_channels, n_branches * out_channels)
+
+    References
+    ----------
+    Tang et al. (2026), Green's-Function Spherical Neural Operators, arXiv:2601.03561.
 
     Examples
     --------

@@ -33,7 +33,8 @@ class GSNO(nn.Module):
     grid : Grid
     out_grid : Grid, optional
         Where the output lies, if not on ``grid``.
-    branches, even, isotropic
+    branches : sequence of str or callable
+    even, isotropic : bool
         As for `FusedOperator`. With ``even``, a `Grid.hemisphere` is enough.
     activation : callable
         Makes the module that ends the block; ``torch.nn.Identity`` leaves the block affine.
@@ -42,6 +43,10 @@ class GSNO(nn.Module):
     ----------
     operator : FusedOperator
     skip : torch.nn.Linear
+
+    References
+    ----------
+    Tang et al. (2026), Green's-Function Spherical Neural Operators, arXiv:2601.03561.
 
     Examples
     --------
@@ -84,6 +89,15 @@ class GSNO(nn.Module):
     def on(self, grid: Grid, *, out_grid: Grid | None = None) -> "GSNO":
         """Give a block that shares these weights and works on other grids.
 
+        Parameters
+        ----------
+        grid : Grid
+        out_grid : Grid, optional
+
+        Returns
+        -------
+        GSNO
+
         Examples
         --------
         >>> block = GSNO(3, 4, 8, Grid.healpix(4)).on(Grid.gauss(16))
@@ -96,7 +110,16 @@ class GSNO(nn.Module):
         return block
 
     def forward(self, values: Tensor) -> Tensor:
-        """Map (..., in_channels, n_points) to (..., out_channels, n_out_points)."""
+        """Apply the block.
+
+        Parameters
+        ----------
+        values : Tensor, shape (..., in_channels, n_points)
+
+        Returns
+        -------
+        Tensor, shape (..., out_channels, n_out_points)
+        """
         check_tensor(values, "values", (self.operator.in_channels, len(self.grid)), f" on {self.grid}")
         coefficients = self._source.analysis(values)
         spectral = self.operator(coefficients)

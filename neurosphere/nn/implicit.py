@@ -51,7 +51,17 @@ class _ImplicitNetwork(nn.Module):
             nn.init.uniform_(layer.weight, -bound, bound)
 
     def forward(self, points: Tensor) -> Tensor:
-        """Map directions of any non-zero length, (..., 3), to values, (..., out_channels)."""
+        """Evaluate the network.
+
+        Parameters
+        ----------
+        points : Tensor, shape (..., 3)
+            Directions, of any non-zero length.
+
+        Returns
+        -------
+        Tensor, shape (..., out_channels)
+        """
         check_tensor(points, "points", (3,))
         first, *others = self.hidden
         features = self.encoding(points / points.norm(dim=-1, keepdim=True))
@@ -64,17 +74,22 @@ class _ImplicitNetwork(nn.Module):
 class HerglotzNet(_ImplicitNetwork):
     """A sine network on a `HerglotzEncoding`: smooth everywhere, the poles included.
 
-    It maps directions, (..., 3), to values, (..., out_channels). The defaults are the paper's.
+    The defaults are the paper's.
 
     Parameters
     ----------
     out_channels : int
-    n_atoms, omega0
+    n_atoms : int
+    omega0 : float
         As for `HerglotzEncoding`.
     hidden : sequence of int
         The width of each hidden layer.
     activation : callable
         Applied to each hidden layer's output.
+
+    References
+    ----------
+    Hanon et al. (2025), Herglotz-NET, arXiv:2502.13777.
 
     Examples
     --------
@@ -98,16 +113,22 @@ class HerglotzNet(_ImplicitNetwork):
 class Siren(_ImplicitNetwork):
     """A sine network on colatitude and longitude: the baseline that ignores the sphere.
 
-    It has a seam at longitude 0, and no derivative at the poles. It maps directions, (..., 3), to values,
-    (..., out_channels). The defaults are the paper's, whose parameter count leaves the output without a bias.
+    It has a seam at longitude 0, and no derivative at the poles. The defaults are Hanon et al.'s, whose
+    parameter count leaves the output without a bias.
 
     Parameters
     ----------
     out_channels : int
     omega0 : float
         The factor on the first hidden layer, which the paper calls the encoding.
-    hidden, activation
+    hidden : sequence of int
+    activation : callable
         As for `HerglotzNet`.
+
+    References
+    ----------
+    Sitzmann et al. (2020), Implicit Neural Representations with Periodic Activation Functions,
+    arXiv:2006.09661; as a baseline in Hanon et al. (2025), Herglotz-NET, arXiv:2502.13777.
 
     Examples
     --------
@@ -129,9 +150,7 @@ class Siren(_ImplicitNetwork):
 
 
 class SphericalSiren(_ImplicitNetwork):
-    """SPH-SIREN: a sine network on the spherical harmonics of a point.
-
-    It maps directions, (..., 3), to values, (..., out_channels). The defaults are the paper's.
+    """SPH-SIREN: a sine network on the spherical harmonics of a point. The defaults are Hanon et al.'s.
 
     Parameters
     ----------
@@ -140,8 +159,14 @@ class SphericalSiren(_ImplicitNetwork):
         The highest degree of the encoding, inclusive.
     omega0 : float
         The factor on the first hidden layer.
-    hidden, activation
+    hidden : sequence of int
+    activation : callable
         As for `HerglotzNet`.
+
+    References
+    ----------
+    Rußwurm et al. (2024), Geographic Location Encoding with Spherical Harmonics and Sinusoidal Representation
+    Networks, arXiv:2310.06743; as a baseline in Hanon et al. (2025), Herglotz-NET, arXiv:2502.13777.
 
     Examples
     --------

@@ -22,16 +22,23 @@ class IntegralOperator(GreenOperator):
 
     n is the north pole, and dR sums to 4π over SO(3), so that ∫ f(Rn) dR is the integral of f. Parameters
     that `green` uses are learned. Each call evaluates G at about 4 lmax⁵ pairs, whatever the batch; a closed
-    form in `GreenOperator.kernels` avoids that. Takes the parameters of `GreenOperator`, and:
+    form in `GreenOperator.kernels` avoids that.
 
     Parameters
     ----------
+    in_channels, out_channels, lmax : int
+    even : bool
+        As for `GreenOperator`.
     green_lmax : int, optional
         The integral is exact if G has no higher degree than this in u or in R. ``lmax`` by default.
 
     Attributes
     ----------
     weight : Parameter, shape (out_channels, in_channels)
+
+    References
+    ----------
+    Tang et al. (2026), Green's-Function Spherical Neural Operators, arXiv:2601.03561.
 
     Examples
     --------
@@ -63,10 +70,17 @@ class IntegralOperator(GreenOperator):
 
     @abstractmethod
     def green(self, points: Tensor, rotations: Tensor) -> Tensor:
-        """Evaluate G at unit vectors, (n_points, 3), and matrices, (n_rotations, 3, 3).
+        """Evaluate G. ``points @ rotations`` is R⁻¹u, and ``rotations[:, :, 2]`` is Rn.
 
-        The result must broadcast to (n_rotations, n_points). ``points @ rotations`` is R⁻¹u, and
-        ``rotations[:, :, 2]`` is Rn.
+        Parameters
+        ----------
+        points : Tensor, shape (n_points, 3)
+            Unit vectors.
+        rotations : Tensor, shape (n_rotations, 3, 3)
+
+        Returns
+        -------
+        Tensor that broadcasts to shape (n_rotations, n_points)
         """
 
     def kernels(self) -> Sequence[Kernel]:

@@ -39,6 +39,10 @@ class GreenOperator(nn.Module, ABC):
     degrees : range
         Each degree once, in the order that `PerDegree` expects.
 
+    References
+    ----------
+    Tang et al. (2026), Green's-Function Spherical Neural Operators, arXiv:2601.03561.
+
     Examples
     --------
     >>> class Heat(GreenOperator):
@@ -63,10 +67,24 @@ class GreenOperator(nn.Module, ABC):
 
     @abstractmethod
     def kernels(self) -> Sequence[Kernel]:
-        """Give the terms whose sum is this operator, computed from its current parameters."""
+        """Give the terms whose sum is this operator, computed from its current parameters.
+
+        Returns
+        -------
+        sequence of PerDegree, Pattern or Coupling
+        """
 
     def forward(self, coefficients: Tensor) -> Tensor:
-        """Map (..., in_channels, n_coeffs) to (..., out_channels, n_coeffs)."""
+        """Apply the operator.
+
+        Parameters
+        ----------
+        coefficients : Tensor, shape (..., in_channels, n_coeffs)
+
+        Returns
+        -------
+        Tensor, shape (..., out_channels, n_coeffs)
+        """
         check_tensor(coefficients, "coefficients", (self.in_channels, self.n_coefficients))
         batch = coefficients.shape[:-2]
         stacked = coefficients.movedim(-1, 0).reshape(self.n_coefficients, batch.numel(), self.in_channels)
@@ -90,11 +108,19 @@ class GreenOperator(nn.Module, ABC):
 class EquivariantOperator(GreenOperator):
     """Spherical convolution, from G(R⁻¹u): g(l, m) = weight[l] · f(l, m). It commutes with every rotation.
 
-    Takes the parameters of `GreenOperator`.
+    Parameters
+    ----------
+    in_channels, out_channels, lmax : int
+    even : bool
+        As for `GreenOperator`.
 
     Attributes
     ----------
     weight : Parameter, shape (n_degrees, out_channels, in_channels)
+
+    References
+    ----------
+    Tang et al. (2026), Green's-Function Spherical Neural Operators, arXiv:2601.03561.
 
     Examples
     --------
@@ -113,16 +139,21 @@ class EquivariantOperator(GreenOperator):
 class InvariantOperator(GreenOperator):
     """A learned pattern, from G(u): g(l, m) = weight[l, m] · ∫f. Rotating the input changes nothing.
 
-    Takes the parameters of `GreenOperator`, and:
-
     Parameters
     ----------
+    in_channels, out_channels, lmax : int
+    even : bool
+        As for `GreenOperator`.
     isotropic : bool
         Keep only the l = 0 part of the pattern, so that the operator favours no axes and is equivariant too.
 
     Attributes
     ----------
     weight : Parameter, shape (n_coeffs, out_channels, in_channels), or (1, ...) if isotropic
+
+    References
+    ----------
+    Tang et al. (2026), Green's-Function Spherical Neural Operators, arXiv:2601.03561.
 
     Examples
     --------
@@ -154,10 +185,13 @@ class AnisotropicOperator(GreenOperator):
     """The operator of G(u · Rd), for a learned axis d: g(l, m) = P_l(n · d) · weight · f(l, m).
 
     It scales each degree by one number, so despite its name it is exactly equivariant. To prefer a physical
-    direction, use `DirectionSelectiveOperator`. Takes the parameters of `GreenOperator`, and:
+    direction, use `DirectionSelectiveOperator`.
 
     Parameters
     ----------
+    in_channels, out_channels, lmax : int
+    even : bool
+        As for `GreenOperator`.
     per_degree : bool
         Learn one axis for each degree, rather than one for all.
 
@@ -166,6 +200,10 @@ class AnisotropicOperator(GreenOperator):
     weight : Parameter, shape (out_channels, in_channels)
     axes : Parameter, shape (1, 3) or (n_degrees, 3)
         Only their directions matter.
+
+    References
+    ----------
+    Tang et al. (2026), Green's-Function Spherical Neural Operators, arXiv:2601.03561, equation 19.
 
     Examples
     --------

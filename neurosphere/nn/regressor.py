@@ -25,9 +25,6 @@ _POINTS_PER_PREDICTION = 8192
 class SphericalRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     """Fit an implicit network to values at scattered directions, by Adam on the squared error.
 
-    ``X`` holds directions of any non-zero length, (n_samples, 3). ``y`` is (n_samples,) or
-    (n_samples, n_outputs), in any units: it is standardised for training.
-
     Parameters
     ----------
     network : callable
@@ -78,7 +75,21 @@ class SphericalRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Train a new network. On a grid, pass its ``weights`` as ``sample_weight``."""
+        """Train a new network.
+
+        Parameters
+        ----------
+        X : array_like, shape (n_samples, 3)
+            Directions, of any non-zero length.
+        y : array_like, shape (n_samples,) or (n_samples, n_outputs)
+            In any units: it is standardised for training.
+        sample_weight : array_like, shape (n_samples,), optional
+            On a grid, pass its ``weights``.
+
+        Returns
+        -------
+        self
+        """
         self._check_settings()
         points, targets = validate_data(self, X, y, dtype=np.float64, multi_output=True, y_numeric=True)
         points, weights = self._directions(points), _check_weights(sample_weight, len(points))
@@ -96,7 +107,16 @@ class SphericalRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return self
 
     def predict(self, X: ArrayLike) -> NDArray[np.float64]:
-        """Evaluate the fit at directions, (n_samples, 3)."""
+        """Evaluate the fit, in the units of ``y``.
+
+        Parameters
+        ----------
+        X : array_like, shape (n_samples, 3)
+
+        Returns
+        -------
+        ndarray, shape (n_samples,) or (n_samples, n_outputs)
+        """
         check_is_fitted(self, "network_")
         points = torch.from_numpy(self._directions(validate_data(self, X, dtype=np.float64, reset=False)))
         with torch.no_grad():

@@ -23,10 +23,15 @@ def to_dipy(
     Parameters
     ----------
     coefficients : ndarray or Tensor, shape (..., n_coeffs)
-    basis, legacy
-        As dipy's ``basis_type`` and ``legacy``.
+    basis : {"descoteaux07", "tournier07"}
+    legacy : bool
+        As in dipy.
     even : bool
         Whether ``coefficients`` holds even degrees only; False is dipy's ``full_basis``.
+
+    Returns
+    -------
+    ndarray or Tensor, shape (..., n_coeffs)
 
     Examples
     --------
@@ -41,14 +46,33 @@ def to_dipy(
 def from_dipy(
     coefficients: Array, *, basis: DipyBasis = "descoteaux07", legacy: bool = True, even: bool = True
 ) -> Array:
-    """Undo `to_dipy`, whose parameters it takes."""
+    """Undo `to_dipy`.
+
+    Parameters
+    ----------
+    coefficients : ndarray or Tensor, shape (..., n_coeffs)
+    basis : {"descoteaux07", "tournier07"}
+    legacy, even : bool
+
+    Returns
+    -------
+    ndarray or Tensor, shape (..., n_coeffs)
+    """
     coefficients, lmax = as_coefficients(coefficients, even=even)
     partners, factors = _dipy_terms(lmax, basis, legacy, even)
     return (coefficients / like(factors, coefficients))[..., partners]
 
 
 def to_healpy(coefficients: Array) -> Array:
-    """Give healpy's complex ``alm``, shape (..., (lmax + 1)(lmax + 2) / 2), for coefficients of all degrees.
+    """Give healpy's ``alm`` for coefficients of all degrees.
+
+    Parameters
+    ----------
+    coefficients : ndarray or Tensor, shape (..., n_coeffs)
+
+    Returns
+    -------
+    complex ndarray or Tensor, shape (..., (lmax + 1)(lmax + 2) / 2)
 
     Examples
     --------
@@ -61,7 +85,16 @@ def to_healpy(coefficients: Array) -> Array:
 
 
 def from_healpy(alm: Array) -> Array:
-    """Undo `to_healpy`, for ``alm`` with ``mmax = lmax``."""
+    """Undo `to_healpy`, for ``alm`` with ``mmax = lmax``.
+
+    Parameters
+    ----------
+    alm : complex ndarray or Tensor, shape (..., (lmax + 1)(lmax + 2) / 2)
+
+    Returns
+    -------
+    ndarray or Tensor, shape (..., n_coeffs)
+    """
     alm = _as_complex(alm, "alm")
     lmax = (math.isqrt(8 * alm.shape[-1] + 1) - 3) // 2 if alm.ndim else 0
     if lmax < 0 or alm.shape[-1:] != ((lmax + 1) * (lmax + 2) // 2,):
@@ -73,9 +106,15 @@ def from_healpy(alm: Array) -> Array:
 
 
 def to_torch_harmonics(coefficients: Array) -> Array:
-    """Give what ``RealSHT`` returns by default: complex, shape (..., lmax + 1, lmax + 1), indexed [l, m].
+    """Give what ``RealSHT`` returns, indexed [l, m]. Its ``lmax`` is exclusive, and so one more than ours.
 
-    Its own ``lmax`` is exclusive, and so one more than ours.
+    Parameters
+    ----------
+    coefficients : ndarray or Tensor, shape (..., n_coeffs)
+
+    Returns
+    -------
+    complex ndarray or Tensor, shape (..., lmax + 1, lmax + 1)
 
     Examples
     --------
@@ -89,7 +128,16 @@ def to_torch_harmonics(coefficients: Array) -> Array:
 
 
 def from_torch_harmonics(coefficients: Array) -> Array:
-    """Undo `to_torch_harmonics`."""
+    """Undo `to_torch_harmonics`.
+
+    Parameters
+    ----------
+    coefficients : complex ndarray or Tensor, shape (..., lmax + 1, lmax + 1)
+
+    Returns
+    -------
+    ndarray or Tensor, shape (..., n_coeffs)
+    """
     coefficients = _as_complex(coefficients, "coefficients")
     shape = tuple(coefficients.shape)
     if len(shape) < 2 or shape[-2] != shape[-1] or not shape[-1]:

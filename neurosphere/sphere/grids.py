@@ -35,7 +35,7 @@ class Grid:
     points : ndarray, shape (n_points, 3)
         Unit vectors.
     weights : ndarray, shape (n_points,)
-        The area that each point stands for; ``values @ weights`` approximates the integral over the sphere.
+        Each point's area in steradians; ``values @ weights`` approximates the integral over the sphere.
     shape : tuple of int
         ``(nlat, nlon)`` for Gauss and equiangular grids, whose rows run from north to south and whose
         columns run east from longitude 0; otherwise ``(n_points,)``.
@@ -79,7 +79,18 @@ class Grid:
 
     @classmethod
     def gauss(cls, nlat: int, nlon: int | None = None) -> "Grid":
-        """Build a Gauss-Legendre grid, exact to degree ``nlat - 1``. ``nlon`` defaults to ``2 * nlat``."""
+        """Build a Gauss-Legendre grid, exact to degree ``nlat - 1``.
+
+        Parameters
+        ----------
+        nlat : int
+        nlon : int, optional
+            ``2 * nlat`` by default.
+
+        Returns
+        -------
+        Grid
+        """
         from scipy.special import roots_legendre
 
         nlat, nlon = _check_shape(nlat, nlon, 1)
@@ -94,10 +105,19 @@ class Grid:
         *,
         kind: Literal["poles", "centred", "driscoll-healy"] = "poles",
     ) -> "Grid":
-        """Build a grid evenly spaced in latitude and longitude. ``nlon`` defaults to ``2 * nlat``.
+        """Build a grid evenly spaced in latitude and longitude.
 
-        Row j lies at colatitude πj / (nlat - 1) for ``kind="poles"``, π(j + ½) / nlat for ``"centred"``, and
-        πj / nlat for ``"driscoll-healy"``, which has the north pole but not the south.
+        Parameters
+        ----------
+        nlat : int
+        nlon : int, optional
+            ``2 * nlat`` by default.
+        kind : {"poles", "centred", "driscoll-healy"}
+            Row j lies at colatitude πj / (nlat - 1), π(j + ½) / nlat or πj / nlat radians, in that order.
+
+        Returns
+        -------
+        Grid
 
         Examples
         --------
@@ -118,7 +138,21 @@ class Grid:
 
     @classmethod
     def healpix(cls, nside: int, *, nested: bool = False) -> "Grid":
-        """Build the centres of 12 nside² equal-area pixels, in RING or NESTED order; good to degree 2 nside.
+        """Build the centres of 12 nside² equal-area pixels; good to degree 2 nside.
+
+        Parameters
+        ----------
+        nside : int
+        nested : bool
+            NESTED order, not RING.
+
+        Returns
+        -------
+        Grid
+
+        References
+        ----------
+        Górski et al. (2005), ApJ 622, 759.
 
         Examples
         --------
@@ -150,6 +184,14 @@ class Grid:
 
         Each order begins with the vertices of the order below.
 
+        Parameters
+        ----------
+        order : int
+
+        Returns
+        -------
+        Grid
+
         Examples
         --------
         >>> grid = Grid.icosahedral(2)
@@ -173,6 +215,10 @@ class Grid:
         weights : array_like, shape (n_points,), optional
             Positive weights, rescaled to sum to 4π. Equal by default.
 
+        Returns
+        -------
+        Grid
+
         Examples
         --------
         >>> Grid.from_points([[0, 0, 2], [3, 4, 0]]).points
@@ -190,6 +236,10 @@ class Grid:
 
     def hemisphere(self) -> "Grid":
         """Keep the first point of each antipodal pair, with the weight of both: enough for even degrees.
+
+        Returns
+        -------
+        Grid
 
         Examples
         --------
@@ -214,6 +264,15 @@ class Grid:
         """Give the highest degree that values on this grid determine.
 
         For scattered points this only counts them; a transform also checks how evenly they are spread.
+
+        Parameters
+        ----------
+        even : bool
+            Even degrees only.
+
+        Returns
+        -------
+        int
         """
         if self._is_hemisphere and not even:
             return 0

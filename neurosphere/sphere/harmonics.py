@@ -36,6 +36,16 @@ def degree_slices(lmax: int, *, even: bool = False) -> Iterator[tuple[int, slice
 def n_coefficients(lmax: int, *, even: bool = False) -> int:
     """Count the coefficients up to and including degree ``lmax``.
 
+    Parameters
+    ----------
+    lmax : int
+    even : bool
+        Even degrees only.
+
+    Returns
+    -------
+    int
+
     Examples
     --------
     >>> n_coefficients(8), n_coefficients(8, even=True)
@@ -47,6 +57,16 @@ def n_coefficients(lmax: int, *, even: bool = False) -> int:
 
 def infer_lmax(count: int, *, even: bool = False) -> int:
     """Find the degree that has ``count`` coefficients: the inverse of `n_coefficients`.
+
+    Parameters
+    ----------
+    count : int
+    even : bool
+        Even degrees only.
+
+    Returns
+    -------
+    int
 
     Examples
     --------
@@ -66,6 +86,16 @@ def infer_lmax(count: int, *, even: bool = False) -> int:
 def degrees(lmax: int, *, even: bool = False) -> NDArray[np.int64]:
     """Give the degree l of each coefficient.
 
+    Parameters
+    ----------
+    lmax : int
+    even : bool
+        Even degrees only.
+
+    Returns
+    -------
+    ndarray of int, shape (n_coeffs,)
+
     Examples
     --------
     >>> degrees(2, even=True)
@@ -77,6 +107,16 @@ def degrees(lmax: int, *, even: bool = False) -> NDArray[np.int64]:
 
 def orders(lmax: int, *, even: bool = False) -> NDArray[np.int64]:
     """Give the order m of each coefficient.
+
+    Parameters
+    ----------
+    lmax : int
+    even : bool
+        Even degrees only.
+
+    Returns
+    -------
+    ndarray of int, shape (n_coeffs,)
 
     Examples
     --------

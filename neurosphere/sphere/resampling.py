@@ -104,12 +104,30 @@ class MeshResampler:
         self.vertices, self.weights = locate(source.points, check_faces(faces, len(source)), target.points)
 
     def values(self, values: Array) -> Array:
-        """Map an array or tensor, (..., n_source), to (..., n_target). Gradients flow through."""
+        """Interpolate barycentrically. Gradients flow through.
+
+        Parameters
+        ----------
+        values : ndarray or Tensor, shape (..., n_source)
+
+        Returns
+        -------
+        ndarray or Tensor, shape (..., n_target)
+        """
         corners = self._corners(as_floating(values), "values")
         return (corners * like(self.weights, corners)).sum(-1)
 
     def labels(self, labels: ArrayLike) -> NDArray[Any]:
-        """Map (..., n_source) to (..., n_target): each corner votes for its label with its weight."""
+        """Let each corner vote for its label with its weight.
+
+        Parameters
+        ----------
+        labels : array_like, shape (..., n_source)
+
+        Returns
+        -------
+        ndarray, shape (..., n_target)
+        """
         corners = self._corners(np.asarray(labels), "labels")
         votes = ((corners[..., None] == corners[..., None, :]) * self.weights[:, None]).sum(-1)
         return np.take_along_axis(corners, votes.argmax(-1)[..., None], -1)[..., 0]

@@ -25,6 +25,10 @@ def rotate(coefficients: Array, rotation: Any, *, even: bool = False) -> Array:
     even : bool
         Whether ``coefficients`` holds even degrees only.
 
+    Returns
+    -------
+    ndarray or Tensor, shape (..., n_coeffs)
+
     Examples
     --------
     >>> from neurosphere.sphere import real_harmonics

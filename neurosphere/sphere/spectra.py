@@ -41,6 +41,10 @@ def laplacian(coefficients: Array, *, even: bool = False) -> Array:
     even : bool
         Whether ``coefficients`` holds even degrees only.
 
+    Returns
+    -------
+    ndarray or Tensor, shape (..., n_coeffs)
+
     Examples
     --------
     >>> laplacian([1.0, 1.0, 2.0, 3.0])

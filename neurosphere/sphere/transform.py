@@ -62,17 +62,44 @@ class SphericalTransform(nn.Module):
         self._value_hint, self._coefficient_hint = f" on {grid}", f" for {lmax=} and {even=}"
 
     def analysis(self, values: Tensor) -> Tensor:
-        """Map values, (..., n_points), to coefficients, (..., n_coeffs)."""
+        """Fit the series.
+
+        Parameters
+        ----------
+        values : Tensor, shape (..., n_points)
+
+        Returns
+        -------
+        Tensor, shape (..., n_coeffs)
+        """
         check_tensor(values, "values", (len(self.grid),), self._value_hint)
         return self._method.analysis(values)
 
     def synthesis(self, coefficients: Tensor) -> Tensor:
-        """Map coefficients, (..., n_coeffs), to values, (..., n_points)."""
+        """Sum the series.
+
+        Parameters
+        ----------
+        coefficients : Tensor, shape (..., n_coeffs)
+
+        Returns
+        -------
+        Tensor, shape (..., n_points)
+        """
         check_tensor(coefficients, "coefficients", (self.n_coefficients,), self._coefficient_hint)
         return self._method.synthesis(coefficients)
 
     def forward(self, values: Tensor) -> Tensor:
-        """Run `analysis`."""
+        """Run `analysis`.
+
+        Parameters
+        ----------
+        values : Tensor, shape (..., n_points)
+
+        Returns
+        -------
+        Tensor, shape (..., n_coeffs)
+        """
         return self.analysis(values)
 
     def extra_repr(self) -> str:

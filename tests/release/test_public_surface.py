@@ -11,13 +11,11 @@ from enum import EnumType
 from pathlib import Path
 from typing import get_args, get_type_hints
 
-import pytest
 from typer.main import get_command
 
 from neurosphere.cli import bench, cortex, fod
 
-pytest.importorskip("torch_harmonics")
-
+PACKAGES = "fod", "cortex", "io", "sphere", "nn", "diagnostics"
 RECORD = Path(__file__).with_name("public_surface.txt")
 NOT_OURS = re.compile(r"_|extra_repr|set_\w+_request")  # private, or hooks of torch and scikit-learn
 
@@ -34,7 +32,7 @@ def arguments(name, function):
 
 
 def python_names():
-    for package in "fod", "cortex", "io", "sphere", "nn", "diagnostics":
+    for package in PACKAGES:
         module = importlib.import_module(f"neurosphere.{package}")
         for name in module.__all__:
             thing, label = getattr(module, name), f"{package}.{name}"
