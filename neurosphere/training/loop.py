@@ -73,8 +73,8 @@ def fit(
         optimiser.zero_grad()
         fabric.backward(loss)
         nn.utils.clip_grad_norm_(state.network.parameters(), 1.0)
-        for group in optimiser.param_groups:
-            group["lr"] = schedule.rate_at(state.step)
+        for parameters in optimiser.param_groups:
+            parameters["lr"] = schedule.rate_at(state.step)
         optimiser.step()
         state.step += 1
         if not group.is_rank_zero:
