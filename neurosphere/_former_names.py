@@ -33,7 +33,7 @@ MODULES = {
     "io.surfaces": "io.meshes.surfaces",
     "progress": "parallel",
 }
-CLASSES: dict[str, str] = {}
+CLASSES = {"Side": "LabelTable", "SideNetwork": "HemisphereNetwork"}
 
 
 class _Finder:

@@ -16,7 +16,7 @@ from nibabel.freesurfer import write_geometry
 from neurosphere.cortex.demo import fsaverage5
 from neurosphere.cortex.networks.store import choose_model
 from neurosphere.cortex.pipeline import parcellate
-from neurosphere.cortex.registration.warps import random_shift, shifted
+from neurosphere.cortex.registration.warps import random_displacement, warped
 from neurosphere.io.meshes.labels import write_labels
 from neurosphere.io.meshes.surfaces import write_vertex_map
 
@@ -26,21 +26,21 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--subjects", type=int, default=9)
     options, rng, model = parser.parse_args(), np.random.default_rng(0), choose_model(None, "aparc", "cpu")
-    for side in "lh", "rh":
-        average = fsaverage5(side)
+    for hemi in "lh", "rh":
+        average = fsaverage5(hemi)
         labels = parcellate(average, model).labels
         for number in range(options.subjects):
             subject = options.folder / f"stand-in-{number + 1}"
             for inner in "surf", "label":
                 (subject / inner).mkdir(parents=True, exist_ok=True)
-            vertices = shifted(torch.from_numpy(average.sphere.vertices), random_shift(rng, 4)).numpy()
+            vertices = warped(torch.from_numpy(average.sphere.vertices), random_displacement(rng, 4)).numpy()
             write_geometry(
-                subject / f"surf/{side}.sphere", 100 * vertices, average.sphere.faces, "a stand-in"
+                subject / f"surf/{hemi}.sphere", 100 * vertices, average.sphere.faces, "a stand-in"
             )
             for name, values in ("curv", average.curv), ("sulc", average.sulc):
                 noise = 0.2 * values.std() * rng.normal(size=len(values))
-                write_vertex_map(subject / f"surf/{side}.{name}", values + noise)
-            write_labels(subject / f"label/{side}.labels.DKT31.manual.annot", labels)
+                write_vertex_map(subject / f"surf/{hemi}.{name}", values + noise)
+            write_labels(subject / f"label/{hemi}.labels.DKT31.manual.annot", labels)
 
 
 if __name__ == "__main__":

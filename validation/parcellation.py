@@ -20,13 +20,12 @@ from neurosphere.cortex.analysis.metrics import compare
 from neurosphere.cortex.networks.config import Alignment, Recipe
 from neurosphere.cortex.networks.store import SHIPPED_ATLASES, TrainedModel, choose_model
 from neurosphere.cortex.pipeline import parcellate, to_vertices
-from neurosphere.cortex.registration.alignment import align
+from neurosphere.cortex.registration.alignment import register
 from neurosphere.cortex.registration.fields import healpix_points
 from neurosphere.cortex.registration.folding import folding_of
-from neurosphere.cortex.surfaces.hemisphere import SIDES
+from neurosphere.cortex.surfaces.hemisphere import HEMIS, known_labels
 from neurosphere.cortex.surfaces.subjects import read_study
-from neurosphere.cortex.training.dataset import known_labels
-from neurosphere.cortex.training.run import fit_network, prepare_courses
+from neurosphere.cortex.training.run import fit_network, prepare_training_sets
 from neurosphere.io.meshes.labels import Labels, read_labels
 from neurosphere.io.meshes.surfaces import read_mesh
 from neurosphere.parallel import silent
@@ -51,30 +50,30 @@ def dice(hemisphere: Hemisphere, model: TrainedModel) -> float:
     return compare(parcellate(hemisphere, model).labels, known_labels(hemisphere)).dice
 
 
-def turned(hemisphere: Hemisphere, turn: Rotation) -> Hemisphere:
+def rotated(hemisphere: Hemisphere, rotation: Rotation) -> Hemisphere:
     mesh = hemisphere.sphere
     copy = Hemisphere(
-        hemisphere.side, turn.apply(mesh.vertices), mesh.faces, curv=hemisphere.curv, sulc=hemisphere.sulc
+        hemisphere.side, rotation.apply(mesh.vertices), mesh.faces, curv=hemisphere.curv, sulc=hemisphere.sulc
     )
     copy.labels = hemisphere.labels
     return copy
 
 
 def atlas_dices(hemisphere: Hemisphere, model: TrainedModel, data: Path) -> dict[str, float]:
-    """Of the training subjects' one label map, read at each vertex's place under each alignment."""
-    side, template = hemisphere.side, model.side(hemisphere.side)[0].template
+    """Of the training subjects' one label map, read at each vertex's place under each registration."""
+    hemi, template = hemisphere.side, model.for_hemi(hemisphere.side)[0].template
     places = {"Position alone": hemisphere.sphere.vertices}
     for name, method in (
-        ("Rigid alignment and the atlas", "rigid"),
-        ("Non-rigid alignment and the atlas", "nonrigid"),
+        ("Rigid registration and the atlas", "rigid"),
+        ("Non-rigid registration and the atlas", "nonrigid"),
     ):
-        aligned = align(folding_of(hemisphere), template.fields, Alignment(method=method))
-        places[name] = to_vertices(aligned, 32, hemisphere) @ healpix_points(32).numpy()
+        registration = register(folding_of(hemisphere), template.fields, Alignment(method=method))
+        places[name] = to_vertices(registration, 32, hemisphere) @ healpix_points(32).numpy()
     places["FreeSurfer's `sphere.reg` and the atlas"] = (
-        read_mesh(data / f"native/surf/{side}.sphere.reg").vertices / 100
+        read_mesh(data / f"native/surf/{hemi}.sphere.reg").vertices / 100
     )
-    atlas = read_labels(data / f"hcp39/{side}.{model.description.atlas}.annot")
-    tree = KDTree(read_mesh(data / f"hcp39/{side}.sphere.reg").vertices / 100)
+    atlas = read_labels(data / f"hcp39/{hemi}.{model.description.atlas}.annot")
+    tree = KDTree(read_mesh(data / f"hcp39/{hemi}.sphere.reg").vertices / 100)
     return {
         name: compare(
             Labels(atlas.indices[tree.query(points)[1]], atlas.names, atlas.colours), known_labels(hemisphere)
@@ -85,15 +84,20 @@ def atlas_dices(hemisphere: Hemisphere, model: TrainedModel, data: Path) -> dict
 
 def ablate(data: Path, folder: Path) -> None:
     recipe = checked(Recipe, read_tables(RECIPE), RECIPE)
-    study = read_study(data / "hcp39/manifest.tsv", "aparc", list(SIDES), silent)
-    courses = prepare_courses(
+    study = read_study(data / "hcp39/manifest.tsv", "aparc", list(HEMIS), silent)
+    training_sets = prepare_training_sets(
         study, split_subjects((each.subject for each in study), recipe.split), recipe, silent
     )
-    native, rows = [read_hemisphere(data / "native", side, atlas="aparc") for side in SIDES], []
+    native, rows = [read_hemisphere(data / "native", hemi, atlas="aparc") for hemi in HEMIS], []
     for name, change in ABLATIONS.items():
         changed = recipe.model_copy(update={"network": recipe.network.model_copy(update=change)})
         model, state = fit_network(
-            courses, "aparc", changed, Run(folder / name.replace(" ", "-"), ProcessGroup()), None, silent
+            training_sets,
+            "aparc",
+            changed,
+            Run(folder / name.replace(" ", "-"), ProcessGroup()),
+            None,
+            silent,
         )
         figures = [state.history[-1]["dice"], *(dice(each, model) for each in native)]
         rows.append([name, *(f"{figure:.3f}" for figure in (*figures, np.mean(figures[1:])))])
@@ -111,11 +115,13 @@ def main() -> None:
     columns, times = [], []
     for atlas in SHIPPED_ATLASES:
         model, seconds = choose_model(None, atlas, "cpu"), []
-        for side in SIDES:
-            hemisphere, start = read_hemisphere(data / "native", side, atlas=atlas), time.perf_counter()
+        for hemi in HEMIS:
+            hemisphere, start = read_hemisphere(data / "native", hemi, atlas=atlas), time.perf_counter()
             scores = {"`predict`": dice(hemisphere, model)}
             seconds.append(time.perf_counter() - start)
-            spread = np.ptp([dice(turned(hemisphere, turn), model) for turn in Rotation.random(20, rng=0)])
+            spread = np.ptp(
+                [dice(rotated(hemisphere, rotation), model) for rotation in Rotation.random(20, rng=0)]
+            )
             columns.append(
                 atlas_dices(hemisphere, model, data) | scores | {"Its range over 20 rotations": spread}
             )
@@ -123,7 +129,7 @@ def main() -> None:
             arguments = ["predict", data / "native", "--atlas", atlas, "-o", output]
             wall, memory = timed_command("cortex", arguments, options.threads)
         times.append([f"`{atlas}`", f"{wall:.1f}", f"{memory:.2f}", f"{max(seconds):.1f}"])
-    heading = [f"`{atlas}`, {SIDES[side]}" for atlas in SHIPPED_ATLASES for side in SIDES]
+    heading = [f"`{atlas}`, {HEMIS[hemi]}" for atlas in SHIPPED_ATLASES for hemi in HEMIS]
     print_table(
         ["Dice", *heading], ([name, *(f"{each[name]:.3f}" for each in columns)] for name in columns[0])
     )

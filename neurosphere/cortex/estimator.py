@@ -19,9 +19,8 @@ from neurosphere.cortex.analysis.metrics import compare
 from neurosphere.cortex.networks.config import Recipe
 from neurosphere.cortex.networks.store import TrainedModel, load_model, save_model, shipped_path
 from neurosphere.cortex.pipeline import Parcellation, parcellate
-from neurosphere.cortex.surfaces.hemisphere import SIDES, Hemisphere, checked_on
-from neurosphere.cortex.surfaces.subjects import find_hemisphere, side_of
-from neurosphere.cortex.training.dataset import known_labels
+from neurosphere.cortex.surfaces.hemisphere import HEMIS, Hemisphere, checked_on, known_labels
+from neurosphere.cortex.surfaces.subjects import find_hemisphere, hemi_of
 from neurosphere.io.files import PathLike
 from neurosphere.io.meshes.labels import Labels, read_labels
 from neurosphere.parallel import silent
@@ -34,7 +33,7 @@ Targets = Sequence[Labels | PathLike | ArrayLike] | None
 
 
 class Parcellator(BaseEstimator):
-    """Label the vertices of cortical spheres, however they are turned.
+    """Label the vertices of cortical spheres, however they are rotated.
 
     A sample of ``X`` is a `Hemisphere`, or the path of a sphere such as ``surf/lh.sphere``. A subject's
     folder stands for two samples, left and right. Results are lists, with an array for each hemisphere.
@@ -57,6 +56,11 @@ class Parcellator(BaseEstimator):
     ----------
     names_ : dict
         For ``"lh"`` and ``"rh"``, the regions' names that `predict` indexes. The first is the background.
+
+    References
+    ----------
+    Tang, Chen, Li and Li. Green's-Function Spherical Neural Operators for Biological Heterogeneity.
+    arXiv:2601.03561.
 
     Examples
     --------
@@ -88,12 +92,38 @@ class Parcellator(BaseEstimator):
 
     @classmethod
     def pretrained(cls, atlas: str = "aparc", *, device: str = "auto") -> Self:
-        """The shipped model for ``"aparc"`` (Desikan-Killiany) or ``"aparc.a2009s"`` (Destrieux)."""
+        """Load a shipped model.
+
+        Parameters
+        ----------
+        atlas : str
+            ``"aparc"`` (Desikan-Killiany) or ``"aparc.a2009s"`` (Destrieux).
+        device : str
+            ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
+
+        Returns
+        -------
+        Parcellator
+            Fitted.
+        """
         return cls.load(shipped_path(atlas), device=device)
 
     @classmethod
     def load(cls, path: PathLike, *, device: str = "auto") -> Self:
-        """A model that `save` or ``neurosphere-cortex train`` wrote."""
+        """Load a model that `save` or ``neurosphere-cortex train`` wrote.
+
+        Parameters
+        ----------
+        path : path
+            The model file, or the folder that holds it.
+        device : str
+            ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
+
+        Returns
+        -------
+        Parcellator
+            Fitted.
+        """
         model = load_model(Path(path), device)
         runs = model.description.training
         return cls(
@@ -101,14 +131,31 @@ class Parcellator(BaseEstimator):
         )._adopt(model)
 
     def save(self, path: PathLike) -> None:
-        """Write a model file, which ``neurosphere-cortex predict --model`` takes too."""
+        """Write a model file, which ``neurosphere-cortex predict`` takes too.
+
+        Parameters
+        ----------
+        path : path
+            Usually ending in ``.safetensors``.
+        """
         check_is_fitted(self)
         save_model(Path(path), self._model)
 
     def fit(self, X: Hemispheres, y: Targets = None) -> Self:
-        """Train a new model. ``y`` has for each hemisphere a label file, or a name or number for each vertex.
+        """Train a new model.
 
-        Regions given as numbers keep them as names: `predict` still gives indices into ``names_``.
+        Parameters
+        ----------
+        X : Hemisphere, path, or an iterable of them
+            The training hemispheres.
+        y : sequence, optional
+            For each hemisphere a label file, or a name or number for each vertex, shape (n_vertices,).
+            Numbers become the regions' names: `predict` still gives indices into ``names_``.
+
+        Returns
+        -------
+        Parcellator
+            Itself.
         """
         from neurosphere.cortex.training.run import train
         from neurosphere.training.processes import ProcessGroup
@@ -121,15 +168,50 @@ class Parcellator(BaseEstimator):
         return self._adopt(model)
 
     def predict(self, X: Hemispheres) -> list[np.ndarray]:
-        """Each vertex's index in ``names_``, as nilearn's ``plot_surf_roi`` takes it. Doubts are warnings."""
+        """Label hemispheres. A poor registration is warned of.
+
+        Parameters
+        ----------
+        X : Hemisphere, path, or an iterable of them
+            The hemispheres.
+
+        Returns
+        -------
+        list of ndarray of int, shape (n_vertices,)
+            Each vertex's index in ``names_``, as nilearn's ``plot_surf_roi`` takes it.
+        """
         return [self._parcellate(each).labels.indices for each in _hemispheres(X)]
 
     def predict_proba(self, X: Hemispheres) -> list[np.ndarray]:
-        """The probabilities (vertices, names), from before stray islands are removed."""
+        """Give each region's probability at each vertex, from before stray islands are removed.
+
+        Parameters
+        ----------
+        X : Hemisphere, path, or an iterable of them
+            The hemispheres.
+
+        Returns
+        -------
+        list of ndarray, shape (n_vertices, n_names)
+            The columns follow ``names_``.
+        """
         return [self._parcellate(each).probabilities for each in _hemispheres(X)]
 
     def score(self, X: Hemispheres, y: Targets = None) -> float:
-        """The mean Dice over cortical regions and then over hemispheres."""
+        """Score the predicted labels against known ones.
+
+        Parameters
+        ----------
+        X : Hemisphere, path, or an iterable of them
+            The hemispheres.
+        y : sequence, optional
+            Their labels, as for `fit`.
+
+        Returns
+        -------
+        float
+            The mean `dice` of the hemispheres, from 0 to 1.
+        """
         check_is_fitted(self)
         return fmean(
             compare(self._parcellate(each).labels, known_labels(each)).dice for each in self._labelled(X, y)
@@ -142,14 +224,14 @@ class Parcellator(BaseEstimator):
 
     def _adopt(self, model: TrainedModel) -> Self:
         self._model = model
-        self.names_ = {name: list(side.names) for name, side in model.description.sides.items()}
+        self.names_ = {name: list(table.names) for name, table in model.description.sides.items()}
         return self
 
     def _parcellate(self, hemisphere: Hemisphere) -> Parcellation:
         check_is_fitted(self)
         found = parcellate(hemisphere, self._model)
-        for doubt in found.warnings:
-            warn(doubt, stacklevel=3)
+        for warning in found.warnings:
+            warn(warning, stacklevel=3)
         return found
 
     def _settled_recipe(self) -> Recipe:
@@ -185,11 +267,11 @@ def _hemispheres(X: Hemispheres, atlas: str | None = None) -> list[Hemisphere]:
             found.append(sample)
         elif not isinstance(sample, str | os.PathLike):
             raise TypeError(f"expected a Hemisphere or a path as a sample, got {type(sample).__name__}")
-        elif (path := Path(sample)).is_file() and (side := side_of(path)):
+        elif (path := Path(sample)).is_file() and (hemi := hemi_of(path)):
             subject = path.parent.parent if path.parent.name == "surf" else path.parent
-            found.append(find_hemisphere(subject, side, atlas, {"sphere": path}).read())
+            found.append(find_hemisphere(subject, hemi, atlas, {"sphere": path}).read())
         else:
-            found += [find_hemisphere(path, side, atlas).read() for side in SIDES]
+            found += [find_hemisphere(path, hemi, atlas).read() for hemi in HEMIS]
     return found
 
 

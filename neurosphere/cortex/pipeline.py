@@ -9,11 +9,11 @@ from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
 from neurosphere.cortex.networks.store import TrainedModel
-from neurosphere.cortex.registration.alignment import Aligned, align
+from neurosphere.cortex.registration.alignment import Registration, register
 from neurosphere.cortex.registration.fields import healpix_points
 from neurosphere.cortex.registration.folding import folding_of
 from neurosphere.cortex.registration.rigid import best_rotations
-from neurosphere.cortex.surfaces.hemisphere import SIDES, Hemisphere
+from neurosphere.cortex.surfaces.hemisphere import HEMIS, Hemisphere
 from neurosphere.cortex.surfaces.islands import without_islands
 from neurosphere.io.meshes.labels import Labels
 from neurosphere.sphere import MeshResampler
@@ -31,7 +31,7 @@ class Parcellation:
     labels: Labels
     probabilities: np.ndarray
     registered: np.ndarray
-    aligned: Aligned
+    registration: Registration
     warnings: tuple[str, ...]
 
     @property
@@ -41,31 +41,31 @@ class Parcellation:
 
 @one_thread()
 def parcellate(hemisphere: Hemisphere, model: TrainedModel) -> Parcellation:
-    network, side = model.side(hemisphere.side)
+    network, hemi = model.for_hemi(hemisphere.side)
     template = network.template.fields if network.template else None
-    aligned = align(folding_of(hemisphere), template, model.description.alignment)
+    registration = register(folding_of(hemisphere), template, model.description.alignment)
     with torch.no_grad():
-        logits = network(network.describe(aligned)[None].to(network.head.weight.device))[0]
-    on_grid = np.zeros((len(logits), len(side.names)), dtype=np.float32)
-    on_grid[:, side.regions] = logits.softmax(dim=-1).cpu().numpy()
-    back = to_vertices(aligned, network.nside, hemisphere)
+        logits = network(network.describe(registration)[None].to(network.head.weight.device))[0]
+    on_grid = np.zeros((len(logits), len(hemi.names)), dtype=np.float32)
+    on_grid[:, hemi.regions] = logits.softmax(dim=-1).cpu().numpy()
+    back = to_vertices(registration, network.nside, hemisphere)
     if width := model.description.architecture.smoothing:
-        on_grid = _smoother(aligned.places(healpix_points(network.nside)).numpy(), width) @ on_grid
+        on_grid = _smoother(registration.places(healpix_points(network.nside)).numpy(), width) @ on_grid
     probabilities = back @ on_grid
     indices = without_islands(probabilities.argmax(axis=1).astype(np.int32), hemisphere.sphere)
     return Parcellation(
         hemisphere,
-        Labels(indices, side.names, side.colours),
+        Labels(indices, hemi.names, hemi.colours),
         probabilities,
         back @ healpix_points(network.nside).numpy(),
-        aligned,
-        tuple(_doubts(hemisphere, aligned, model)),
+        registration,
+        tuple(_warnings(hemisphere, registration, model)),
     )
 
 
-def to_vertices(aligned: Aligned, nside: int, hemisphere: Hemisphere) -> csr_array:
+def to_vertices(registration: Registration, nside: int, hemisphere: Hemisphere) -> csr_array:
     """The matrix (vertices, pixels) that interpolates from the model's grid to the hemisphere's own mesh."""
-    places = aligned.places(healpix_points(nside)).numpy()
+    places = registration.places(healpix_points(nside)).numpy()
     found = MeshResampler(places, hemisphere.sphere.vertices, faces=_healpix_faces(nside))
     rows = np.arange(0, found.weights.size + 1, 3)
     weights = found.weights.ravel().astype(np.float32)
@@ -86,22 +86,24 @@ def _healpix_faces(nside: int) -> np.ndarray:
     return triangulate(healpix_points(nside).double().numpy())
 
 
-def _doubts(hemisphere: Hemisphere, aligned: Aligned, model: TrainedModel) -> list[str]:
-    typical, name = model.side(hemisphere.side)[1].match, hemisphere.sources["sphere"]
-    if aligned.match is None or typical is None:
+def _warnings(hemisphere: Hemisphere, registration: Registration, model: TrainedModel) -> list[str]:
+    typical, name = model.for_hemi(hemisphere.side)[1].match, hemisphere.sources["sphere"]
+    if registration.match is None or typical is None:
         return []
-    for side, network in model.network.sides().items():
-        if side != hemisphere.side and network.template:
-            match = max(score for score, _ in best_rotations(aligned.folding, network.template.fields[0]))
-            if match > max(aligned.match, _POOR_MATCH * typical):
+    for hemi, network in model.network.by_hemi().items():
+        if hemi != hemisphere.side and network.template:
+            match = max(
+                score for score, _ in best_rotations(registration.folding, network.template.fields[0])
+            )
+            if match > max(registration.match, _POOR_MATCH * typical):
                 return [
-                    f"{name} was given as the {SIDES[hemisphere.side]} hemisphere but looks like a "
-                    f"{SIDES[side]} one (correlation {match:.2f} against {aligned.match:.2f}), so its labels "
-                    "are wrong. The files may be swapped, or the sphere mirrored."
+                    f"{name} was given as the {HEMIS[hemisphere.side]} hemisphere but looks like a "
+                    f"{HEMIS[hemi]} one (correlation {match:.2f} against {registration.match:.2f}), so its "
+                    "labels are wrong. The files may be swapped, or the sphere mirrored."
                 ]
-    if aligned.match < _POOR_MATCH * typical:
+    if registration.match < _POOR_MATCH * typical:
         return [
-            f"{name} has a poor alignment to the template (correlation {aligned.match:.2f}, where "
+            f"{name} has a poor registration to the template (correlation {registration.match:.2f}, where "
             f"{typical:.2f} is typical), so its labels may be wrong. Check that "
             f"{hemisphere.sources['sulc']} belongs to it."
         ]

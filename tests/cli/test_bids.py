@@ -14,7 +14,7 @@ from bids import BIDSLayout
 from nilearn.surface import load_surf_data
 from numpy.testing import assert_allclose, assert_array_equal
 
-from neurosphere.cortex.demo import write_turned_subject
+from neurosphere.cortex.demo import write_rotated_subject
 from neurosphere.io import read_image, write_scan
 from tests.commands import cortex, fod, stored
 from validation.bids_study import FOD, add_scan, describe, small_scan
@@ -185,7 +185,7 @@ def test_a_mistake_in_the_command_gets_one_line(copy, out, words, cause):
 
 def test_freesurfer_subjects_are_labelled_and_summarised(tmp_path):
     home, out = tmp_path / "study/sourcedata/freesurfer", tmp_path / "out"
-    write_turned_subject(home / "sub-01_ses-2", 0)
+    write_rotated_subject(home / "sub-01_ses-2", 0)
     for name in "sub-02", "bert", "fsaverage":
         shutil.copytree(home / "sub-01_ses-2", home / name)
     (home / "sub-02/surf/rh.sulc").unlink()

@@ -145,7 +145,7 @@ def test_bad_files_are_refused(subject, tmp_path):
 
 
 @pytest.mark.parametrize(("method", "tolerance"), [("interpolate", 0.002), ("herglotz", 0.07)])
-def test_resample_carries_a_known_function_and_measures_its_error(subject, tmp_path, method, tolerance):
+def test_resample_moves_a_known_function_and_measures_its_error(subject, tmp_path, method, tolerance):
     sphere = subject / "surf/lh.sphere"
     x, _, z = read_mesh(sphere).vertices.T / 100
     write_vertex_map(tmp_path / "map", x * z)
@@ -157,7 +157,7 @@ def test_resample_carries_a_known_function_and_measures_its_error(subject, tmp_p
     assert error / 1.5 < stated < tolerance
 
 
-def test_resample_carries_labels_by_vote(demo, tmp_path):
+def test_resample_moves_labels_by_vote(demo, tmp_path):
     sphere, labels = demo / "subject/surf/lh.sphere", demo / "lh.aparc.annot"
     cortex.run("resample", labels, "--sphere", sphere, "--target", sphere, "-o", tmp_path / "out.label.gii")
     assert_allclose(load_surf_data(tmp_path / "out.label.gii"), load_surf_data(labels))

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from safetensors.numpy import load_file
 
 from neurosphere.cortex.networks.config import Recipe
-from neurosphere.cortex.networks.gsno import SideNetwork
+from neurosphere.cortex.networks.gsno import HemisphereNetwork
 from neurosphere.training import loop
 from neurosphere.training.checkpoints import RunState
 from neurosphere.training.runs import RESULT_FILES
@@ -97,7 +97,7 @@ def test_a_killed_run_resumes_to_the_same_weights(study, tmp_path, monkeypatch):
 @pytest.mark.parametrize(("name", "millions"), [("gsno-64", 1.03), ("gsno-128", 2.85), ("equivariant", 1.10)])
 def test_the_papers_recipes_have_its_sizes_and_run(study, tmp_path, name, millions):
     path = PIPELINES / f"mindboggle-{name}.toml"
-    network = SideNetwork(checked(Recipe, read_tables(path), path).network, 32, aligned=False)
+    network = HemisphereNetwork(checked(Recipe, read_tables(path), path).network, 32, registered=False)
     assert sum(each.numel() for each in network.parameters()) / 1e6 == pytest.approx(millions, rel=0.05)
     cortex.run(
         "train", manifest(study, tmp_path / "m.tsv"), *SMALL, "--recipe", path, "--steps", 1, "-o", tmp_path

@@ -12,8 +12,8 @@ from sklearn.model_selection import KFold, cross_val_score
 from sklearn.utils import estimator_checks
 
 from neurosphere.cortex import Parcellator
-from neurosphere.cortex.demo import fsaverage5, write_turned_subject
-from validation.parcellation import turned
+from neurosphere.cortex.demo import fsaverage5, write_rotated_subject
+from validation.parcellation import rotated
 
 SMALL = {
     "alignment": {"method": "rigid", "template_steps": 100},
@@ -21,7 +21,7 @@ SMALL = {
     "network": {"nside": 16, "channels": 8, "degrees": [8]},
 }
 AVERAGE = fsaverage5("lh")
-X = [turned(AVERAGE, turn) for turn in Rotation.random(3, rng=0)]
+X = [rotated(AVERAGE, rotation) for rotation in Rotation.random(3, rng=0)]
 Y = [np.array(["side", "front", "top"])[AVERAGE.sphere.vertices.argmax(axis=1)]] * 3
 
 
@@ -38,7 +38,7 @@ def test_scikit_learns_own_checks(check):
     getattr(estimator_checks, f"check_{check}")("Parcellator", Parcellator())
 
 
-def test_it_learns_a_new_atlas_from_turned_spheres(fitted):
+def test_it_learns_a_new_atlas_from_rotated_spheres(fitted):
     (found,) = fitted.predict(X[2:])
     assert (np.array(fitted.names_["lh"])[found] == Y[2]).mean() > 0.97
     assert fitted.score(X[2:], Y[2:]) > 0.97
@@ -69,7 +69,7 @@ def test_cross_val_score_takes_it(fitted):
 
 
 def test_folders_and_spheres_are_samples(tmp_path):
-    write_turned_subject(tmp_path, 0)
+    write_rotated_subject(tmp_path, 0)
     parcellator = Parcellator.pretrained("aparc.a2009s")
     left, right = parcellator.predict(tmp_path)
     assert_array_equal(parcellator.predict([tmp_path / "surf/rh.sphere"])[0], right)

@@ -16,7 +16,7 @@ from neurosphere.io.meshes.labels import Labels
 from neurosphere.io.meshes.surfaces import Mesh
 from neurosphere.sphere import Grid
 from tests.sphere.devices import needs_cuda
-from validation.parcellation import dice, turned
+from validation.parcellation import dice, rotated
 
 AVERAGE, GRID = fsaverage5("lh"), Grid.icosahedral(4)
 VERTICES, FACES, CURV, SULC = AVERAGE.sphere.vertices, AVERAGE.sphere.faces, AVERAGE.curv, AVERAGE.sulc
@@ -47,7 +47,7 @@ def changed(side="lh", vertices=VERTICES, faces=FACES, curv=CURV, sulc=SULC):
         {"sulc": -SULC},
         {"curv": np.where(np.arange(len(CURV)) % 2000, CURV, 1e4)},
     ],
-    ids=["radius and centre", "turned", "winding", "scale", "HCP's signs", "one sign", "outliers"],
+    ids=["radius and centre", "rotated", "winding", "scale", "HCP's signs", "one sign", "outliers"],
 )
 def test_the_form_of_the_input_changes_nothing(model, plain, change):
     found = parcellate(changed(**change), model)
@@ -67,7 +67,7 @@ def test_the_other_hemisphere_is_flagged(model, change):
 
 def test_folding_from_elsewhere_is_flagged(model):
     (warning,) = parcellate(changed(sulc=np.random.default_rng(0).permutation(SULC)), model).warnings
-    assert "poor alignment" in warning
+    assert "poor registration" in warning
 
 
 @pytest.mark.parametrize(
@@ -89,9 +89,9 @@ def test_a_bad_hemisphere_is_refused(change, cause):
         changed(**change)
 
 
-def test_turning_a_real_sphere_leaves_its_dice(data, model):
+def test_rotating_a_real_sphere_leaves_its_dice(data, model):
     native = read_hemisphere(data / "cortex/native", "rh", atlas="aparc")
-    assert np.ptp([dice(turned(native, turn), model) for turn in Rotation.random(6, rng=5)]) < 0.005
+    assert np.ptp([dice(rotated(native, rotation), model) for rotation in Rotation.random(6, rng=5)]) < 0.005
 
 
 def test_confidence_is_higher_where_the_label_is_right(data, model):

@@ -11,7 +11,7 @@ from nibabel.freesurfer import write_annot
 from numpy.testing import assert_allclose
 
 from neurosphere.cortex import Parcellator
-from neurosphere.cortex.demo import fsaverage5, write_turned_subject
+from neurosphere.cortex.demo import fsaverage5, write_rotated_subject
 from neurosphere.fod.networks.store import load_model
 from neurosphere.fod.pipeline import enhance
 from neurosphere.fod.training.pairs import read_pair
@@ -46,7 +46,7 @@ def test_a_checkpoint_resumes(stored, tmp_path):
 
 def banded_subject(folder):
     """fsaverage5, labelled in three bands of its sulcal depth."""
-    write_turned_subject(folder, 0)
+    write_rotated_subject(folder, 0)
     (folder / "label").mkdir()
     bands, colours = np.digitize(fsaverage5("lh").sulc, [-0.3, 0.3]), 200 * np.eye(3, 4, dtype=int)
     write_annot(folder / "label/lh.bands.annot", bands, colours, ["crown", "wall", "fundus"])

@@ -51,7 +51,12 @@ def evaluate(
       neurosphere-cortex evaluate manifest.tsv --model mine
     """
     with session(threads, device, quiet) as terminal:
-        from neurosphere.cortex.analysis.evaluation import SCORE_FILES, score_files, write_scores
+        from neurosphere.cortex.analysis.evaluation import (
+            SCORE_FILES,
+            score_files,
+            score_hemispheres,
+            write_scores,
+        )
         from neurosphere.cortex.analysis.metrics import summarise
         from neurosphere.io.outputs import staged_output
 
@@ -63,7 +68,6 @@ def evaluate(
             else:
                 from neurosphere.cortex.networks.store import choose_model
                 from neurosphere.cortex.surfaces.subjects import read_study
-                from neurosphere.cortex.training.run import score_hemispheres
 
                 trained = choose_model(model, None if model else atlas, device)
                 sides = [side for side in hemi.sides if side in trained.network] or hemi.sides

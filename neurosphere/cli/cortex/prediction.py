@@ -34,7 +34,7 @@ def predict(
     quiet: Quiet = False,
     version: Version = False,
 ) -> None:
-    """Label a subject's hemispheres, however their spheres are turned.
+    """Label a subject's hemispheres, however their spheres are rotated.
 
     Writes ?h.ATLAS.annot, ?h.ATLAS.label.gii, ?h.ATLAS.confidence.shape.gii, regions.tsv, parcellation.json
     and report.html. It reads FreeSurfer, GIFTI and VTK files.
@@ -80,9 +80,9 @@ def demo(
     quiet: Quiet = False,
     version: Version = False,
 ) -> None:
-    """Turn FreeSurfer's average brain at random, and label it.
+    """Rotate FreeSurfer's average brain at random, and label it.
 
-    Needs no data and no network. Writes what `predict` does, and the turned subject in subject/.
+    Needs no data and no network. Writes what `predict` does, and the rotated subject in subject/.
 
     \b
     Example:
@@ -90,7 +90,7 @@ def demo(
     """
     with session(threads, device, quiet) as terminal:
         from neurosphere.cortex.analysis.metrics import compare
-        from neurosphere.cortex.demo import fsaverage5, write_turned_subject
+        from neurosphere.cortex.demo import fsaverage5, write_rotated_subject
         from neurosphere.cortex.networks.store import choose_model
         from neurosphere.cortex.outputs.files import label_subject, write_results
         from neurosphere.cortex.outputs.names import Names
@@ -101,7 +101,7 @@ def demo(
         trained, sides = choose_model(None, atlas, device), Hemi.both.sides
         names = Names.plain(trained.description.atlas, sides)
         with staged_output(output, force=force, names=names.all) as staging:
-            angles = write_turned_subject(staging / "subject", seed)
+            angles = write_rotated_subject(staging / "subject", seed)
             files = [find_hemisphere(staging / "subject", side) for side in sides]
             results = label_subject(files, [each.read() for each in files], trained, terminal.progress)
             for result in results:
@@ -109,14 +109,14 @@ def demo(
                 sources |= {
                     name: str(output / Path(path).relative_to(staging)) for name, path in sources.items()
                 }
-            write_results(staging, results, trained, "fsaverage5, turned at random", names)
+            write_results(staging, results, trained, "fsaverage5, rotated at random", names)
         terminal.warn(warning for result in results for warning in result.warnings)
         lines = []
         for result in results:
-            scores = compare(result.parcellation.labels, parcellate(fsaverage5(result.side), trained).labels)
+            scores = compare(result.parcellation.labels, parcellate(fsaverage5(result.hemi), trained).labels)
             lines.append(
-                f"{result.side}, turned by {angles[result.side]:.0f}°: {len(scores.regions)} regions, "
-                f"Dice {scores.dice:.3f} with the labels of the unturned sphere"
+                f"{result.hemi}, rotated by {angles[result.hemi]:.0f}°: {len(scores.regions)} regions, "
+                f"Dice {scores.dice:.3f} with the labels of the unrotated sphere"
             )
         terminal.result(lines)
         terminal.note(f"Open {output / names.report} to see them.")

@@ -26,7 +26,7 @@ def resample(
     ],
     target: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="The sphere to carry it to, in register with --sphere."),
+        typer.Option(metavar="FILE", help="The sphere to resample to, in register with --sphere."),
     ] = None,
     nside: Annotated[
         int | None, typer.Option(min=1, max=256, metavar="N", help="Or the HEALPix grid, in RING order.")
@@ -45,7 +45,7 @@ def resample(
     quiet: Quiet = False,
     version: Version = False,
 ) -> None:
-    """Carry a cortical map to another sphere or to HEALPix.
+    """Resample a cortical map to another sphere or to HEALPix.
 
     Prints the error of both methods on 5% of the vertices, which neither was shown. Labels go by vote.
 
@@ -56,7 +56,7 @@ def resample(
     """
     with session(threads, device, quiet) as terminal:
         from neurosphere.cortex.surfaces.hemisphere import unit_sphere
-        from neurosphere.cortex.surfaces.subjects import side_of
+        from neurosphere.cortex.surfaces.subjects import hemi_of
         from neurosphere.io.meshes.labels import is_label_file, read_labels, write_labels
         from neurosphere.io.meshes.surfaces import (
             checked_map,
@@ -87,20 +87,20 @@ def resample(
         values = labels.indices if labels else read_vertex_map(source, array)
         checked_map(values, source, len(mesh.vertices), sphere)
         with staged_file(output, force=force, inputs=[source, sphere, target]) as staging:
-            from neurosphere.cortex.surfaces.resample import Fitting, carry_labels, carry_values
+            from neurosphere.cortex.surfaces.resample import Fitting, resample_labels, resample_values
             from neurosphere.training.devices import choose_device
 
-            side = side_of(source) or side_of(sphere)
+            side = hemi_of(source) or hemi_of(sphere)
             if labels:
-                labels, wrong = carry_labels(labels, mesh, points, seed)
+                labels, wrong = resample_labels(labels, mesh, points, seed)
                 write_labels(staging, labels, side)
                 lines = [f"A vote gets {wrong:.2%} of held-out vertices wrong."]
             else:
                 fitting = Fitting(steps, seed, str(choose_device(device)))
-                carried, errors = carry_values(
+                resampled, errors = resample_values(
                     values, mesh, points, fitting, herglotz=method is Method.herglotz
                 )
-                write_vertex_map(staging, carried, side)
+                write_vertex_map(staging, resampled, side)
                 lines = [f"RMS error on held-out vertices, beside the map's SD of {values.std():.4g}:"]
                 lines += [
                     f"  {name:12}{error:.4g}{'  (written)' * (name == method)}"

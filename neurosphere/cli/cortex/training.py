@@ -80,7 +80,7 @@ def crossval(
     atlas: Atlas = "aparc",
     hemi: Sides = Hemi.both,
     folds: Annotated[
-        int, typer.Option(min=2, metavar="N", help="Into how many groups to part the subjects.")
+        int, typer.Option(min=2, metavar="N", help="Into how many groups to split the subjects.")
     ] = 9,
     recipe: RecipeFile = None,
     changes: Changes = None,

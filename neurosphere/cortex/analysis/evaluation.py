@@ -4,37 +4,44 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from neurosphere.cortex.analysis.metrics import Scores, compare, summarise
+from neurosphere.cortex.surfaces.hemisphere import Hemisphere, known_labels
 from neurosphere.cortex.surfaces.subjects import find_file
+from neurosphere.errors import mended_by
 from neurosphere.io.meshes.labels import read_labels
 from neurosphere.io.meshes.surfaces import checked_map
 from neurosphere.io.tsv import write_tsv
+from neurosphere.parallel import Progress
+
+if TYPE_CHECKING:
+    from neurosphere.cortex.networks.store import TrainedModel
 
 FORMAT_VERSION = 1
 SCORE_FILES = ("scores.json", "dice.tsv", "confusion.tsv")
 
 
-def score_files(found: Path, true: Path, atlas: str, sides: Sequence[str]) -> dict[str, Scores]:
+def score_files(found: Path, true: Path, atlas: str, hemis: Sequence[str]) -> dict[str, Scores]:
     """Compare two label files, two folders of them, or two folders of subjects, matched by name."""
     if not found.is_dir():
         pairs = {found.name: (found, true)}
     else:
         subjects = (
-            [found] if any(find_file(found, side, atlas) for side in sides) else sorted(found.iterdir())
+            [found] if any(find_file(found, hemi, atlas) for hemi in hemis) else sorted(found.iterdir())
         )
         pairs = {
-            (subject / side).relative_to(found).as_posix(): (
+            (subject / hemi).relative_to(found).as_posix(): (
                 path,
-                _twin(true / subject.relative_to(found), side, atlas),
+                _counterpart(true / subject.relative_to(found), hemi, atlas),
             )
             for subject in subjects
-            for side in sides
-            if (path := find_file(subject, side, atlas))
+            for hemi in hemis
+            if (path := find_file(subject, hemi, atlas))
         }
     if not pairs:
-        raise FileNotFoundError(
-            f"{found} has no {sides[0]}.{atlas}.annot or the like; check --atlas and --hemi."
+        raise mended_by(
+            FileNotFoundError(f"{found} has no {hemis[0]}.{atlas}.annot or the like."), "atlas", "hemi"
         )
     scores = {}
     for name, (first, second) in pairs.items():
@@ -44,9 +51,22 @@ def score_files(found: Path, true: Path, atlas: str, sides: Sequence[str]) -> di
     return scores
 
 
-def _twin(subject: Path, side: str, atlas: str) -> Path:
-    if (path := find_file(subject, side, atlas)) is None:
-        raise FileNotFoundError(f"{subject} is not a folder with {side}.{atlas}.annot or the like.")
+def score_hemispheres(
+    hemispheres: Sequence[Hemisphere], model: "TrainedModel", progress: Progress
+) -> dict[str, Scores]:
+    from neurosphere.cortex.pipeline import parcellate  # scoring files needs no torch
+
+    scores = {}
+    for each in hemispheres:
+        name = f"{each.subject}/{each.side}"
+        scores[name] = compare(parcellate(each, model).labels, known_labels(each), name)
+        progress("Labelling", len(scores), len(hemispheres))
+    return scores
+
+
+def _counterpart(subject: Path, hemi: str, atlas: str) -> Path:
+    if (path := find_file(subject, hemi, atlas)) is None:
+        raise FileNotFoundError(f"{subject} is not a folder with {hemi}.{atlas}.annot or the like.")
     return path
 
 

@@ -1,15 +1,20 @@
 """How near one parcellation is to another. Regions are matched by name."""
 
+import os
 import re
 from collections import Counter
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from neurosphere.io.meshes.labels import Labels
+from neurosphere.io.files import PathLike
+from neurosphere.io.meshes.labels import Labels, read_labels
 from neurosphere.training.scores import mean_and_sd
+
+LabelsLike = Labels | PathLike | ArrayLike
 
 BACKGROUND = "unknown"
 _NOT_CORTEX = ("unknown", "corpuscallosum", "medial_wall", "???")
@@ -46,7 +51,7 @@ class Scores:
 
 
 def plain_name(name: str) -> str:
-    """Without the side that some programs put in front, and with all that is not cortex as one.
+    """Without the hemisphere that some programs put in front, and with all that is not cortex as one.
 
     >>> plain_name("L_insula"), plain_name("ctx-rh-insula"), plain_name("Medial_wall")
     ('insula', 'insula', 'unknown')
@@ -55,18 +60,81 @@ def plain_name(name: str) -> str:
     return BACKGROUND if name.lower() in _NOT_CORTEX else name
 
 
-def compare(found: Labels, true: Labels, source: object = "the reference") -> Scores:
+def _confusion(found: Labels, true: Labels) -> Counter[tuple[str, str]]:
     pairs, counts = np.unique(true.indices.astype(int) * len(found.names) + found.indices, return_counts=True)
     confusion = Counter[tuple[str, str]]()
     for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True):
         row, column = divmod(pair, len(found.names))
         confusion[plain_name(true.names[row]), plain_name(found.names[column])] += count
-    scores = Scores(confusion)
+    return confusion
+
+
+def compare(found: Labels, true: Labels, source: object = "the reference") -> Scores:
+    scores = Scores(_confusion(found, true))
     if not set(scores.regions) & set(map(plain_name, found.names)):
         raise ValueError(
             f"{source} shares no region's name with the prediction; check that both are one atlas."
         )
     return scores
+
+
+@overload
+def dice(predicted: LabelsLike, reference: LabelsLike, *, per_region: Literal[False] = False) -> float: ...
+@overload
+def dice(predicted: LabelsLike, reference: LabelsLike, *, per_region: Literal[True]) -> dict[str, float]: ...
+def dice(predicted: LabelsLike, reference: LabelsLike, *, per_region: bool = False) -> Any:
+    """Dice's overlap of two parcellations of one mesh, 2|A ∩ B| / (|A| + |B|), counted in vertices.
+
+    Regions are matched by name, ignoring prefixes such as ``L_`` and ``ctx-lh-``. The background is no
+    region: ``unknown``, ``corpuscallosum``, ``Medial_wall``, and numbers up to 0.
+
+    Parameters
+    ----------
+    predicted, reference : path, labels, or array_like of shape (n_vertices,)
+        An annot or label GIFTI file, a `Hemisphere`'s ``labels``, or a name or whole number for each vertex.
+        Numbers set against a file or ``labels`` are rows of its table, as `Parcellator.predict` gives them.
+    per_region : bool
+        Give each region's figure, and not their mean.
+
+    Returns
+    -------
+    float, or dict of str to float
+        From 0 to 1, over the regions that ``reference`` has.
+
+    References
+    ----------
+    Dice (1945). Measures of the amount of ecologic association between species. Ecology 26, 297-302.
+
+    Examples
+    --------
+    >>> dice([0, 1, 1, 2, 2, 2], [0, 1, 1, 1, 2, 2], per_region=True)
+    {'1': 0.8, '2': 0.8}
+    """
+    given = [
+        read_labels(each) if isinstance(each, str | os.PathLike) else each for each in (predicted, reference)
+    ]
+    table = next((each for each in given if isinstance(each, Labels)), None)
+    found, true = (each if isinstance(each, Labels) else _from_array(each, table) for each in given)
+    if len(found.indices) != len(true.indices):
+        raise ValueError(
+            f"expected labels of one mesh, got {len(found.indices):,} and {len(true.indices):,} vertices"
+        )
+    scores = compare(found, true) if table else Scores(_confusion(found, true))
+    if not scores.regions:
+        raise ValueError("expected a reference with a region, got background alone")
+    return scores.regions if per_region else scores.dice
+
+
+def _from_array(values: Any, table: Labels | None) -> Labels:
+    values = np.asarray(values)
+    if values.ndim != 1:
+        raise ValueError(f"expected one hemisphere's labels, of shape (n_vertices,), got {values.shape}")
+    labels = Labels.from_values(values.astype(str) if values.dtype.kind in "SO" else values)
+    if table is None or values.dtype.kind not in "fiu" or all(map(str.isdecimal, table.names[1:])):
+        return labels
+    if values.max() >= len(table.names):
+        raise ValueError(f"expected rows of a table of {len(table.names)} regions, got {values.max()}")
+    return Labels(values.astype(int).clip(0), table.names, table.colours)
 
 
 def summarise(scores: dict[str, Scores]) -> dict[str, Any]:

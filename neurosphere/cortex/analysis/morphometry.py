@@ -28,7 +28,7 @@ def read_morphometry(files: HemisphereFiles, hemisphere: Hemisphere) -> Morphome
     warnings = []
     for kind in OPTIONAL:
         try:
-            if files.folder is None or (path := find_file(files.folder, files.side, kind)) is None:
+            if files.folder is None or (path := find_file(files.folder, files.hemi, kind)) is None:
                 continue
             if kind in ("area", "thickness"):
                 maps[kind] = checked_on(hemisphere, read_vertex_map(path, kind), path)

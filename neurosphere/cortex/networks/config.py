@@ -16,7 +16,7 @@ class Alignment(Settings):
 
 
 class Augmentation(Settings):
-    """Each training hemisphere gives ``copies`` more, turned and warped by ``warp`` degrees (RMS)."""
+    """Each training hemisphere gives ``copies`` more, rotated and warped by ``warp`` degrees (RMS)."""
 
     copies: int = Field(default=3, ge=0, le=1000)
     warp: float = Field(default=4.5, ge=0, le=15)

@@ -1,4 +1,4 @@
-"""The GSNO that labels one side's aligned folding."""
+"""The GSNO that labels one hemisphere's registered folding."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from neurosphere.cortex.networks.config import Architecture
-from neurosphere.cortex.registration.alignment import Aligned
+from neurosphere.cortex.registration.alignment import Registration
 from neurosphere.cortex.registration.fields import LMAX, Field, healpix_points
 from neurosphere.cortex.registration.template import Template
 from neurosphere.cortex.registration.warps import displaced
@@ -17,8 +17,8 @@ from neurosphere.nn.kernels import Kernel
 from neurosphere.sphere import Grid, n_coefficients
 from neurosphere.sphere._tensors import Constant
 
-_ALIGNED_INPUTS = 13
-_SHIFT_UNIT = 0.02  # radians
+_REGISTERED_INPUTS = 13
+_DISPLACEMENT_UNIT = 0.02  # radians
 _PRIOR_FLOOR = 0.003
 
 
@@ -52,20 +52,20 @@ class _Positions(nn.Module):
         return (self.mix(inputs.mT) * (1 + gain) + offset).mT.contiguous()
 
 
-class SideNetwork(nn.Module):
+class HemisphereNetwork(nn.Module):
     """Maps what `describe` gives, (batch, inputs, pixels), to logits (batch, pixels, regions).
 
-    With a prior, which is each region's share of the aligned training labels at each place, the network
+    With a prior, which is each region's fraction of the registered training labels at each place, the network
     says where to read that and what to add to it.
     """
 
     prior: Tensor
 
-    def __init__(self, sizes: Architecture, regions: int, *, aligned: bool) -> None:
+    def __init__(self, sizes: Architecture, regions: int, *, registered: bool) -> None:
         super().__init__()
         self.nside, grid = sizes.nside, Grid.healpix(sizes.nside)
-        self.template = Template() if aligned else None
-        inputs = _ALIGNED_INPUTS if aligned else 2
+        self.template = Template() if registered else None
+        inputs = _REGISTERED_INPUTS if registered else 2
         self.positions = (
             _Positions(inputs, sizes.channels, sizes.atoms, grid) if sizes.atoms else nn.Identity()
         )
@@ -82,16 +82,16 @@ class SideNetwork(nn.Module):
             for parameter in (*self.head.parameters(), *self.steer.parameters()):
                 nn.init.zeros_(parameter)
 
-    def describe(self, aligned: Aligned) -> Tensor:
+    def describe(self, registration: Registration) -> Tensor:
         """The folding, the template, their difference along the template's slopes, and the warp so far."""
         points = healpix_points(self.nside)
-        folding = aligned.folding(aligned.places(points))
+        folding = registration.folding(registration.places(points))
         if self.template is None:
             return folding
         mean, slopes = self._landscape
         pulls = ((folding - mean)[:, None] * slopes).flatten(0, 1)
-        shift = (aligned.places(points) @ aligned.turn.T - points).T
-        return torch.cat([folding, mean, 0.2 * pulls, 10 * shift])
+        displacement = (registration.places(points) @ registration.rotation.T - points).T
+        return torch.cat([folding, mean, 0.2 * pulls, 10 * displacement])
 
     def forward(self, inputs: Tensor) -> Tensor:
         first, *others = self.blocks
@@ -101,10 +101,12 @@ class SideNetwork(nn.Module):
         logits = self.head(state.mT).float()
         if self.steer is None:
             return logits
-        shift, trust = self.steer(state.mT).float().split([3, 1], dim=-1)
-        places = displaced(healpix_points(self.nside).to(shift.device), _SHIFT_UNIT * shift)
-        shares = self.prior_field(places.flatten(0, 1)).T.unflatten(0, places.shape[:2])
-        return logits + (1 + 0.3 * trust) * torch.log(shares.clamp(min=0) + _PRIOR_FLOOR)
+        displacement, trust = self.steer(state.mT).float().split([3, 1], dim=-1)
+        places = displaced(
+            healpix_points(self.nside).to(displacement.device), _DISPLACEMENT_UNIT * displacement
+        )
+        fractions = self.prior_field(places.flatten(0, 1)).T.unflatten(0, places.shape[:2])
+        return logits + (1 + 0.3 * trust) * torch.log(fractions.clamp(min=0) + _PRIOR_FLOOR)
 
     @cached_property
     def prior_field(self) -> Field:
@@ -116,9 +118,9 @@ class SideNetwork(nn.Module):
         """The template's mean (2, pixels) and its slopes (2, 3, pixels)."""
         assert self.template is not None
         points, mean = healpix_points(self.nside), self.template.fields[0]
-        steps = _SHIFT_UNIT * torch.eye(3)
+        steps = _DISPLACEMENT_UNIT * torch.eye(3)
         slopes = [mean(displaced(points, step)) - mean(displaced(points, -step)) for step in steps]
-        return mean(points), torch.stack(slopes, dim=1) / (2 * _SHIFT_UNIT)
+        return mean(points), torch.stack(slopes, dim=1) / (2 * _DISPLACEMENT_UNIT)
 
 
 class CortexNetwork(nn.ModuleDict):
@@ -127,5 +129,5 @@ class CortexNetwork(nn.ModuleDict):
     def forward(self, *inputs: Tensor) -> list[Tensor]:
         return [network(batch) for network, batch in zip(self.values(), inputs, strict=True)]
 
-    def sides(self) -> dict[str, SideNetwork]:
-        return {side: network for side, network in self.items() if isinstance(network, SideNetwork)}
+    def by_hemi(self) -> dict[str, HemisphereNetwork]:
+        return {hemi: network for hemi, network in self.items() if isinstance(network, HemisphereNetwork)}

@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from neurosphere.cortex.networks.config import Alignment, Architecture
-from neurosphere.cortex.networks.gsno import CortexNetwork, SideNetwork
+from neurosphere.cortex.networks.gsno import CortexNetwork, HemisphereNetwork
+from neurosphere.errors import mended_by
 from neurosphere.io.files import listing
 from neurosphere.training.devices import choose_device
 from neurosphere.training.files import read_model, write_model
@@ -23,7 +24,7 @@ _WEIGHTS = Path(__file__).with_name("weights")
 Shade = Annotated[int, Field(ge=0, le=255)]
 
 
-class Side(Settings):
+class LabelTable(Settings):
     """``regions`` are the table's rows that its network tells apart; ``match`` is typical of its subjects."""
 
     names: tuple[str, ...]
@@ -36,15 +37,15 @@ class Description(Settings, extra="ignore"):
     atlas: str = Field(pattern=_ATLAS_NAME)
     alignment: Alignment
     architecture: Architecture
-    sides: dict[Literal["lh", "rh"], Side]
+    sides: dict[Literal["lh", "rh"], LabelTable]
     training: list[dict[str, Any]] = Field(default_factory=list)
 
     def build(self) -> CortexNetwork:
-        aligned = self.alignment.method != "none"
+        registered = self.alignment.method != "none"
         return CortexNetwork(
             {
-                name: SideNetwork(self.architecture, len(side.regions), aligned=aligned)
-                for name, side in self.sides.items()
+                name: HemisphereNetwork(self.architecture, len(table.regions), registered=registered)
+                for name, table in self.sides.items()
             }
         )
 
@@ -56,10 +57,10 @@ class TrainedModel:
     name: str = "fitted"
     checksum: str = ""
 
-    def side(self, name: str) -> tuple[SideNetwork, Side]:
-        for known, side in self.description.sides.items():
+    def for_hemi(self, name: str) -> tuple[HemisphereNetwork, LabelTable]:
+        for known, table in self.description.sides.items():
             if known == name:
-                return self.network.sides()[name], side
+                return self.network.by_hemi()[name], table
         raise ValueError(
             f"the model {self.name} was trained for {listing(self.description.sides)}, not for {name}."
         )
@@ -86,7 +87,9 @@ def choose_model(path: Path | None, atlas: str | None, device: str) -> TrainedMo
     """The model at ``path``, or else the shipped one for ``atlas``."""
     model = load_model(path or shipped_path(atlas or SHIPPED_ATLASES[0]), device)
     if atlas not in (None, model.description.atlas):
-        raise ValueError(f"{path} labels the atlas {model.description.atlas!r}, not {atlas!r}; drop --atlas.")
+        raise mended_by(
+            ValueError(f"{path} labels the atlas {model.description.atlas!r}, not {atlas!r}."), "atlas"
+        )
     return model
 
 

@@ -16,7 +16,7 @@ from neurosphere.cortex.networks.store import TrainedModel
 from neurosphere.cortex.outputs.names import Names
 from neurosphere.cortex.outputs.views import View
 from neurosphere.cortex.pipeline import Parcellation, parcellate
-from neurosphere.cortex.surfaces.hemisphere import SIDES, Hemisphere
+from neurosphere.cortex.surfaces.hemisphere import HEMIS, Hemisphere
 from neurosphere.cortex.surfaces.subjects import HemisphereFiles
 from neurosphere.io.meshes.labels import write_labels
 from neurosphere.io.meshes.surfaces import Mesh, write_vertex_map
@@ -35,7 +35,7 @@ class Result:
     morphometry: Morphometry
 
     @property
-    def side(self) -> str:
+    def hemi(self) -> str:
         return self.parcellation.hemisphere.side
 
     @property
@@ -60,16 +60,16 @@ def write_results(
     folder: Path, results: Sequence[Result], model: TrainedModel, subject: str, names: Names
 ) -> dict[str, Any]:
     """Also give the sidecar's content."""
-    regions = {result.side: _regions(result) for result in results}
+    regions = {result.hemi: _regions(result) for result in results}
     for result in results:
-        annot, gifti, confidence = (folder / name for name in names.sides[result.side])
+        annot, gifti, confidence = (folder / name for name in names.sides[result.hemi])
         for path in annot, gifti:
-            write_labels(path, result.parcellation.labels, result.side)
-        write_vertex_map(confidence, result.parcellation.confidence, result.side)
-    rows = [row for side in regions.values() for row in side]
+            write_labels(path, result.parcellation.labels, result.hemi)
+        write_vertex_map(confidence, result.parcellation.confidence, result.hemi)
+    rows = [row for hemi in regions.values() for row in hemi]
     columns = [column for column in COLUMNS if any(row[column] is not None for row in rows)]
     write_tsv(folder / names.regions, columns, ([row[column] for column in columns] for row in rows))
-    quality = {result.side: _quality(result.parcellation) for result in results}
+    quality = {result.hemi: _quality(result.parcellation) for result in results}
     warnings = [warning for result in results for warning in result.warnings]
     sidecar = {
         "format_version": FORMAT_VERSION,
@@ -85,7 +85,7 @@ def write_results(
         "title": "Cortical parcellation",
         "name": subject,
         "warnings": warnings,
-        "hemispheres": [_pictures(result) | {"regions": regions[result.side]} for result in results],
+        "hemispheres": [_pictures(result) | {"regions": regions[result.hemi]} for result in results],
         "scale": embed_pixels(_CONFIDENCE(np.linspace(0, 1, 256))[None, :, :3]),
         "facts": _facts(quality, model),
         "methods": _methods(model),
@@ -104,7 +104,7 @@ def _regions(result: Result) -> list[dict[str, Any]]:
     )
     return [
         {
-            "hemi": result.side,
+            "hemi": result.hemi,
             "region": labels.names[row],
             "index": row,
             "colour": "#" + bytes(labels.colours[row]).hex(),
@@ -121,9 +121,11 @@ def _quality(found: Parcellation) -> dict[str, Any]:
     return {
         "inputs": found.hemisphere.sources,
         "vertices": len(found.hemisphere),
-        "template_correlation": found.aligned.match,
-        "rotation_deg": float(np.degrees(Rotation.from_matrix(found.aligned.turn.numpy()).magnitude())),
-        "sulc_negated": found.aligned.negated,
+        "template_correlation": found.registration.match,
+        "rotation_deg": float(
+            np.degrees(Rotation.from_matrix(found.registration.rotation.numpy()).magnitude())
+        ),
+        "sulc_negated": found.registration.negated,
         "mean_confidence": float(found.confidence.mean()),
     }
 
@@ -131,10 +133,10 @@ def _quality(found: Parcellation) -> dict[str, Any]:
 def _pictures(result: Result) -> dict[str, Any]:
     found = result.parcellation
     mesh = result.morphometry.shape or Mesh(found.registered, found.hemisphere.sphere.faces)
-    outward = -1 if result.side == "lh" else 1
+    outward = -1 if result.hemi == "lh" else 1
     views = {"lateral": View(mesh, outward), "medial": View(mesh, -outward)}
     # Sulci are darkened, so that borders can be checked against them on a smooth surface too.
-    depth = found.hemisphere.sulc * (-1 if found.aligned.negated else 1)
+    depth = found.hemisphere.sulc * (-1 if found.registration.negated else 1)
     shade = np.where(depth > np.median(depth), 0.8, 1)[:, None]
     colours = {
         "labels": shade * np.array(found.labels.colours)[found.labels.indices] / 255,
@@ -145,7 +147,7 @@ def _pictures(result: Result) -> dict[str, Any]:
         for kind, values in colours.items()
     }
     return {
-        "title": SIDES[result.side].capitalize(),
+        "title": HEMIS[result.hemi].capitalize(),
         "on_sphere": result.morphometry.shape is None,
         **pictures,
     }
@@ -153,12 +155,12 @@ def _pictures(result: Result) -> dict[str, Any]:
 
 def _facts(quality: dict[str, dict[str, Any]], model: TrainedModel) -> dict[str, str]:
     facts = {}
-    for side, found in quality.items():
-        title, typical = SIDES[side].capitalize(), model.side(side)[1].match
+    for hemi, found in quality.items():
+        title, typical = HEMIS[hemi].capitalize(), model.for_hemi(hemi)[1].match
         facts[f"{title} sphere"] = f"{found['inputs']['sphere']}, {found['vertices']:,} vertices"
         if typical is not None:
-            facts[f"{title} alignment"] = (
-                f"turned by {found['rotation_deg']:.0f}°; correlation with the template "
+            facts[f"{title} registration"] = (
+                f"rotated by {found['rotation_deg']:.0f}°; correlation with the template "
                 f"{found['template_correlation']:.2f}, where {typical:.2f} is typical"
                 + ("; sulc was negated, as HCP's files need" if found["sulc_negated"] else "")
             )
@@ -167,15 +169,15 @@ def _facts(quality: dict[str, dict[str, Any]], model: TrainedModel) -> dict[str,
 
 
 def _methods(model: TrainedModel) -> str:
-    alignment = {
-        "nonrigid": "turned and warped onto a Herglotz-NET template (Hanon et al. 2025), and ",
-        "rigid": "turned onto a Herglotz-NET template (Hanon et al. 2025), and ",
+    registration = {
+        "nonrigid": "rotated and warped onto a Herglotz-NET template (Hanon et al. 2025), and ",
+        "rigid": "rotated onto a Herglotz-NET template (Hanon et al. 2025), and ",
         "none": "",
     }[model.description.alignment.method]
     atlas = model.description.atlas
     source = {"aparc": " (Desikan et al. 2006)", "aparc.a2009s": " (Destrieux et al. 2010)"}.get(atlas, "")
     return (
-        f"Sulcal depth and curvature on each hemisphere's sphere were {alignment}labelled with the atlas "
+        f"Sulcal depth and curvature on each hemisphere's sphere were {registration}labelled with the atlas "
         f"'{atlas}'{source} by a Green's-function spherical neural operator "
         f"(neurosphere {__version__}, weights {model.checksum[:12]}). Stray islands "
         "were given to the nearest region."

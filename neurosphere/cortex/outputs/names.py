@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 
-#: What ``predict`` may have left in a folder, for any side and atlas.
+#: What ``predict`` may have left in a folder, for any hemisphere and atlas.
 OUTPUT_PATTERNS = ("?h.*.label.gii",)
 
 
 @dataclass(frozen=True)
 class Names:
-    """The files of a parcellation. Each side has labels as .annot, labels as GIFTI, and their confidence."""
+    """The files of a parcellation. Each hemisphere has labels as .annot and GIFTI, and confidence."""
 
     sides: dict[str, list[str]]
     regions: str = "regions.tsv"
@@ -20,7 +20,7 @@ class Names:
     @classmethod
     def plain(cls, atlas: str, sides: Sequence[str]) -> "Names":
         endings = "annot", "label.gii", "confidence.shape.gii"
-        return cls({side: [f"{side}.{atlas}.{ending}" for ending in endings] for side in sides})
+        return cls({hemi: [f"{hemi}.{atlas}.{ending}" for ending in endings] for hemi in sides})
 
     @property
     def all(self) -> list[str]:

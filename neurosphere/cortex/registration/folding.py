@@ -12,7 +12,7 @@ _SATURATION = 2.5  # in standard deviations
 
 
 def folding_of(hemisphere: Hemisphere) -> Field:
-    """Curvature takes the sign that agrees with sulcal depth; which way is in, alignment tells."""
+    """Curvature takes the sign that agrees with sulcal depth; which way is in, registration tells."""
     sphere = hemisphere.sphere
     resampler = MeshResampler(sphere.vertices, Grid.healpix(_NSIDE), faces=sphere.faces)
     sulc, curv = (

@@ -15,7 +15,7 @@ _STEP = 5.0  # degrees between the Euler angles tried; a sixth of the shortest w
 def best_rotations(moving: Field, fixed: Field) -> list[tuple[float, np.ndarray]]:
     """Correlate the first channels, as they are and with ``moving`` negated.
 
-    Gives for each the correlation, over degrees 2 to 16, and the matrix that turns ``moving`` onto ``fixed``.
+    Gives for each the correlation, over degrees 2 to 16, and the rotation of ``moving`` onto ``fixed``.
     """
     first, second = (_normalised(field.coefficients[0]) for field in (moving, fixed))
     around, down = np.arange(0, 360, _STEP), np.arange(_STEP / 2, 180, _STEP)
@@ -26,8 +26,8 @@ def best_rotations(moving: Field, fixed: Field) -> list[tuple[float, np.ndarray]
     found = []
     for signed in scores, -scores:
         tilt, spin, last = np.unravel_index(signed.argmax(), signed.shape)
-        turn = Rotation.from_euler("zyz", [around[spin], down[tilt], around[last]], degrees=True)
-        found.append((float(signed.max()), turn.as_matrix()))
+        rotation = Rotation.from_euler("zyz", [around[spin], down[tilt], around[last]], degrees=True)
+        found.append((float(signed.max()), rotation.as_matrix()))
     return found
 
 

@@ -24,7 +24,7 @@ class Template(nn.Module):
         return self.network(points)
 
     def fit(self, foldings: Sequence[Tensor], steps: int, seed: int) -> "Template":
-        """Fit to aligned maps (2, pixels) on HEALPix."""
+        """Fit to registered maps (2, pixels) on HEALPix."""
         from neurosphere.nn import SphericalRegressor
 
         points = healpix_points(round((foldings[0].shape[1] / 12) ** 0.5))

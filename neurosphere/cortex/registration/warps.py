@@ -1,6 +1,7 @@
 """Smooth warps of the sphere: fitted to a template, or drawn at random."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -18,36 +19,41 @@ _VARIANCE_FLOOR = 0.1
 _SMOOTHNESS = 1.75  # a displacement of degree l costs about (l²)^this
 
 
-def displaced(points: Tensor, shift: Tensor) -> Tensor:
-    """Move unit ``points`` (n, 3) by the part of ``shift`` that runs along the sphere."""
-    return functional.normalize(points + shift - (shift * points).sum(-1, keepdim=True) * points, dim=-1)
+def displaced(points: Tensor, displacement: Tensor) -> Tensor:
+    """Move unit ``points`` (n, 3) by the part of ``displacement`` that runs along the sphere."""
+    return functional.normalize(
+        points + displacement - (displacement * points).sum(-1, keepdim=True) * points, dim=-1
+    )
 
 
-def shifted(points: Tensor, shift: Field) -> Tensor:
-    return displaced(points, shift(points).T)
+def warped(points: Tensor, displacement: Field) -> Tensor:
+    return displaced(points, displacement(points).T)
 
 
-def fit_turn(moving: Field, mean: Field, variance: Field, start: Tensor) -> Tensor:
-    """Refine the matrix ``start``, which turns ``moving`` onto the template."""
+def fit_rotation(moving: Field, mean: Field, variance: Field, start: Tensor) -> Tensor:
+    """Refine the matrix ``start``, which rotates ``moving`` onto the template."""
     points = healpix_points(16)
     misfit = _misfit(moving, mean, variance, points, 4.0)
 
-    def turn(vector: Tensor) -> Tensor:
+    def rotation(vector: Tensor) -> Tensor:
         return torch.matrix_exp(torch.linalg.cross(0.1 * vector.expand(3, 3), torch.eye(3))) @ start
 
-    return turn(_minimise(lambda vector: misfit(points @ turn(vector)), torch.zeros(3)))
+    return rotation(_minimise(lambda vector: misfit(points @ rotation(vector)), torch.zeros(3)))
 
 
-def fit_shift(moving: Field, mean: Field, variance: Field, turn: Tensor, stiffness: float) -> Field:
-    """Find how far (3 channels) each point of the template must move to meet its twin in the turned map."""
-    shift = torch.zeros(3, 0)
+def fit_displacement(
+    moving: Field, mean: Field, variance: Field, rotation: Tensor, stiffness: float
+) -> Field:
+    """Find how far (3 channels) each point of the template must move to meet its match in the rotated map."""
+    displacement = torch.zeros(3, 0)
     for blur, nside, lmax in _STAGES:
         misfit = _misfit(moving, mean, variance, healpix_points(nside), blur)
-        shift = _fit_stage(lambda points: misfit(points @ turn), shift, nside, lmax, stiffness)  # noqa: B023
-    return Field(shift)
+        rotated = partial(_rotated, misfit, rotation)
+        displacement = _fit_stage(rotated, displacement, nside, lmax, stiffness)
+    return Field(displacement)
 
 
-def random_shift(rng: np.random.Generator, size: float) -> Field:
+def random_displacement(rng: np.random.Generator, size: float) -> Field:
     """Draw displacements of ``size`` degrees (RMS), with about the spectrum of those between two brains."""
     degree = degrees(_STAGES[-1][2])
     spread = 1 / (1 + degree * (degree + 1) / 3)
@@ -56,18 +62,25 @@ def random_shift(rng: np.random.Generator, size: float) -> Field:
     return Field(torch.tensor(spread * rng.normal(size=(3, len(degree)))).float())
 
 
+def _rotated(misfit: Callable[[Tensor], Tensor], rotation: Tensor, points: Tensor) -> Tensor:
+    return misfit(points @ rotation)
+
+
 def _fit_stage(
     misfit: Callable[[Tensor], Tensor], start: Tensor, nside: int, lmax: int, stiffness: float
 ) -> Tensor:
     transform, points, degree = healpix_transform(nside, lmax), healpix_points(nside), degrees(lmax)
-    # Degrees 0 and 1 turn, squeeze and slide the whole sphere, and are free.
+    # Degrees 0 and 1 rotate, squeeze and slide the whole sphere, and are free.
     cost = stiffness * (1 + (degree * (degree + 1) - 2).clip(0) / 20) ** _SMOOTHNESS * (degree > 1)
     cost = torch.tensor(cost).float()
     unit = 0.1 * (1 + cost / 50).rsqrt()  # makes all directions about equally steep
 
     def energy(scaled: Tensor) -> Tensor:
-        shift = scaled * unit
-        return misfit(displaced(points, transform.synthesis(shift).T)) + (cost * shift.square()).sum()
+        displacement = scaled * unit
+        return (
+            misfit(displaced(points, transform.synthesis(displacement).T))
+            + (cost * displacement.square()).sum()
+        )
 
     return unit * _minimise(energy, functional.pad(start, (0, len(cost) - start.shape[1])) / unit)
 

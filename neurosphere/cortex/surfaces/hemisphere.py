@@ -11,7 +11,7 @@ from neurosphere.sphere.meshes import vertex_areas
 
 __all__ = ["Hemisphere"]
 
-SIDES = {"lh": "left", "rh": "right"}
+HEMIS = {"lh": "left", "rh": "right"}
 FEWEST_VERTICES = 500
 _RADIUS_TOLERANCE = 0.02
 
@@ -22,12 +22,15 @@ class Hemisphere:
     Parameters
     ----------
     side : {"lh", "rh"}
+        Which hemisphere it is.
     vertices : array_like, shape (n, 3)
+        The sphere's coordinates, in any unit.
     faces : array_like of int, shape (n_faces, 3)
+        Its triangles.
     curv, sulc : array_like, shape (n,)
         Mean curvature and sulcal depth, in any unit and with either sign.
     subject : str
-        Training keeps the hemispheres of one subject on one side of a split.
+        Training keeps the hemispheres of one subject in one part of a split.
     sources : mapping, optional
         What to call ``"sphere"``, ``"curv"`` and ``"sulc"`` in messages, such as their files.
 
@@ -50,7 +53,7 @@ class Hemisphere:
         subject: str = "",
         sources: Mapping[str, object] | None = None,
     ) -> None:
-        if side not in SIDES:
+        if side not in HEMIS:
             raise ValueError(f"expected side as 'lh' or 'rh', got {side!r}")
         self.side, self.subject = side, subject
         self.sources = {name: str((sources or {}).get(name, name)) for name in ("sphere", "curv", "sulc")}
@@ -70,6 +73,12 @@ class Hemisphere:
         if np.ptp(np.quantile(values, [0.16, 0.84])) == 0:
             raise ValueError(f"{self.sources[name]} has one value nearly everywhere, so it is no {name} map.")
         return values
+
+
+def known_labels(hemisphere: Hemisphere) -> Labels:
+    if hemisphere.labels is None:
+        raise ValueError(f"expected known labels for {hemisphere!r}, got none")
+    return hemisphere.labels
 
 
 def checked_on(hemisphere: Hemisphere, values: np.ndarray, source: object) -> np.ndarray:

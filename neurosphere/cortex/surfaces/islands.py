@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 from neurosphere.io.meshes.surfaces import Mesh
 
 # Some of Destrieux's regions really come in parts, so only small ones go.
-_SMALLEST_SHARE = 0.1
+_SMALLEST_FRACTION = 0.1
 
 
 def without_islands(labels: np.ndarray, mesh: Mesh) -> np.ndarray:
@@ -21,7 +21,7 @@ def without_islands(labels: np.ndarray, mesh: Mesh) -> np.ndarray:
     patch = connected_components(edges, directed=False)[1]
     size, largest = np.bincount(patch)[patch], np.zeros(labels.max() + 1, dtype=int)
     np.maximum.at(largest, labels, size)
-    stray, cleaned = size < _SMALLEST_SHARE * largest[labels], labels.copy()
+    stray, cleaned = size < _SMALLEST_FRACTION * largest[labels], labels.copy()
     if stray.any():
         cleaned[stray] = labels[~stray][KDTree(mesh.vertices[~stray]).query(mesh.vertices[stray])[1]]
     return cleaned

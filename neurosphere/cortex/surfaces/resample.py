@@ -1,4 +1,4 @@
-"""A cortical map carried to other points, by interpolation or through a Herglotz-NET."""
+"""A cortical map resampled to other points, by interpolation or through a Herglotz-NET."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -21,7 +21,7 @@ class Fitting:
     device: str
 
 
-def carry_values(
+def resample_values(
     values: np.ndarray, source: Mesh, target: np.ndarray, fitting: Fitting, *, herglotz: bool
 ) -> tuple[np.ndarray, dict[str, float]]:
     """Give the values at ``target`` (n, 3), and each method's RMS error on vertices that it was not shown."""
@@ -47,12 +47,12 @@ def carry_values(
     return MeshResampler(points, target, faces=source.faces).values(values), errors
 
 
-def carry_labels(labels: Labels, source: Mesh, target: np.ndarray, seed: int) -> tuple[Labels, float]:
-    """Give the labels at ``target`` by vote, and the share of held-out vertices that a vote gets wrong."""
+def resample_labels(labels: Labels, source: Mesh, target: np.ndarray, seed: int) -> tuple[Labels, float]:
+    """Give the labels at ``target`` by vote, and the fraction of held-out vertices that a vote gets wrong."""
     held, kept = _hold_out(len(labels.indices), seed)
     guess = MeshResampler(source.vertices[kept], source.vertices[held]).labels(labels.indices[kept])
-    carried = MeshResampler(source.vertices, target, faces=source.faces).labels(labels.indices)
-    return Labels(carried, labels.names, labels.colours), float(np.mean(guess != labels.indices[held]))
+    resampled = MeshResampler(source.vertices, target, faces=source.faces).labels(labels.indices)
+    return Labels(resampled, labels.names, labels.colours), float(np.mean(guess != labels.indices[held]))
 
 
 def _hold_out(count: int, seed: int) -> list[np.ndarray]:

@@ -6,11 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from neurosphere.cortex.analysis.evaluation import score_hemispheres
 from neurosphere.cortex.analysis.metrics import Scores
 from neurosphere.cortex.networks.config import Recipe
 from neurosphere.cortex.networks.store import TrainedModel, load_model
 from neurosphere.cortex.surfaces.hemisphere import Hemisphere
-from neurosphere.cortex.training.run import data_identity, score_hemispheres, train
+from neurosphere.cortex.training.run import data_identity, train
+from neurosphere.errors import mended_by
 from neurosphere.parallel import Progress
 from neurosphere.training.runs import SUMMARY_FILE, Run
 
@@ -21,8 +23,8 @@ def cross_validate(
     """Score each hemisphere by a model that saw neither of its subject's. Finished folds are kept."""
     subjects = sorted({each.subject for each in hemispheres})
     if len(subjects) < folds:
-        raise ValueError(
-            f"{folds} folds need as many subjects, but there are {len(subjects)}; lower --folds."
+        raise mended_by(
+            ValueError(f"{folds} folds need as many subjects, but there are {len(subjects)}."), "folds"
         )
     scores: dict[str, Scores] = {}
     shuffled = np.random.default_rng(recipe.split.seed).permutation(subjects)
@@ -42,5 +44,5 @@ def _finished(hemispheres: Sequence[Hemisphere], recipe: Recipe, run: Run) -> Tr
         return None
     summary = json.loads((run.folder / SUMMARY_FILE).read_bytes())
     if summary["recipe"] != recipe.model_dump(mode="json") or summary["data"] != data_identity(hemispheres):
-        raise ValueError(f"{run.folder} comes from another recipe or other data; use --force to start again.")
+        raise mended_by(ValueError(f"{run.folder} comes from another recipe or other data."), "force")
     return load_model(run.folder, run.group.device_name)

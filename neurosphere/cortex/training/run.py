@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from neurosphere.cortex.analysis.metrics import Scores, compare, summarise
+from neurosphere.cortex.analysis.evaluation import score_hemispheres
+from neurosphere.cortex.analysis.metrics import summarise
 from neurosphere.cortex.networks.config import Recipe
 from neurosphere.cortex.networks.gsno import CortexNetwork
 from neurosphere.cortex.networks.store import TASK, Description, TrainedModel, check_atlas_name, save_model
-from neurosphere.cortex.pipeline import parcellate
 from neurosphere.cortex.registration.fields import healpix_transform
-from neurosphere.cortex.surfaces.hemisphere import SIDES, Hemisphere
-from neurosphere.cortex.training.dataset import Course, Examples, known_labels, prepare_course
+from neurosphere.cortex.surfaces.hemisphere import HEMIS, Hemisphere, known_labels
+from neurosphere.cortex.training.dataset import Examples, TrainingSet, prepare_training_set
 from neurosphere.diagnostics import FrequencyMonitor
 from neurosphere.parallel import Progress
 from neurosphere.training.checkpoints import RunState
@@ -30,22 +30,22 @@ from neurosphere.training.splitting import split_subjects
 _MONITORED_LMAX = 16
 
 
-class _CortexLessons:
-    def __init__(self, courses: dict[str, Course], recipe: Recipe) -> None:
-        self._courses, self._size = courses, recipe.data.hemispheres
+class _CortexTask:
+    def __init__(self, training_sets: dict[str, TrainingSet], recipe: Recipe) -> None:
+        self._training_sets, self._size = training_sets, recipe.data.hemispheres
         self._transform = healpix_transform(recipe.network.nside, _MONITORED_LMAX)
 
     def batch(self, rng: np.random.Generator) -> tuple[list[Tensor], Tensor]:
-        sets = [course.training for course in self._courses.values()]
+        sets = [training_set.training for training_set in self._training_sets.values()]
         drawn = [(each, rng.integers(len(each.inputs), size=self._size)) for each in sets]
         return [each.inputs[rows] for each, rows in drawn], torch.stack(
-            [each.answers[rows] for each, rows in drawn]
+            [each.targets[rows] for each, rows in drawn]
         )
 
-    def loss(self, output: list[Tensor], answers: Tensor) -> Tensor:
+    def loss(self, output: list[Tensor], targets: Tensor) -> Tensor:
         """Cross-entropy, and a soft Dice that keeps small regions from being given up."""
         losses = []
-        for logits, classes in zip(output, answers.long(), strict=True):
+        for logits, classes in zip(output, targets.long(), strict=True):
             logs, classes = logits.flatten(0, 1).log_softmax(dim=-1), classes.flatten()
             hits = logs.gather(1, classes[:, None])[:, 0]
             overlap = logs.new_zeros(logs.shape[1]).index_add(0, classes, hits.exp())
@@ -56,75 +56,84 @@ class _CortexLessons:
     def validate(self, network: Any) -> tuple[dict[str, float], np.ndarray]:
         results = [
             result
-            for side, course in self._courses.items()
-            for result in self._examine(network[side], course.validation, course.side.regions[0] == 0)
+            for hemi, training_set in self._training_sets.items()
+            for result in self._examine(
+                network[hemi], training_set.validation, training_set.table.regions[0] == 0
+            )
         ]
         dice, errors = zip(*results, strict=True)
         return {"dice": float(np.mean(dice))}, np.concatenate(errors)
 
     def _examine(self, network: Any, examples: Examples, background: bool) -> list[tuple[float, np.ndarray]]:
         results = []
-        for inputs, classes in zip(examples.inputs, examples.answers.long(), strict=True):
-            shares = network(inputs[None].to(network.head.weight.device))[0].softmax(dim=-1).cpu()
-            true = functional.one_hot(classes + 1, shares.shape[1] + 1)[:, 1:].float()
-            found = functional.one_hot(shares.argmax(dim=1), shares.shape[1])
+        for inputs, classes in zip(examples.inputs, examples.targets.long(), strict=True):
+            fractions = network(inputs[None].to(network.head.weight.device))[0].softmax(dim=-1).cpu()
+            true = functional.one_hot(classes + 1, fractions.shape[1] + 1)[:, 1:].float()
+            found = functional.one_hot(fractions.argmax(dim=1), fractions.shape[1])
             dice = (2 * (true * found).sum(dim=0) / (true + found).sum(dim=0))[int(background) :]
             present = true.any(dim=0)[int(background) :]
-            results.append((dice[present].mean().item(), self._transform.analysis((shares - true).T).numpy()))
+            results.append(
+                (dice[present].mean().item(), self._transform.analysis((fractions - true).T).numpy())
+            )
         return results
 
 
-def prepare_courses(
+def prepare_training_sets(
     hemispheres: Sequence[Hemisphere], split: dict[str, list[str]], recipe: Recipe, progress: Progress
-) -> dict[str, Course]:
-    courses = {}
-    for side in SIDES:
+) -> dict[str, TrainingSet]:
+    training_sets = {}
+    for hemi in HEMIS:
         training, validation = (
-            [each for each in hemispheres if each.side == side and each.subject in split[part]]
+            [each for each in hemispheres if each.side == hemi and each.subject in split[part]]
             for part in ("train", "validation")
         )
         if training:
-            courses[side] = prepare_course(training, validation, recipe, progress)
-    return courses
+            training_sets[hemi] = prepare_training_set(training, validation, recipe, progress)
+    return training_sets
 
 
 def fit_network(
-    courses: dict[str, Course], atlas: str, recipe: Recipe, run: Run, data: Any, progress: Progress
+    training_sets: dict[str, TrainingSet], atlas: str, recipe: Recipe, run: Run, data: Any, progress: Progress
 ) -> tuple[TrainedModel, RunState]:
     """Train, or go on from the folder's checkpoint if it comes from the same recipe and ``data``."""
-    sides = {name: course.side for name, course in courses.items()}
-    settings = {"atlas": atlas, "alignment": recipe.alignment, "architecture": recipe.network, "sides": sides}
+    tables = {name: training_set.table for name, training_set in training_sets.items()}
+    settings = {
+        "atlas": atlas,
+        "alignment": recipe.alignment,
+        "architecture": recipe.network,
+        "sides": tables,
+    }
     description = checked(Description, settings, "the model")
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(recipe.training.seed)
         network = description.build()
-    _install(network, courses)
+    _install(network, training_sets)
     learned = [parameter for parameter in network.parameters() if parameter.requires_grad]
     optimiser = Muon(learned, recipe.training.learning_rate, recipe.training.weight_decay)
     identity = recipe.model_dump(mode="json") | {"set of data": data}
     state = RunState(TASK, identity, network, optimiser, FrequencyMonitor(_MONITORED_LMAX))
     run.resume(state)
-    fit(state, _CortexLessons(courses, recipe), recipe.training, run.checkpoint, run.group, progress)
+    fit(state, _CortexTask(training_sets, recipe), recipe.training, run.checkpoint, run.group, progress)
     return TrainedModel(network.eval(), description), state
 
 
 def train(
     hemispheres: Sequence[Hemisphere], atlas: str, recipe: Recipe, run: Run, progress: Progress
 ) -> tuple[TrainedModel, dict[str, Any]]:
-    """Train and give the model. The leading process writes, and gives the summary too."""
+    """Train and give the model. Rank 0 writes, and gives the summary too."""
     check_atlas_name(atlas)
     split = split_subjects((each.subject for each in hemispheres), recipe.split)
     run.check()
     run.group.launch()
     data = data_identity(hemispheres)
-    courses = prepare_courses(hemispheres, split, recipe, progress)
-    model, state = fit_network(courses, atlas, recipe, run, data, progress)
+    training_sets = prepare_training_sets(hemispheres, split, recipe, progress)
+    model, state = fit_network(training_sets, atlas, recipe, run, data, progress)
     if not run.group.is_rank_zero:
         return model, {}
 
     parameters = {
-        side: sum(each.numel() for each in network.parameters() if each.requires_grad)
-        for side, network in model.network.items()
+        hemi: sum(each.numel() for each in network.parameters() if each.requires_grad)
+        for hemi, network in model.network.items()
     }
     record, summary = describe_run(state, recipe, split, parameters)
     model = TrainedModel(model.network, model.description.model_copy(update={"training": [record]}))
@@ -143,19 +152,8 @@ def data_identity(hemispheres: Sequence[Hemisphere]) -> list[list[Any]]:
     ]
 
 
-def score_hemispheres(
-    hemispheres: Sequence[Hemisphere], model: TrainedModel, progress: Progress
-) -> dict[str, Scores]:
-    scores = {}
-    for each in hemispheres:
-        name = f"{each.subject}/{each.side}"
-        scores[name] = compare(parcellate(each, model).labels, known_labels(each), name)
-        progress("Labelling", len(scores), len(hemispheres))
-    return scores
-
-
-def _install(network: CortexNetwork, courses: dict[str, Course]) -> None:
-    for name, side in network.sides().items():
-        side.template = courses[name].template
-        if side.steer is not None:
-            side.prior.copy_(courses[name].prior.coefficients)
+def _install(network: CortexNetwork, training_sets: dict[str, TrainingSet]) -> None:
+    for name, each in network.by_hemi().items():
+        each.template = training_sets[name].template
+        if each.steer is not None:
+            each.prior.copy_(training_sets[name].prior.coefficients)

@@ -69,14 +69,14 @@ def read_labels(path: PathLike) -> Labels:
     return labels
 
 
-def write_labels(path: Path, labels: Labels, side: str | None = None) -> None:
+def write_labels(path: Path, labels: Labels, hemi: str | None = None) -> None:
     """Write a GIFTI label file as HCP lays it out, or under any other name an annot file."""
     if not is_gifti(path):
         rows = np.column_stack([_distinct(labels.colours), np.zeros(len(labels.names), dtype=int)])
         # nibabel counts a name's letters, where the format wants its bytes.
         freesurfer.write_annot(path, labels.indices, rows, [name.encode() for name in labels.names])
         return
-    table, meta = GiftiLabelTable(), structure(side)
+    table, meta = GiftiLabelTable(), structure(hemi)
     meta[_BACKGROUND_KEY] = labels.names[0]
     for key, (name, colour) in enumerate(zip(labels.names, labels.colours, strict=True)):
         red, green, blue = (part / 255 for part in colour)

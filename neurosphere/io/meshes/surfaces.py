@@ -123,17 +123,17 @@ def checked_map(values: np.ndarray, source: object, count: int, mesh: object) ->
     return values
 
 
-def structure(side: str | None) -> GiftiMetaData:
+def structure(hemi: str | None) -> GiftiMetaData:
     """The file metadata by which Workbench places a map."""
     names = {"lh": "CortexLeft", "rh": "CortexRight"}
-    return GiftiMetaData({"AnatomicalStructurePrimary": names[side]} if side else {})
+    return GiftiMetaData({"AnatomicalStructurePrimary": names[hemi]} if hemi else {})
 
 
-def write_vertex_map(path: Path, values: np.ndarray, side: str | None = None) -> None:
+def write_vertex_map(path: Path, values: np.ndarray, hemi: str | None = None) -> None:
     """Write GIFTI, NumPy's ``.npy``, FreeSurfer's ``.mgh``, or else its morphometry format."""
     values = values.astype(np.float32)
     if is_gifti(path):
-        GiftiImage(darrays=[GiftiDataArray(values, "shape")], meta=structure(side)).to_filename(path)
+        GiftiImage(darrays=[GiftiDataArray(values, "shape")], meta=structure(hemi)).to_filename(path)
     elif path.suffix == ".npy":
         np.save(path, values)
     elif path.suffix in (".mgh", ".mgz"):

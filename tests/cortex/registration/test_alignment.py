@@ -8,11 +8,11 @@ from scipy.spatial.transform import Rotation
 
 from neurosphere.cortex.demo import fsaverage5
 from neurosphere.cortex.networks.config import Alignment
-from neurosphere.cortex.registration.alignment import align, align_group
+from neurosphere.cortex.registration.alignment import register, register_group
 from neurosphere.cortex.registration.fields import Field, healpix_points
 from neurosphere.cortex.registration.folding import folding_of
 from neurosphere.cortex.registration.template import Template, moments
-from neurosphere.cortex.registration.warps import random_shift, shifted
+from neurosphere.cortex.registration.warps import random_displacement, warped
 from neurosphere.sphere import real_harmonics, rotate
 
 POINTS = healpix_points(32)
@@ -28,14 +28,14 @@ def degrees_between(first, second):
     return np.degrees((first - second).norm(dim=1).numpy())
 
 
-def warped(folding, seed):
-    shift, turn = (
-        random_shift(np.random.default_rng(seed), 4),
+def distorted(folding, seed):
+    displacement, rotation = (
+        random_displacement(np.random.default_rng(seed), 4),
         torch.tensor(Rotation.random(rng=seed).as_matrix()).float(),
     )
 
     def origin(points):
-        return shifted(points @ turn, shift)
+        return warped(points @ rotation, displacement)
 
     return Field.from_healpix(folding(origin(healpix_points(64)))), origin
 
@@ -52,19 +52,19 @@ def test_a_field_is_its_series_at_the_poles_and_the_seam_too():
 @pytest.mark.parametrize(
     "turn", [Rotation.identity(), Rotation.from_euler("x", 180, degrees=True), *Rotation.random(4, rng=0)]
 )
-def test_any_rotation_and_either_sign_is_recovered(folding, turn, sign):
-    moved = Field(sign * rotate(folding.coefficients, turn))
-    aligned = align(moved, (folding, VARIANCE), Alignment(method="rigid"))
-    assert np.degrees((Rotation.from_matrix(aligned.turn.numpy()) * turn).magnitude()) < 0.1
-    assert (aligned.negated, aligned.match > 0.9) == (sign < 0, True)
+def test_any_rotation_and_either_sign_is_recovered(folding, rotation, sign):
+    moved = Field(sign * rotate(folding.coefficients, rotation))
+    registration = register(moved, (folding, VARIANCE), Alignment(method="rigid"))
+    assert np.degrees((Rotation.from_matrix(registration.rotation.numpy()) * rotation).magnitude()) < 0.1
+    assert (registration.negated, registration.match > 0.9) == (sign < 0, True)
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_known_warp_is_undone(folding, seed):
-    moved, origin = warped(folding, seed)
+    moved, origin = distorted(folding, seed)
     rigid, nonrigid = (
         degrees_between(
-            origin(align(moved, (folding, VARIANCE), Alignment(method=method)).places(POINTS)), POINTS
+            origin(register(moved, (folding, VARIANCE), Alignment(method=method)).places(POINTS)), POINTS
         ).mean()
         for method in ("rigid", "nonrigid")
     )
@@ -73,13 +73,13 @@ def test_a_known_warp_is_undone(folding, seed):
 
 def test_random_warps_have_the_size_asked_for():
     rng = np.random.default_rng(0)
-    moves = [degrees_between(shifted(POINTS, random_shift(rng, 3)), POINTS) for _ in range(30)]
+    moves = [degrees_between(warped(POINTS, random_displacement(rng, 3)), POINTS) for _ in range(30)]
     assert np.sqrt(np.square(moves).mean()) == pytest.approx(3, rel=0.1)
 
 
 def test_a_group_is_brought_into_one_frame_whatever_its_signs(folding):
-    group = [Field((-1) ** seed * warped(folding, seed)[0].coefficients) for seed in range(4)]
-    maps = align_group(group, Alignment(), lambda *_: None)
+    group = [Field((-1) ** seed * distorted(folding, seed)[0].coefficients) for seed in range(4)]
+    maps = register_group(group, Alignment(), lambda *_: None)
     assert np.corrcoef([each[0] for each in maps]).min() > 0.95
 
 
