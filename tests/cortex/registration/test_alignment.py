@@ -50,7 +50,7 @@ def test_a_field_is_its_series_at_the_poles_and_the_seam_too():
 
 @pytest.mark.parametrize("sign", [1, -1])
 @pytest.mark.parametrize(
-    "turn", [Rotation.identity(), Rotation.from_euler("x", 180, degrees=True), *Rotation.random(4, rng=0)]
+    "rotation", [Rotation.identity(), Rotation.from_euler("x", 180, degrees=True), *Rotation.random(4, rng=0)]
 )
 def test_any_rotation_and_either_sign_is_recovered(folding, rotation, sign):
     moved = Field(sign * rotate(folding.coefficients, rotation))
