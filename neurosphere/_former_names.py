@@ -33,7 +33,12 @@ MODULES = {
     "io.surfaces": "io.meshes.surfaces",
     "progress": "parallel",
 }
-CLASSES = {"Side": "LabelTable", "SideNetwork": "HemisphereNetwork"}
+CLASSES = {
+    "Side": "LabelTable",
+    "SideNetwork": "HemisphereNetwork",
+    "Committee": "Ensemble",
+    "CommitteeNetwork": "EnsembleNetwork",
+}
 
 
 class _Finder:

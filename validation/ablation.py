@@ -1,4 +1,4 @@
-"""Train the network, its ablations and its rivals on the same batches, and score them on real scans.
+"""Train the network, its ablations and its baselines on the same batches, and score them on real scans.
 
     NEUROSPHERE_DATA=... python -m validation.ablation SIMULATED REAL -o FOLDER [--steps 1000] [--seeds 2]
 
@@ -26,7 +26,7 @@ NETWORKS = {
     "without the anisotropic branch": {"branches": ["equivariant", "invariant"]},
     "without neighbours": {"heads": 0},
     "without the signal": {"signal": False},
-    # The rivals read the signal too, and are narrowed to about the cost of a step of ours.
+    # The baselines read the signal too, and are narrowed to about the cost of a step of ours.
     "Stacked GSNO": {"kind": "stacked", "signal": True, "channels": 24},
     "Stacked, equivariant only": {"kind": "equivariant", "signal": True, "channels": 24},
     "FOD-Net style": {"kind": "fodnet", "signal": True, "channels": 48, "patch": 5},

@@ -14,11 +14,11 @@ from nibabel.affines import apply_affine
 from scipy.ndimage import gaussian_filter
 from scipy.stats import spearmanr
 
-from neurosphere.fod.analysis.metrics import WM_FRACTION, angular_correlation, compare
-from neurosphere.fod.csd.responses import LMAX, N_COEFFS
+from neurosphere.fod.analysis.metrics import acc, compare, white_matter
+from neurosphere.fod.csd.responses import LMAX
+from neurosphere.fod.deconvolution import deconvolve_scan
 from neurosphere.fod.networks.store import TrainedModel, load_model
 from neurosphere.fod.pipeline import Prediction, enhance, predict_scan
-from neurosphere.fod.training.preparation import single_shell_voxels
 from neurosphere.fod.voxels import on_grid
 from neurosphere.io import read_on_grid, read_scan
 from neurosphere.parallel import ALL_CORES
@@ -34,12 +34,12 @@ class Case:
 
     def __init__(self, folder: Path) -> None:
         scan = read_scan(folder / "single_shell").single_shell()
-        self.mask, (self.voxels, _) = scan.mask, single_shell_voxels(scan, scan.mask)
+        self.mask, self.voxels = scan.mask, deconvolve_scan(scan).voxels()
         self.reference, wm, brain = (
             read_on_grid(folder / f"reference/{name}.nii.gz", scan.data.shape, scan.affine)[scan.mask]
             for name in ("wmfod", "wm_mask", "brain_mask")
         )
-        self.wm, self.brain, self.ss3t = wm.ravel() > 0, brain.ravel() > 0, self.voxels.lar[:, :N_COEFFS]
+        self.wm, self.brain, self.ss3t = wm.ravel() > 0, brain.ravel() > 0, self.voxels.lar.wm
 
     def blurred(self) -> np.ndarray:
         """SS3T-CSD under a Gaussian of 0.6 voxel, with degree l scaled by exp(-0.008 l(l+1))."""
@@ -48,7 +48,7 @@ class Case:
         return smooth * np.exp(-0.008 * degree * (degree + 1))
 
     def predict(self, model: TrainedModel) -> Prediction:
-        alone = replace(self.voxels, lar=self.ss3t, measurements=None)
+        alone = replace(self.voxels, measurements=None)
         return enhance(self.voxels if model.network.signal else alone, model, ALL_CORES)
 
     def scores(self, fods: np.ndarray) -> list[float]:
@@ -60,7 +60,7 @@ class Case:
     def calibration(self, prediction: Prediction) -> tuple[float, list[tuple[float, float]]]:
         """The rank correlation of confidence and ACC in the brain, and their means in each fifth of it."""
         expected = prediction.confidence[self.brain]
-        found = angular_correlation(prediction.fod, self.reference)[self.brain]
+        found = acc(prediction.fod, self.reference)[self.brain]
         fifths = np.array_split(np.argsort(expected), 5)
         return spearmanr(expected, found)[0], [(expected[rows].mean(), found[rows].mean()) for rows in fifths]
 
@@ -85,12 +85,9 @@ def agreement(first: Placed, second: Placed) -> tuple[dict[str, float], dict[str
         apply_affine(np.linalg.inv(second.affine) @ first.affine, one.voxels.positions).round().astype(int)
     )
     twins = other.voxels.index[tuple((places + 1).clip(0, np.array(other.voxels.index.shape) - 1).T)]
-    wm, other_wm = (
-        lar[:, 0] > WM_FRACTION * lar[:, [0, -2, -1]].sum(axis=1)
-        for lar in (one.voxels.lar, other.voxels.lar)
-    )
+    wm, other_wm = white_matter(one.voxels.lar), white_matter(other.voxels.lar)
     rows = np.flatnonzero(wm & (twins >= 0) & other_wm[twins])
-    before = compare(one.voxels.lar[rows], other.voxels.lar[twins[rows]])
+    before = compare(one.voxels.lar.wm[rows], other.voxels.lar.wm[twins[rows]])
     return before, compare(one.fod[rows], other.fod[twins[rows]]), len(rows)
 
 

@@ -1,4 +1,4 @@
-"""What the benchmarks share: the real data, their options, timing a command, and Markdown tables."""
+"""What the validation scripts share: the real data, their options, timing a command, and Markdown tables."""
 
 import argparse
 import os

@@ -3,7 +3,7 @@
     python -m validation.crossings [--bval 1000] [--directions 30] [--model FILE]
 
 Two equal fibres are resolved when each has a peak of its own within 20°. The angular error is from each fibre
-to the nearest peak. In "patches" a crossing fills 4 × 4 × 4 voxels; in "scattered" every voxel is turned at
+to the nearest peak. In "patches" a crossing fills 4 × 4 × 4 voxels; in "scattered" every voxel is rotated at
 random, so that neighbours are of no help.
 """
 
@@ -17,7 +17,6 @@ from scipy.spatial.transform import Rotation
 
 from neurosphere.fod.analysis.peaks import find_peaks, search_grid
 from neurosphere.fod.csd.directions import spread_axes
-from neurosphere.fod.csd.responses import N_COEFFS
 from neurosphere.fod.networks.store import TrainedModel, load_model
 from neurosphere.fod.pipeline import predict_scan
 from neurosphere.io import Gradients, Scan
@@ -34,7 +33,7 @@ _PATCH, _SIDE = 4, 16
 
 @dataclass(frozen=True)
 class Outcome:
-    """By angle, the share resolved and the angular error; by tissue, the share that tckgen would enter."""
+    """By angle, the fraction resolved and the angular error; by tissue, that which tckgen would enter."""
 
     resolved: dict[int, float]
     error: dict[int, float]
@@ -59,12 +58,12 @@ def crossing_phantom(gradients: Gradients, patch: int) -> tuple[np.ndarray, np.n
     signal, fibres = np.zeros((*shape, len(gradients.bvals))), np.zeros((*shape, 2, 3))
     turns = Rotation.random(shape.prod(), rng=0).as_matrix().reshape(*shape, 3, 3)
     for z in range(shape[2]):
-        slab, turn = _SLABS[z * patch // _PATCH], turns[:, :, z]
+        slab, rotation = _SLABS[z * patch // _PATCH], turns[:, :, z]
         if isinstance(slab, str):
             diffusivity, brightness = ISOTROPIC[slab]
-            signal[:, :, z] = brightness * tensor_signal(gradients, (diffusivity,) * 3, turn)
+            signal[:, :, z] = brightness * tensor_signal(gradients, (diffusivity,) * 3, rotation)
         else:
-            fibres[:, :, z] = [[1, 0, 0], [np.cos(np.radians(slab)), np.sin(np.radians(slab)), 0]] @ turn
+            fibres[:, :, z] = [[1, 0, 0], [np.cos(np.radians(slab)), np.sin(np.radians(slab)), 0]] @ rotation
             signal[:, :, z] = tensor_signal(gradients, FIBRE, fibres[:, :, z])
     for axis in range(3):
         signal, fibres = signal.repeat(patch, axis), fibres.repeat(patch, axis)
@@ -94,7 +93,7 @@ def outcomes(scan: Scan, fibres: np.ndarray, model: TrainedModel) -> tuple[Outco
             {tissue: fibrous[rows[tissue]].mean() for tissue in ISOTROPIC},
         )
 
-    return score(prediction.voxels.lar[:, :N_COEFFS]), score(prediction.fod)
+    return score(prediction.voxels.lar.wm), score(prediction.fod)
 
 
 def main() -> None:
@@ -110,7 +109,7 @@ def main() -> None:
             both = outcomes(noisy_scan(signal, gradients, snr), fibres, model)
             for method, found in zip(("SS3T-CSD", "neurosphere"), both, strict=True):
                 cells = [f"{found.resolved[angle]:.0%}, {found.error[angle]:.1f}°" for angle in ANGLES]
-                drawn = [f"{share:.1%}" for share in found.fibrous.values()]
+                drawn = [f"{fraction:.1%}" for fraction in found.fibrous.values()]
                 rows.append([f"SNR {snr}, {method}", f"{found.error[0]:.1f}°", *cells, *drawn])
         print_table([layout, "One fibre", *(f"{angle}°" for angle in ANGLES), "GM", "CSF"], rows)
 

@@ -18,8 +18,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+from dipy.core.gradients import gradient_table
+from dipy.reconst.mcsd import MultiShellDeconvModel, MultiShellResponse
+from threadpoolctl import threadpool_limits
 
-from neurosphere.fod.analysis.metrics import angular_correlation
+from neurosphere.fod import CsdModel
+from neurosphere.fod.analysis.metrics import acc
 from neurosphere.fod.csd.deconvolve import SS3T_ITERATIONS, msmt_csd, ss3t_csd, ss3t_weights
 from neurosphere.fod.csd.directions import spread_axes
 from neurosphere.fod.csd.responses import N_COEFFS, TISSUES, Responses, read_responses, tissue_matrix
@@ -109,6 +113,26 @@ def run_command(folder: Path, algorithm: str, responses: list[Path], threads: in
     return folder.parent / "out"
 
 
+def dipy_microseconds(scan: Scan, responses: Responses, signals: np.ndarray) -> dict[str, float]:
+    """Wall time a voxel of dipy's model, which needs cvxpy, and of ours, each on one thread."""
+    gtab = gradient_table(scan.gradients.bvals, bvecs=scan.gradients.directions)
+    zonal = np.hstack([responses.csf, responses.gm, responses.wm[:, :5]])
+    theirs = MultiShellResponse(zonal, 8, np.array([shell.bval for shell in scan.gradients.shells]))
+    models = {
+        "dipy's MultiShellDeconvModel": (MultiShellDeconvModel(gtab, theirs), signals[:200]),
+        "CsdModel": (
+            CsdModel(gtab, responses=list(responses.by_tissue().values()), threads=1),
+            signals[:20_000],
+        ),
+    }
+    times = {}
+    for name, (model, rows) in models.items():
+        with (watch := Stopwatch()).running(), threadpool_limits(1):
+            model.fit(rows)
+        times[name] = 1e6 * watch.wall / len(rows)
+    return times
+
+
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--voxels", type=int, default=100_000, help="at least this many (default: 100000)")
@@ -157,8 +181,11 @@ def main() -> None:
         speed = (
             f"{watch.wall:.2f} | {mrtrix.watch.wall / watch.wall:.1f} | {1e6 * watch.cpu / len(found):.0f}"
         )
-        acc = angular_correlation(found[fibres], expected[fibres]).mean()
-        print(f"| {name} | {speed} | {np.abs(found - expected).max():.1e} | {acc:.6f} |")
+        agreement = acc(found[fibres, :N_COEFFS], expected[fibres, :N_COEFFS]).mean()
+        print(f"| {name} | {speed} | {np.abs(found - expected).max():.1e} | {agreement:.6f} |")
+    if options.algorithm == "msmt":
+        for name, each in dipy_microseconds(scan, responses, signals).items():
+            print(f"\n{name}: {each:,.0f} µs a voxel on one thread")
 
 
 if __name__ == "__main__":

@@ -21,7 +21,6 @@ from dipy.tracking.utils import random_seeds_from_mask
 from nibabel.affines import apply_affine
 from scipy.ndimage import distance_transform_edt, label
 
-from neurosphere.fod.csd.responses import N_COEFFS
 from neurosphere.fod.networks.store import TrainedModel, load_model
 from neurosphere.fod.pipeline import predict_scan
 from neurosphere.fod.simulation.phantom import RADIUS, phantom_bundles, phantom_points, phantom_tissues
@@ -48,27 +47,27 @@ class Phantom:
         self.signal = np.zeros((*csf.shape, len(self.gradients.bvals)))
         self.ends = np.zeros(csf.shape, dtype=int)
         rim = self.disc & (np.linalg.norm(phantom_points(), axis=-1) > RADIUS - 2.5)
-        for number, (bundle, share) in enumerate(zip(bundles, shares, strict=True)):
-            x, y = np.nonzero(share[..., 0] > 1e-3)
+        for number, (bundle, fraction) in enumerate(zip(bundles, shares, strict=True)):
+            x, y = np.nonzero(fraction[..., 0] > 1e-3)
             fibre = tensor_signal(self.gradients, FIBRE, bundle.course[x, y, :1])
-            self.signal[x, y] += (share[x, y, :1] * fibre)[:, None]
-            parts, count = label(rim & (share > 0.6), np.ones((3, 3, 3)))
+            self.signal[x, y] += (fraction[x, y, :1] * fibre)[:, None]
+            parts, count = label(rim & (fraction > 0.6), np.ones((3, 3, 3)))
             if count != 2:
                 raise ValueError(f"expected two ends of bundle {number}, found {count}")
             self.ends[parts > 0] = 2 * number + parts[parts > 0]
-        for share, (diffusivity, brightness) in zip(
+        for fraction, (diffusivity, brightness) in zip(
             (1 - csf - shares.sum(axis=0), csf), ISOTROPIC.values(), strict=True
         ):
             tissue = tensor_signal(self.gradients, (diffusivity,) * 3, np.eye(3)[:1])
-            self.signal += share[..., None] * brightness * tissue
+            self.signal += fraction[..., None] * brightness * tissue
 
     def fods(self, snr: float, model: TrainedModel) -> tuple[np.ndarray, np.ndarray]:
         """Images of SS3T-CSD's FODs and the model's."""
         found = predict_scan(noisy_scan(self.signal, self.gradients, snr, self.disc), model, ALL_CORES)
-        return on_grid(found.voxels.lar[:, :N_COEFFS], self.disc), on_grid(found.fod, self.disc)
+        return on_grid(found.voxels.lar.wm, self.disc), on_grid(found.fod, self.disc)
 
     def connections(self, fod: np.ndarray, track: Tracker) -> tuple[float, float]:
-        """The shares of seeds that give a valid and an invalid connection."""
+        """The fractions of seeds that give a valid and an invalid connection."""
         distance, nearest = distance_transform_edt(self.ends == 0, return_indices=True)
         regions = np.pad(np.where(distance < 1.5, self.ends[tuple(nearest)], 0), 1, mode="edge")
         tips = np.array([line[[0, -1]] for line in track(fod, self.white, self.ends > 0)])
@@ -104,8 +103,10 @@ def main() -> None:
     model, phantom, rows = load_model(parser_for(__doc__).parse_args().model), Phantom(), []
     for snr in 10, 20, 30:
         for method, fod in zip(("SS3T-CSD", "neurosphere"), phantom.fods(snr, model), strict=True):
-            shares = [share for track in (tckgen, dipy_tracker) for share in phantom.connections(fod, track)]
-            rows.append([f"SNR {snr}, {method}", *(f"{share:.1%}" for share in shares)])
+            shares = [
+                fraction for track in (tckgen, dipy_tracker) for fraction in phantom.connections(fod, track)
+            ]
+            rows.append([f"SNR {snr}, {method}", *(f"{fraction:.1%}" for fraction in shares)])
     print_table(["", "tckgen, valid", "invalid", "dipy, valid", "invalid"], rows)
 
 

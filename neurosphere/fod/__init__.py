@@ -1,7 +1,4 @@
-"""Multi-shell fibre orientation distributions from single-shell scans.
-
-`FodModel`, `FodFit`, `Mrtrix` and `MrtrixError` are the public interface; the submodules are internal.
-"""
+"""Multi-shell fibre orientation distributions from single-shell scans. The submodules are internal."""
 
 import lazy_loader
 

@@ -1,5 +1,6 @@
+from .analysis.metrics import acc
 from .csd.mrtrix import Mrtrix, MrtrixError
-from .fit import FodFit
-from .model import FodModel
+from .fit import CsdFit, FodFit
+from .model import CsdModel, FodModel
 
-__all__ = ["FodFit", "FodModel", "Mrtrix", "MrtrixError"]
+__all__ = ["CsdFit", "CsdModel", "FodFit", "FodModel", "Mrtrix", "MrtrixError", "acc"]

@@ -10,11 +10,13 @@ import numpy as np
 from neurosphere.fod.analysis.metrics import white_matter
 from neurosphere.fod.csd.engines import choose_engine
 from neurosphere.fod.csd.group_responses import group_responses_for
-from neurosphere.fod.csd.responses import TISSUES, read_responses
+from neurosphere.fod.csd.responses import TISSUES, Responses, read_responses
+from neurosphere.fod.deconvolution import Method
 from neurosphere.fod.networks.store import TrainedModel, load_model
-from neurosphere.fod.outputs.files import BASIS, Provenance, mean_confidence, write_prediction
+from neurosphere.fod.outputs.files import Provenance, mean_confidence, write_prediction
 from neurosphere.fod.outputs.names import Names
-from neurosphere.fod.pipeline import Method, Prediction, predict_scan
+from neurosphere.fod.outputs.sidecar import BASIS
+from neurosphere.fod.pipeline import Prediction, predict_scan
 from neurosphere.io.diffusion.qsiprep import BvecRule
 from neurosphere.io.diffusion.scans import read_scan
 from neurosphere.parallel import Workers
@@ -66,15 +68,15 @@ class FodPipeline(TrainedPipeline):
         ):
             sidecar = folder / f"{image.removesuffix(choices.format)}json"
             sidecar.write_text(json.dumps(content, indent=1), encoding="utf-8")
-        assert found.own_responses is not None
+        assert found.deconvolution is not None
+        own = found.deconvolution.own_responses
+        assert own is not None
         return {
             "Description": "The white-matter FOD that MSMT-CSD is predicted to give on a multi-shell scan",
             "Basis": BASIS,
-            "Quality": _quality(found),
+            "Quality": _quality(found, own),
             "Warnings": found.warnings,
-            "EstimatedResponses": {
-                name: rows.tolist() for name, rows in found.own_responses.by_tissue().items()
-            },
+            "EstimatedResponses": {name: rows.tolist() for name, rows in own.by_tissue().items()},
         }
 
 
@@ -92,9 +94,9 @@ def _names(stem: str, extension: str) -> Names:
     )
 
 
-def _quality(found: Prediction) -> dict[str, float]:
-    voxels, responses = found.voxels, found.own_responses
-    assert voxels.measurements is not None and responses is not None
+def _quality(found: Prediction, responses: Responses) -> dict[str, float]:
+    voxels = found.voxels
+    assert voxels.measurements is not None
     shell = voxels.measurements.gradients.shells[1]
     return found.scan | {
         "bval": shell.bval,

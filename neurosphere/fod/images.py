@@ -7,7 +7,9 @@ import numpy as np
 from scipy.linalg import polar
 from scipy.ndimage import binary_closing, binary_fill_holes
 
-from neurosphere.fod.csd.responses import N_COEFFS
+from neurosphere.errors import Advice, mended_by
+from neurosphere.fod.csd.responses import EVEN_COUNTS, N_COEFFS
+from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.voxels import Voxels
 from neurosphere.io.diffusion.gradient_files import bvec_to_scanner
 from neurosphere.io.volumes.images import open_image, read_image, read_mask
@@ -21,7 +23,6 @@ BASES: dict[str, tuple[DipyBasis, bool]] = {
     "descoteaux07": ("descoteaux07", False),
     "tournier07-legacy": ("tournier07", True),
 }
-_COUNTS = [(lmax + 1) * (lmax + 2) // 2 for lmax in range(2, 33, 2)]
 
 
 @dataclass(frozen=True)
@@ -43,24 +44,26 @@ class Convention:
 
 def converted(path: Path, source: Convention, target: Convention) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """Give the image in the ``target`` convention, its affine, and any warnings."""
+    note: list[str] = []
     if (source.basis, source.axes) == (target.basis, target.axes):
-        note = ["The basis and the frame stay as they are; --from and --to would change them."]
-    else:
-        note = []
+        note.append(Advice("The basis and the frame stay as they are.", "from", "to"))
     image = open_image(path)
-    if image.n_volumes not in _COUNTS:
+    if image.n_volumes not in EVEN_COUNTS:
         raise ValueError(
             f"{path} has {image.n_volumes} volume(s), but a FOD of even degrees has 6, 15, 28, 45, "
             "66 and so on."
         )
     if source.frame is None and source.axes == "voxel" and np.linalg.det(image.affine) > 0:
         note.append(
-            f"{path} was taken to be in voxel axes. If it was fitted to an FSL .bvec as that is written, "
-            "use --from-frame bvec, or every fibre is mirrored."
+            Advice(
+                f"{path} was taken to be in voxel axes. If it was fitted to an FSL .bvec as that is written, "
+                "its frame is bvec, and every fibre is now mirrored.",
+                "from_frame",
+            )
         )
-    turn = target.to_scanner(image.affine).T @ source.to_scanner(image.affine)
+    rotation = target.to_scanner(image.affine).T @ source.to_scanner(image.affine)
     (old, was_legacy), (new, legacy) = BASES[source.basis], BASES[target.basis]
-    ours = rotate(from_dipy(np.eye(image.n_volumes), basis=old, legacy=was_legacy), turn, even=True)
+    ours = rotate(from_dipy(np.eye(image.n_volumes), basis=old, legacy=was_legacy), rotation, even=True)
     matrix = to_dipy(ours, basis=new, legacy=legacy).astype(np.float32)
     return image.read() @ matrix, image.affine, [*image.warnings, *note]
 
@@ -86,8 +89,10 @@ def read_lar_fod(path: Path, mask_path: Path | None) -> tuple[Voxels, np.ndarray
             f"{path} has no fibres{f' inside {mask_path}' if mask_path else ''}; check it in a viewer."
         )
     if (lar[:, 1:] < 0).sum() < 0.1 * (lar[:, 1:] > 0).sum():
-        raise ValueError(f"{path} has hardly a negative value, so it is no FOD; for a scan, drop --from-fod.")
-    return Voxels.in_mask(mask, affine[:3, :3], lar), affine
+        raise mended_by(
+            ValueError(f"{path} has hardly a negative value, so it is a scan and no FOD."), "from_fod"
+        )
+    return Voxels.in_mask(mask, affine[:3, :3], Tissues.of(lar)), affine
 
 
 def _around_fibres(fibrous: np.ndarray) -> np.ndarray:

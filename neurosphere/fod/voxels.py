@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 
 from neurosphere.fod.csd.responses import Responses
+from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.io.diffusion.gradients import Gradients
 
 
@@ -37,19 +38,19 @@ class Voxels:
         Each voxel's row, and -1 outside the mask and in a border of one voxel.
     axes : ndarray, shape (3, 3)
         Its columns are one step along each storage axis, in mm, in the frame of the FODs.
-    lar : ndarray, shape (voxels, 47)
-        SS3T-CSD's FOD, followed by its GM and CSF terms. Only the FOD if there are no ``measurements``.
+    lar : Tissues
+        The low-angular-resolution fit by SS3T-CSD. GM and CSF are zero if there are no ``measurements``.
     """
 
     positions: np.ndarray
     index: np.ndarray
     axes: np.ndarray
-    lar: np.ndarray
+    lar: Tissues
     measurements: Measurements | None = None
 
     @classmethod
     def in_mask(
-        cls, mask: np.ndarray, axes: np.ndarray, lar: np.ndarray, measurements: Measurements | None = None
+        cls, mask: np.ndarray, axes: np.ndarray, lar: Tissues, measurements: Measurements | None = None
     ) -> "Voxels":
         index = np.full(mask.shape, -1, dtype=np.int32)
         index[mask] = np.arange(len(lar))
@@ -63,6 +64,11 @@ class Voxels:
         """The rows (len(rows), len(steps)) that lie ``steps`` away from ``rows``; -1 where there is none."""
         where = self.positions[rows][:, None] + steps + 1
         return self.index[tuple(where.clip(0, np.array(self.index.shape) - 1).T)].T
+
+    def isolated(self) -> "Voxels":
+        """Spaced out, so that no voxel has a neighbour in any network's patch."""
+        apart = np.arange(5 * len(self))[:, None, None] % 5 == 0
+        return Voxels.in_mask(apart, self.axes, self.lar, self.measurements)
 
     def sample(self, most: int) -> slice:
         """Evenly spaced rows, no more than ``most``."""

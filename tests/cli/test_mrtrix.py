@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.transform import Rotation
 
 from neurosphere.fod import FodModel, Mrtrix, MrtrixError
-from neurosphere.fod.analysis.metrics import angular_correlation
+from neurosphere.fod.analysis.metrics import acc
 from neurosphere.fod.csd.directions import spread_axes
 from neurosphere.io import read_image, read_scan, write_image
 from neurosphere.sphere import real_harmonics
@@ -30,7 +30,7 @@ def test_both_engines_give_the_same(data, mrtrix, tmp_path, command, shells, lea
         found.append(
             stored(tmp_path / engine / "wmfod.nii.gz")[stored(cube / "reference/wm_mask.nii.gz") > 0]
         )
-    assert 1 > angular_correlation(*found).mean() > least
+    assert 1 > acc(*found).mean() > least
     assert np.median(found[0][:, 0] / found[1][:, 0]) == pytest.approx(1, abs=0.1)
 
 
@@ -118,11 +118,6 @@ def test_a_fit_to_the_bvec_as_written_converts_to_the_commands_result(data, tmp_
     run("convert", tmp_path / "a.nii", "--from", "dipy", "--from-frame", "bvec", "-o", tmp_path / "b.nii")
     run("predict", subject, "--format", "mif.gz", "-o", tmp_path)
     wm = stored(subject.with_name("reference") / "wm_mask.nii.gz") > 0
-    assert (
-        angular_correlation(
-            stored(tmp_path / "b.nii")[wm], read_image(tmp_path / "wmfod.mif.gz")[0][wm]
-        ).mean()
-        > 0.98
-    )
+    assert acc(stored(tmp_path / "b.nii")[wm], read_image(tmp_path / "wmfod.mif.gz")[0][wm]).mean() > 0.98
     assert_array_equal(read_image(tmp_path / "mask.mif.gz")[0], scan.mask)
     assert_refused(["convert", subject / "dwi.nii.gz"], tmp_path / "x.nii", "31 volume(s)")

@@ -13,7 +13,7 @@ import pytest
 from nibabel.orientations import apply_orientation, inv_ornt_aff
 
 import neurosphere
-from neurosphere.fod.analysis.metrics import angular_correlation
+from neurosphere.fod.analysis.metrics import acc
 from neurosphere.fod.networks.store import load_model
 from neurosphere.fod.pipeline import predict_scan
 from neurosphere.fod.voxels import on_grid
@@ -123,7 +123,7 @@ def test_it_gives_the_clean_result(data, clean, tmp_path, change):
     files = Files(image.get_fdata(), image.affine, *tables, nib.load(source / "mask.nii.gz"))
     change(files)
     expected, wm = clean if files.order is None else (apply_orientation(each, files.order) for each in clean)
-    assert angular_correlation(predicted(files.save(tmp_path / "sujet 01"))[wm], expected[wm]).mean() >= 0.998
+    assert acc(predicted(files.save(tmp_path / "sujet 01"))[wm], expected[wm]).mean() >= 0.998
 
 
 def test_it_runs_where_no_cache_can_be_written(data, clean, tmp_path):

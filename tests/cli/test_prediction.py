@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.transform import Rotation
 
-from neurosphere.fod.analysis.metrics import angular_correlation
+from neurosphere.fod.analysis.metrics import acc
 from neurosphere.fod.outputs.names import Names
 from neurosphere.io import Gradients, read_scan, write_image, write_scan
 from neurosphere.sphere import rotate
@@ -57,7 +57,7 @@ def test_demo_prints_the_true_gain(demo, wm):
     before, after = map(float, re.findall(r"ACC \w+ .*?(0\.\d{3})", printed))
     truth = stored(demo / "true_wmfod.nii.gz")[wm]
     for figure, name in (before, "lar_wmfod"), (after, "wmfod"):
-        found = angular_correlation(stored(demo / f"{name}.nii.gz")[wm], truth).mean()
+        found = acc(stored(demo / f"{name}.nii.gz")[wm], truth).mean()
         assert figure == pytest.approx(found, abs=0.005)
     assert 1 - after < 0.75 * (1 - before)
     assert "Warning" not in printed
@@ -83,7 +83,7 @@ def test_outputs_lie_on_the_scans_grid_and_say_where_they_came_from(demo, subjec
 def test_turning_the_gradients_turns_the_result(demo, scan, wm, tmp_path):
     fod, printed = predicted(with_directions(scan, TURN), tmp_path)
     back = rotate(fod[wm], TURN.T, even=True)
-    assert angular_correlation(back, stored(demo / "wmfod.nii.gz")[wm]).mean() > 0.99
+    assert acc(back, stored(demo / "wmfod.nii.gz")[wm]).mean() > 0.99
     assert "gradient table may be wrong" in printed
 
 
@@ -91,7 +91,7 @@ def test_turning_the_head_turns_the_result(demo, scan, wm, tmp_path):
     affine = nib.affines.from_matvec(TURN) @ scan.affine
     fod, printed = predicted(replace(with_directions(scan, TURN), affine=affine), tmp_path)
     back = rotate(fod[wm], TURN.T, even=True)
-    assert angular_correlation(back, stored(demo / "wmfod.nii.gz")[wm]).mean() > 0.995
+    assert acc(back, stored(demo / "wmfod.nii.gz")[wm]).mean() > 0.995
     assert "Warning" not in printed
 
 
@@ -101,7 +101,7 @@ def test_the_storage_order_changes_nothing(demo, scan, wm, tmp_path):
     affine = scan.affine @ nib.orientations.inv_ornt_aff(order, scan.mask.shape)
     predicted(replace(scan, data=data, mask=mask, affine=affine), tmp_path)
     fod = nib.as_closest_canonical(nib.load(tmp_path / "out/wmfod.nii.gz")).get_fdata()
-    assert angular_correlation(fod, stored(demo / "wmfod.nii.gz"))[wm].min() > 0.999
+    assert acc(fod, stored(demo / "wmfod.nii.gz"))[wm].min() > 0.999
 
 
 @pytest.mark.parametrize("factor", [1e-4, 3e3])
@@ -119,7 +119,7 @@ def test_a_flipped_table_is_named_and_used_as_given(data, tmp_path):
     assert advice in printed
     assert advice in (tmp_path / "out/report.html").read_text(encoding="utf-8")
     dense = right[..., 0] > 0.15
-    assert angular_correlation(fod[dense], rotate(right[dense], flip, even=True)).mean() > 0.99
+    assert acc(fod[dense], rotate(right[dense], flip, even=True)).mean() > 0.99
 
 
 def test_a_scan_unlike_the_training_data_is_warned_of_even_when_quiet(scan, tmp_path):
@@ -133,8 +133,8 @@ def test_a_single_slice_gains_too(demo, scan, wm, tmp_path):
     one = np.s_[:, :, 2:3]
     fod, _ = predicted(replace(scan, data=scan.data[one], mask=scan.mask[one]), tmp_path)
     truth = stored(demo / "true_wmfod.nii.gz")[one]
-    before = angular_correlation(stored(tmp_path / "out/lar_wmfod.nii.gz"), truth)[wm[one]].mean()
-    assert 1 - angular_correlation(fod, truth)[wm[one]].mean() < 0.85 * (1 - before)
+    before = acc(stored(tmp_path / "out/lar_wmfod.nii.gz"), truth)[wm[one]].mean()
+    assert 1 - acc(fod, truth)[wm[one]].mean() < 0.85 * (1 - before)
 
 
 def test_normalising_removes_a_coils_bias(scan, wm, tmp_path):
@@ -152,8 +152,7 @@ def test_from_fod_gains_without_the_scan(demo, wm, tmp_path):
     assert names(tmp_path) == set(Names.plain(from_fod=True).all)
     truth = stored(demo / "true_wmfod.nii.gz")
     before, after = (
-        angular_correlation(stored(tmp_path / name), truth)[wm].mean()
-        for name in ("lar_wmfod.nii.gz", "wmfod.nii.gz")
+        acc(stored(tmp_path / name), truth)[wm].mean() for name in ("lar_wmfod.nii.gz", "wmfod.nii.gz")
     )
     assert 1 - after < 0.85 * (1 - before)
 

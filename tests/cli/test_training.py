@@ -53,7 +53,9 @@ def test_simulation_depends_on_the_seed_alone_and_keeps_what_exists(pairs, tmp_p
     run("simulate", "--subjects", 1, "--size", 8, "--seed", 99, "-o", tmp_path, "--threads", 1)
     assert "kept 1" in run("simulate", "--subjects", 2, "--size", 8, "--seed", 99, "-o", tmp_path)
     for folder in find_pairs(tmp_path):
-        assert_array_equal(read_pair(folder).har, read_pair(pairs / folder.name).har)
+        assert_array_equal(
+            read_pair(folder).har.coefficients, read_pair(pairs / folder.name).har.coefficients
+        )
 
 
 def test_prepare_cuts_a_short_scan_out_of_the_long_one(hcp, tmp_path):
@@ -64,11 +66,11 @@ def test_prepare_cuts_a_short_scan_out_of_the_long_one(hcp, tmp_path):
     assert np.degrees(np.arccos(abs(np.triu(cosines, 1)).max())) > 14
     sources = (measured.gradients.directions[1:] @ scan.gradients.directions.T).argmax(axis=1)
     assert_array_equal(measured.signals[:, 1:], scan.data[scan.mask][:, sources])
-    assert isinstance(pair.har.base.base, np.memmap)
+    assert isinstance(pair.har.coefficients.base.base, np.memmap)
 
     run("csd", hcp / pair.subject, "-o", tmp_path)
     fit = stored(tmp_path / "wmfod.nii.gz")[scan.mask]
-    assert_allclose(pair.har[:, :45], fit * pair.har[:, 0].sum() / fit[:, 0].sum(), atol=1e-4)
+    assert_allclose(pair.har.wm, fit * pair.har.density.sum() / fit[:, 0].sum(), atol=1e-4)
 
 
 def test_prepare_outlives_a_bad_subject(hcp, tmp_path):

@@ -13,7 +13,7 @@ from dipy.sims.voxel import multi_tensor
 from numpy.testing import assert_allclose, assert_array_equal
 
 from neurosphere.fod import FodModel
-from neurosphere.fod.analysis.metrics import angular_correlation
+from neurosphere.fod.analysis.metrics import acc
 from neurosphere.fod.simulation.phantom import demo_phantom
 from neurosphere.sphere.conversion import to_dipy
 
@@ -45,7 +45,7 @@ def degrees_to(axes, peaks):
 def test_the_fit_is_near_the_truth_in_dipys_basis(fit, model):
     assert (fit.model, fit.shape) == (model, SCAN.mask.shape)
     assert not fit.shm_coeff[~SCAN.mask].any()
-    assert angular_correlation(fit.shm_coeff, to_dipy(TRUTH.fod, even=True))[WM].mean() > 0.97
+    assert acc(fit.shm_coeff, to_dipy(TRUTH.fod, even=True))[WM].mean() > 0.97
     assert_allclose(
         fit.odf(default_sphere), sh_to_sf(fit.shm_coeff, default_sphere, sh_order_max=8), atol=1e-5
     )
@@ -102,7 +102,7 @@ def test_several_shells_need_a_choice(model):
     both = gradient_table(
         np.append(GTAB.bvals, 3 * GTAB.bvals[1:]), bvecs=np.vstack([GTAB.bvecs, GTAB.bvecs[1:]])
     )
-    with pytest.raises(ValueError, match="choose one with shell="):
+    with pytest.raises(ValueError, match="several shells"):
         FodModel(both)
     found = FodModel(both, shell=1000).fit(np.append(CROSSING, np.ones(30)))
     assert_allclose(found.shm_coeff, model.fit(CROSSING).shm_coeff, atol=1e-4)

@@ -32,7 +32,7 @@ def test_a_model_gives_what_it_gave_on_a_pair(stored):
     pair = read_pair(stored / "pairs/sim-0-0000")
     found = enhance(pair.voxels, load_model(stored / "fod.safetensors"), Workers(1))
     assert_allclose(found.fod.mean(axis=0), expected(stored)["mean_fod"], atol=1e-5)
-    assert_allclose(pair.har.mean(axis=0), expected(stored)["mean_answer"], atol=1e-6)
+    assert_allclose(pair.har.coefficients.mean(axis=0), expected(stored)["mean_answer"], atol=1e-6)
 
 
 @VERSIONS

@@ -18,7 +18,9 @@ from neurosphere.cli.fod.options import (
     Mask,
     Normalise,
     ResponseFiles,
+    ResponseScaling,
     RuleName,
+    ScalingName,
     ScanPath,
     Shell,
 )
@@ -38,6 +40,7 @@ def csd(
         Algorithm | None, typer.Option(help="[default: msmt for several shells, ss3t for one]")
     ] = None,
     response_files: ResponseFiles = None,
+    response_scaling: ResponseScaling = ScalingName.NONE,
     directions: Annotated[
         Path | None,
         typer.Option(
@@ -61,7 +64,7 @@ def csd(
 ) -> None:
     """Three-tissue constrained spherical deconvolution, on the CPU.
 
-    Writes wmfod.nii.gz, gm.nii.gz, csf.nii.gz, mask.nii.gz and, unless they are given, the responses.
+    Writes wmfod.nii.gz, gm.nii.gz, csf.nii.gz, mask.nii.gz, wmfod.json and any estimated responses.
 
     \b
     Examples:
@@ -74,16 +77,18 @@ def csd(
       SS3T-CSD: Dhollander and Connelly, ISMRM 2016
     """
     with session(threads, device, quiet) as terminal:
-        from neurosphere.fod.csd.deconvolve import Tissues, read_constraint_directions
+        from neurosphere.fod.csd.deconvolve import read_constraint_directions
         from neurosphere.fod.csd.engines import choose_engine
         from neurosphere.fod.csd.responses import RESPONSE_FILES, read_responses, write_responses
+        from neurosphere.fod.deconvolution import Method, deconvolve_scan
         from neurosphere.fod.outputs.names import OUTPUT_PATTERNS, tissue_files, write_tissues
+        from neurosphere.fod.outputs.sidecar import SIDECAR, write_sidecar
         from neurosphere.io import read_scan
         from neurosphere.io.diffusion.subjects import scan_and_mask
         from neurosphere.io.outputs import leftovers, staged_output
         from neurosphere.parallel import Workers
 
-        names = [*tissue_files(image_format), *(() if response_files else RESPONSE_FILES)]
+        names = [*tissue_files(image_format), SIDECAR, *(() if response_files else RESPONSE_FILES)]
         workers, classical = Workers(threads, terminal.progress), choose_engine(engine)
         with staged_output(output, force=force, names=names, inputs=scan_and_mask(source, mask)) as staging:
             axes = read_constraint_directions(directions) if directions else None
@@ -95,23 +100,28 @@ def csd(
                 raise ValueError(
                     f"{scan.name} gives one shell, and MSMT-CSD needs two; use --algorithm ss3t."
                 )
-            inside = scan.mask
-            if inside is None:
-                from neurosphere.fod.quality.masking import brain_mask
-
-                inside = brain_mask(scan)
-            doubts: list[str] = []
-            if response_files:
-                kernels = read_responses(response_files, scan.gradients)
-            else:
-                kernels, doubts = classical.responses(scan, inside, workers)
-                write_responses(staging, kernels, scan.gradients)
-            tissues = classical.deconvolve(scan, inside, kernels, workers, axes)
-            if normalise:
-                field = classical.bias(tissues, inside, scan.affine, workers)
-                tissues = Tissues(tissues.coefficients / field[:, None])
-            write_tissues(staging, tissues, inside, scan.affine, image_format)
-        terminal.warn([*scan.warnings, *doubts])
+            given = read_responses(response_files, scan.gradients) if response_files else None
+            fit = deconvolve_scan(
+                scan, Method(classical, given, normalise, response_scaling.value, axes), workers
+            )
+            if not given:
+                write_responses(staging, fit.responses, scan.gradients)
+            tissues = fit.tissues if fit.bias is None else fit.tissues / fit.bias
+            write_tissues(staging, tissues, fit.mask, scan.affine, image_format)
+            settings = {
+                "algorithm": "ss3t" if single else "msmt",
+                "shell": shell,
+                "mask": mask,
+                "engine": engine,
+            }
+            settings |= {
+                "responses": response_files,
+                "response_scaling": response_scaling,
+                "normalise": normalise,
+            }
+            details = {"response_scale": fit.response_scale, "mask_voxels": len(tissues)}
+            write_sidecar(staging / SIDECAR, str(source), settings, details, fit.warnings)
+        terminal.warn(fit.warnings)
         terminal.warn(leftovers(output, names, OUTPUT_PATTERNS) if force else [])
         terminal.note(f"Wrote {output / names[0]}")
 
@@ -132,7 +142,7 @@ def responses(
     quiet: Quiet = False,
     version: Version = False,
 ) -> None:
-    """Estimate the responses of white matter, grey matter and fluid.
+    """Estimate the responses of white matter, grey matter and CSF.
 
     Writes response_{wm,gm,csf}.txt as MRtrix3 does, with a row for each shell.
 
@@ -147,7 +157,7 @@ def responses(
     with session(threads, device, quiet) as terminal:
         from neurosphere.fod.csd.engines import choose_engine
         from neurosphere.fod.csd.responses import RESPONSE_FILES, write_responses
-        from neurosphere.fod.quality.masking import brain_mask
+        from neurosphere.fod.deconvolution import mask_of
         from neurosphere.io import read_scan
         from neurosphere.io.outputs import staged_output
         from neurosphere.parallel import Workers
@@ -155,10 +165,9 @@ def responses(
         with staged_output(output, force=force, names=RESPONSE_FILES) as staging:
             scan = read_scan(source, bval=bval, bvec=bvec, grad=grad, mask=mask, bvec_rule=bvec_rule.value)
             scan = scan if shell is None else scan.single_shell(shell)
-            inside = brain_mask(scan) if scan.mask is None else scan.mask
-            kernels, doubts = choose_engine(engine).responses(
-                scan, inside, Workers(threads, terminal.progress)
+            kernels, warnings = choose_engine(engine).responses(
+                scan, mask_of(scan), Workers(threads, terminal.progress)
             )
             write_responses(staging, kernels, scan.gradients)
-        terminal.warn([*scan.warnings, *doubts])
+        terminal.warn([*scan.warnings, *warnings])
         terminal.note(f"Wrote {output / 'response_{wm,gm,csf}.txt'}")

@@ -77,7 +77,7 @@ def evaluate(
             else:
                 from neurosphere.fod.networks.store import load_model
 
-                scores = score_pairs(open_pairs(source), load_model(model, device=device).network, workers)
+                scores = score_pairs(open_pairs(source), load_model(model, device=device), workers)
             if staging:
                 content = {"format_version": 1, **scores, "failures": failures}
                 staging.write_text(json.dumps(content, indent=1), encoding="utf-8")

@@ -19,6 +19,11 @@ class FormatName(StrEnum):
     MIF_GZ = "mif.gz"
 
 
+class ScalingName(StrEnum):
+    AUTO = "auto"
+    NONE = "none"
+
+
 class RuleName(StrEnum):
     AUTO = "auto"
     FSL = "fsl"
@@ -57,6 +62,9 @@ Engine = Annotated[EngineName, typer.Option(help="Who estimates responses, decon
 Format = Annotated[FormatName, typer.Option("--format", help="Of the images that are written.")]
 BvecRule = Annotated[
     RuleName, typer.Option(help="Whose frame a .bvec is in; auto is FSL's, unless the scan is QSIPrep's.")
+]
+ResponseScaling = Annotated[
+    ScalingName, typer.Option(help="auto scales given responses by one factor, to the scan's intensity.")
 ]
 ResponseFiles = Annotated[
     tuple[Path, Path, Path] | None,

@@ -18,7 +18,9 @@ from neurosphere.cli.fod.options import (
     Model,
     Normalise,
     ResponseFiles,
+    ResponseScaling,
     RuleName,
+    ScalingName,
     ScanPath,
     Shell,
 )
@@ -39,6 +41,7 @@ def predict(
         bool, typer.Option("--from-fod", help="INPUT is an SS3T-CSD FOD image of lmax 8, and not a scan.")
     ] = False,
     response_files: ResponseFiles = None,
+    response_scaling: ResponseScaling = ScalingName.AUTO,
     normalise: Normalise = False,
     engine: Engine = EngineName.BUILTIN,
     image_format: Format = FormatName.NII_GZ,
@@ -73,6 +76,7 @@ def predict(
             **tables,
             "shell": shell,
             "responses": response_files,
+            "response-scaling": response_scaling != "auto",
             "normalise": normalise,
             "engine": engine != "builtin",
             "bvec-rule": bvec_rule != "auto",
@@ -93,13 +97,17 @@ def predict(
                 scan, affine = scan.single_shell(shell), scan.affine
                 responses = read_responses(response_files, scan.gradients) if response_files else None
 
+            from neurosphere.fod.deconvolution import Method
             from neurosphere.fod.networks.store import load_model
             from neurosphere.fod.outputs.files import Provenance, write_prediction
-            from neurosphere.fod.pipeline import Method, enhance, predict_scan
+            from neurosphere.fod.pipeline import enhance, predict_scan
             from neurosphere.parallel import Workers
 
             trained = load_model(model, signal=not from_fod, device=device)
-            workers, method = Workers(threads, terminal.progress), Method(classical, responses, normalise)
+            workers, method = (
+                Workers(threads, terminal.progress),
+                Method(classical, responses, normalise, response_scaling.value),
+            )
             found = (
                 enhance(voxels, trained, workers)
                 if from_fod
@@ -113,6 +121,7 @@ def predict(
                 "normalise": normalise,
                 "engine": engine,
                 "responses": response_files,
+                "response_scaling": response_scaling,
                 "bvec_rule": bvec_rule,
             }
             origin = Provenance(str(source), affine, trained, method, settings)
@@ -140,10 +149,11 @@ def demo(
     """
     with session(threads, device, quiet) as terminal:
         from neurosphere.fod.analysis.metrics import WM_FRACTION, compare
+        from neurosphere.fod.deconvolution import Method
         from neurosphere.fod.networks.store import load_model
         from neurosphere.fod.outputs.files import Provenance, write_prediction
         from neurosphere.fod.outputs.names import Names
-        from neurosphere.fod.pipeline import Method, predict_scan
+        from neurosphere.fod.pipeline import predict_scan
         from neurosphere.fod.simulation.phantom import DEMO_PROTOCOL, demo_phantom
         from neurosphere.io import write_image, write_scan
         from neurosphere.io.outputs import staged_output
@@ -162,8 +172,8 @@ def demo(
         lines = [
             f"A phantom of {DEMO_PROTOCOL}, against its true fibres in {wm.sum():,} white-matter voxels:"
         ]
-        for label, fods in ("before (SS3T-CSD)", found.voxels.lar), ("after (neurosphere)", found.fod):
-            scores = compare(fods[wm, :45], truth.fod[found.mask][wm])
+        for label, fods in ("before (SS3T-CSD)", found.voxels.lar.wm), ("after (neurosphere)", found.fod):
+            scores = compare(fods[wm], truth.fod[found.mask][wm])
             lines.append(
                 f"  ACC {label + ':':21}{scores['acc']:.3f}   peak error {scores['peak_error_deg']:.1f}°"
             )

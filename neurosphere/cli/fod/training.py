@@ -32,7 +32,9 @@ def prepare(
         typer.Argument(metavar="INPUT...", help="Multi-shell subject folders, or folders of them."),
     ],
     output: Output,
-    shell: Annotated[float, typer.Option(metavar="B", help="The short scan's shell, in s/mm².")] = 1000,
+    shell: Annotated[
+        float, typer.Option(metavar="B", help="The single-shell input's shell, in s/mm².")
+    ] = 1000,
     directions: Annotated[
         list[int] | None,
         typer.Option(
@@ -50,7 +52,7 @@ def prepare(
 ) -> None:
     """Make training pairs from multi-shell scans.
 
-    A pair is a short scan cut out of the long one, its SS3T-CSD fit, and the long one's MSMT-CSD fit. Pairs
+    A pair is a single-shell subset of a scan, its SS3T-CSD fit, and the whole scan's MSMT-CSD fit. Pairs
     that exist are kept, so a stopped run can be repeated. A bad subject is listed and the rest go on.
 
     \b
@@ -67,14 +69,14 @@ def prepare(
         subjects, failed = find_subjects(sources), []
         for subject in subjects:
             try:
-                made, doubts = prepare_subject(
+                made, warnings = prepare_subject(
                     subject, protocols, output, Workers(threads, terminal.progress), force
                 )
             except USER_ERRORS as error:
                 terminal.error(error)
                 failed.append(subject.label)
             else:
-                terminal.warn(f"{subject.label}: {doubt}" for doubt in doubts)
+                terminal.warn(f"{subject.label}: {warning}" for warning in warnings)
                 kept = (
                     f", {len(protocols) - made} kept (--force replaces them)" if made < len(protocols) else ""
                 )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from neurosphere.fod.analysis.metrics import MEASURES, compare, white_matter
-from neurosphere.fod.csd.responses import N_COEFFS
+from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.images import checked_fod
 from neurosphere.fod.training.pairs import Pair
 from neurosphere.io.volumes.images import MRTRIX_SUFFIXES, NIFTI_SUFFIXES, read_image, read_mask, read_on_grid
@@ -15,7 +15,7 @@ from neurosphere.parallel import Workers
 from neurosphere.training.scores import mean_and_sd
 
 if TYPE_CHECKING:
-    from neurosphere.fod.networks.store import Network
+    from neurosphere.fod.networks.store import TrainedModel
 
 REGIONS = {"wm": "White matter", "brain": "Whole brain"}
 
@@ -53,17 +53,17 @@ def summarise(subjects: dict[str, list[Scores]]) -> dict[str, Any]:
     return {"summary": summary, "subjects": means}
 
 
-def score_pairs(pairs: Sequence[Pair], network: "Network", workers: Workers) -> dict[str, Any]:
-    """Score a network, and the SS3T-CSD that it starts from, against the pairs' multi-shell answers."""
+def score_pairs(pairs: Sequence[Pair], model: "TrainedModel", workers: Workers) -> dict[str, Any]:
+    """Score a model, and the SS3T-CSD that it starts from, against the pairs' multi-shell references."""
     from neurosphere.fod.networks.features import Features
     from neurosphere.fod.networks.store import run_network  # scoring images needs no torch
 
     scores: dict[str, dict[str, list[Scores]]] = {"ss3t": {}, "model": {}}
     for done, pair in enumerate(pairs, 1):
-        features = Features(pair.voxels, signal=network.signal, steps=network.steps)
-        predicted, _ = run_network(network, features, workers=Workers(workers.threads))
-        for method, fods in ("ss3t", pair.voxels.lar), ("model", predicted):
-            found = score_regions(fods[:, :N_COEFFS], pair.har[:, :N_COEFFS], white_matter(pair.har))
+        features = Features(pair.voxels, signal=model.network.signal, steps=model.network.steps)
+        predicted, _ = run_network(model.network, features, workers=Workers(workers.threads), fade=model.fade)
+        for method, fods in ("ss3t", pair.voxels.lar.wm), ("model", predicted):
+            found = score_regions(fods, pair.har.wm, white_matter(pair.har))
             scores[method].setdefault(pair.subject, []).append(found)
         workers.progress("Scoring", done, len(pairs))
     return {method: summarise(subjects) for method, subjects in scores.items()}
@@ -108,8 +108,8 @@ def _score(source: Path, reference: Path, mask: Path | None, wm_mask: Path | Non
     if wm_mask := wm_mask or _image_in(folder, "wm_mask"):
         wm = read_mask(wm_mask, true.shape, affine)[brain]
     elif (gm := _image_in(folder, "gm")) and (csf := _image_in(folder, "csf")):
-        others = [read_on_grid(path, true.shape, affine)[brain] for path in (gm, csf)]
-        wm = white_matter(np.column_stack([true[brain, 0], *others]))
+        others = [read_on_grid(path, true.shape, affine)[brain].ravel() for path in (gm, csf)]
+        wm = white_matter(Tissues.of(true[brain], *others))
     return score_regions(found[brain], true[brain], wm)
 
 

@@ -32,7 +32,7 @@ from neurosphere.fod.csd.simd import (
 
 GROUPS = SINGLES  # each scan of the constraints nominates the worst of every group
 MAX_CONSTRAINTS = GROUPS * TAG_BITS
-_WORTH_ADDING = 0.3  # nominees are used until their violation falls below this share of the scan's worst
+_WORTH_ADDING = 0.3  # nominees are used until their violation falls below this fraction of the scan's worst
 _MAX_SCANS = 1000  # real voxels need under 200
 
 # Without reference counting, since nothing is allocated and counting would cost as much as the arithmetic.

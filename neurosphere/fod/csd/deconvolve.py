@@ -1,6 +1,5 @@
 """Multi-tissue constrained spherical deconvolution: MSMT-CSD and SS3T-CSD."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -9,38 +8,15 @@ from scipy.linalg import block_diag
 from neurosphere.fod.csd.directions import by_locality, spread_axes
 from neurosphere.fod.csd.responses import LMAX, N_COEFFS, Responses, tissue_matrix
 from neurosphere.fod.csd.solver import ConstrainedLeastSquares
+from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.io.diffusion.gradient_files import read_directions
 from neurosphere.io.diffusion.gradients import Gradients
 from neurosphere.parallel import ALL_CORES, Workers
 from neurosphere.sphere.harmonics import real_harmonics
 
 SS3T_ITERATIONS = 3
-SS3T_B0_SHARE = 0.1
+SS3T_B0_FRACTION = 0.1
 _ISOTROPIC_PRIORITY = 30.0  # settling the isotropic tissues first saves steps
-
-
-@dataclass(frozen=True, eq=False)
-class Tissues:
-    """A fit (voxels, 47): the WM FOD in the gradients' frame, followed by the l=0 terms of GM and CSF."""
-
-    coefficients: np.ndarray
-
-    @property
-    def wm(self) -> np.ndarray:
-        return self.coefficients[:, :N_COEFFS]
-
-    @property
-    def gm(self) -> np.ndarray:
-        return self.coefficients[:, -2]
-
-    @property
-    def csf(self) -> np.ndarray:
-        return self.coefficients[:, -1]
-
-    @property
-    def amounts(self) -> np.ndarray:
-        """The three l=0 terms, (voxels, 3)."""
-        return self.coefficients[:, [0, -2, -1]]
 
 
 def read_constraint_directions(path: Path) -> np.ndarray:
@@ -114,7 +90,7 @@ def ss3t_weights(gradients: Gradients) -> np.ndarray:
     """Weights (volumes,) under which all b=0 volumes together count for a tenth of the others."""
     b0, shell = gradients.shells
     weights = np.ones(len(gradients.bvals))
-    weights[b0.volumes] = np.sqrt(SS3T_B0_SHARE * len(shell.volumes) / len(b0.volumes))
+    weights[b0.volumes] = np.sqrt(SS3T_B0_FRACTION * len(shell.volumes) / len(b0.volumes))
     return weights
 
 

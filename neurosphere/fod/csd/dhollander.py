@@ -15,7 +15,7 @@ from neurosphere.parallel import ALL_CORES, Workers
 _ERODED_VOXELS = 10_000  # a smaller core would leave the tissues a handful of voxels each
 _MOST_VOXELS = 200_000  # a sample of this size fixes the responses as well as more would
 _FEWEST_PICKED = 3
-_CSF_EXTRA_DECAY = 0.4  # real fluid exceeds white matter's decay by more than 1
+_CSF_EXTRA_DECAY = 0.4  # real CSF exceeds white matter's decay by more than 1
 _GM_EXTRA_DECAY = 0.03
 _LEAST_SHARPNESS = 0.6  # of a typical fibre response; real scans that hold a large tract exceed 0.75
 
@@ -83,8 +83,8 @@ def _above_threshold(values: np.ndarray) -> np.ndarray:
 def _segment(decay: np.ndarray, anisotropic: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The indices of the refined WM, GM and CSF voxels."""
     wm, rest = np.flatnonzero(anisotropic), np.flatnonzero(~anisotropic)
-    fluid = _above_threshold(decay[rest])
-    gm, csf = rest[~fluid], rest[fluid]
+    fast = _above_threshold(decay[rest])
+    gm, csf = rest[~fast], rest[fast]
     outliers = wm[:0]
     if wm.size:
         excess = decay[wm] - np.median(decay[wm])
@@ -102,8 +102,8 @@ def _segment(decay: np.ndarray, anisotropic: np.ndarray) -> tuple[np.ndarray, np
     return wm, gm, csf
 
 
-def _top(voxels: np.ndarray, scores: np.ndarray, share: float) -> np.ndarray:
-    return voxels[np.argsort(-scores, kind="stable")[: max(round(share * len(voxels)), _FEWEST_PICKED)]]
+def _top(voxels: np.ndarray, scores: np.ndarray, fraction: float) -> np.ndarray:
+    return voxels[np.argsort(-scores, kind="stable")[: max(round(fraction * len(voxels)), _FEWEST_PICKED)]]
 
 
 def _single_fibres(
@@ -155,7 +155,7 @@ def _completed(found: dict[str, np.ndarray], typical: Responses, name: str) -> t
     gm = found.get("gm", typical.gm).copy()
     warnings = [
         f"No {label} was found in {name}, so a typical response stands in for it."
-        for tissue, label in (("wm", "white matter"), ("gm", "grey matter"), ("csf", "fluid"))
+        for tissue, label in (("wm", "white matter"), ("gm", "grey matter"), ("csf", "CSF"))
         if tissue not in found
     ]
     if wm[1, 1] / wm[1, 0] > _LEAST_SHARPNESS * typical.wm[1, 1] / typical.wm[1, 0]:

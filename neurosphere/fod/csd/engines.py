@@ -5,9 +5,10 @@ from typing import Protocol
 import numpy as np
 from nibabel.affines import apply_affine
 
-from neurosphere.fod.csd.deconvolve import Tissues, msmt_csd, ss3t_csd
+from neurosphere.fod.csd.deconvolve import msmt_csd, ss3t_csd
 from neurosphere.fod.csd.normalise import bias_field
 from neurosphere.fod.csd.responses import Responses
+from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.io.diffusion.scans import Scan
 from neurosphere.parallel import Workers
 

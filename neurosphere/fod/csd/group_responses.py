@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from neurosphere.errors import mended_by
 from neurosphere.fod.csd.responses import TISSUES
 from neurosphere.io.diffusion.gradients import SHELL_GAP, Gradients
 from neurosphere.io.files import listing
@@ -57,9 +58,12 @@ def group_responses_for(inputs: dict[str, Path], gradients: Gradients) -> list[P
     nearest = min(bvals, key=lambda each: abs(each - bval))
     names = [f"b{nearest}_response_{tissue}.txt" for tissue in TISSUES]
     if abs(nearest - bval) > SHELL_GAP or not inputs.keys() >= set(names):
-        raise ValueError(
-            f"the group has no responses for b={bval:.0f}, only for {listing(sorted(bvals))}; run this scan "
-            "without --group-responses, and then the group level again."
+        raise mended_by(
+            ValueError(
+                f"the group has no responses for b={bval:.0f}, only for {listing(sorted(bvals))}; "
+                "run this scan with its own, and then the group level again."
+            ),
+            "group_responses",
         )
     return [inputs[name] for name in names]
 

@@ -24,10 +24,14 @@ class MrtrixError(OSError):
 
 @dataclass(frozen=True)
 class Mrtrix:
-    """Runs MRtrix3's programs from the PATH, on ``threads`` threads or all that are allowed.
+    """Runs MRtrix3's programs from the PATH.
 
-    ``grad`` is always a ``.b`` table, which a ``.mif`` with its own does not need. Outputs that exist are
-    replaced only with ``force``.
+    Parameters
+    ----------
+    threads : int, optional
+        By default, all that the process may use.
+    force : bool
+        Whether to replace outputs that exist.
     """
 
     threads: int | None = None
@@ -42,7 +46,22 @@ class Mrtrix:
         mask: PathLike | None = None,
         erode: int | None = None,
     ) -> None:
-        """Write the WM, GM and CSF ``responses`` by the dhollander algorithm."""
+        """Estimate responses by the dhollander algorithm.
+
+        Parameters
+        ----------
+        scan : path
+        responses : three paths
+            The WM, GM and CSF files to write.
+        grad, mask : path, optional
+            A ``.b`` table, which a ``.mif`` with its own does not need, and the voxels to use.
+        erode : int, optional
+            Passes of erosion of the mask.
+
+        References
+        ----------
+        Dhollander et al., ISMRM 2019, 555.
+        """
         files = _paths(scan, *responses)
         options = _files(grad=grad, mask=mask) + _values(erode=erode, scratch=files[-1].parent)
         self.run("dwi2response", "dhollander", *files, *options)
@@ -56,21 +75,62 @@ class Mrtrix:
         mask: PathLike | None = None,
         directions: PathLike | None = None,
     ) -> None:
-        """MSMT-CSD. ``tissues`` pairs each response with the image to write."""
+        """Run MSMT-CSD.
+
+        Parameters
+        ----------
+        scan : path
+        tissues : sequence of (path, path)
+            Each response, and the image to write.
+        grad, mask : path, optional
+            A ``.b`` table, which a ``.mif`` with its own does not need, and the voxels to use.
+        directions : path, optional
+            Where the FOD is kept non-negative.
+
+        References
+        ----------
+        Jeurissen et al., NeuroImage 103, 2014.
+        """
         options = _files(grad=grad, mask=mask, directions=directions)
         self.run("dwi2fod", "msmt_csd", *_paths(scan, *_flat(tissues)), *options)
 
     def ss3t_csd_beta1(
         self, scan: PathLike, tissues: Sequence[tuple[PathLike, PathLike]], *, mask: PathLike | None = None
     ) -> None:
-        """The MRtrix3Tissue fork's SS3T-CSD, for WM, GM and CSF. ``scan`` must hold its gradient table."""
+        """Run the MRtrix3Tissue fork's SS3T-CSD, for WM, GM and CSF.
+
+        Parameters
+        ----------
+        scan : path
+            A ``.mif`` that holds its gradient table.
+        tissues : sequence of (path, path)
+            Each response, and the image to write.
+        mask : path, optional
+
+        References
+        ----------
+        Dhollander and Connelly, ISMRM 2016, 3010.
+        """
         files = _paths(scan, *_flat(tissues))
         self.run("ss3t_csd_beta1", *files, *_files(mask=mask, scratch=files[-1].parent))
 
     def mtnormalise(
         self, tissues: Sequence[tuple[PathLike, PathLike]], *, mask: PathLike, field: PathLike | None = None
     ) -> None:
-        """``tissues`` pairs each image with the one to write; ``field`` takes what they are divided by."""
+        """Normalise the tissues' intensity.
+
+        Parameters
+        ----------
+        tissues : sequence of (path, path)
+            Each image, and the one to write.
+        mask : path
+        field : path, optional
+            Where to write what they are divided by.
+
+        References
+        ----------
+        Raffelt et al., ISMRM 2017, 3541.
+        """
         self.run("mtnormalise", *_paths(*_flat(tissues)), *_files(mask=mask, check_norm=field))
 
     def sh2peaks(
@@ -82,7 +142,17 @@ class Mrtrix:
         threshold: float | None = None,
         mask: PathLike | None = None,
     ) -> None:
-        """Write three volumes for each of ``count`` peaks."""
+        """Find the peaks of a FOD image.
+
+        Parameters
+        ----------
+        fod, peaks : path
+            The image to read, and the one to write, with three volumes for each peak.
+        count : int, optional
+        threshold : float, optional
+            The least amplitude.
+        mask : path, optional
+        """
         self.run(
             "sh2peaks", *_paths(fod, peaks), *_values(num=count, threshold=threshold), *_files(mask=mask)
         )
@@ -98,12 +168,36 @@ class Mrtrix:
         algorithm: Literal["iFOD2", "iFOD1", "SD_STREAM"] | None = None,
         cutoff: float | None = None,
     ) -> None:
-        """Write ``select`` streamlines."""
+        """Track streamlines.
+
+        Parameters
+        ----------
+        fod, tracks : path
+            The image to read, and the ``.tck`` file to write.
+        seed_image, mask : path
+            Where streamlines start and, optionally, where they may run.
+        select : int, optional
+            How many to keep.
+        algorithm : {"iFOD2", "iFOD1", "SD_STREAM"}, optional
+        cutoff : float, optional
+            The amplitude at which they stop.
+        """
         options = _values(select=select, algorithm=algorithm, cutoff=cutoff)
         self.run("tckgen", *_paths(fod, tracks), *_files(seed_image=seed_image, mask=mask), *options)
 
     def run(self, program: str, *arguments: Argument) -> str:
-        """Run any of MRtrix3's programs, and give what it prints."""
+        """Run any of MRtrix3's programs.
+
+        Parameters
+        ----------
+        program : str
+        *arguments : str, number or path
+
+        Returns
+        -------
+        str
+            What it prints.
+        """
         common = ["-nthreads", self.threads or available_threads(), "-quiet", *["-force"] * self.force]
         command = [locate(program), *map(str, [*arguments, *common])]
         result = subprocess.run(

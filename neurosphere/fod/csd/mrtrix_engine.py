@@ -8,11 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from neurosphere.fod.csd.deconvolve import SS3T_ITERATIONS, Tissues, ss3t_weights
+from neurosphere.fod.csd.deconvolve import SS3T_ITERATIONS, ss3t_weights
 from neurosphere.fod.csd.dhollander import eroded
 from neurosphere.fod.csd.directions import spread_axes
 from neurosphere.fod.csd.mrtrix import Mrtrix, locate
 from neurosphere.fod.csd.responses import N_COEFFS, TISSUES, Responses, shell_numbers, tissue_matrix
+from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.voxels import on_grid
 from neurosphere.io.diffusion.gradients import Gradients
 from neurosphere.io.diffusion.scans import Scan

@@ -13,6 +13,7 @@ from neurosphere.sphere.harmonics import degrees, real_harmonics
 
 LMAX = 8
 N_COEFFS = 45
+EVEN_COUNTS = [(lmax + 1) * (lmax + 2) // 2 for lmax in range(2, 33, 2)]
 TISSUES = ("wm", "gm", "csf")
 RESPONSE_FILES = tuple(f"response_{tissue}.txt" for tissue in TISSUES)
 SQRT_4PI = float(np.sqrt(4 * np.pi))
@@ -38,9 +39,7 @@ class Responses:
         """The three arrays under the names wm, gm and csf."""
         return dict(zip(TISSUES, (self.wm, self.gm, self.csf), strict=True))
 
-    def as_bright_as(self, other: "Responses") -> "Responses":
-        """All three times the one factor that gives white matter the other's signal at b=0."""
-        factor = other.wm[0, 0] / self.wm[0, 0]
+    def scaled(self, factor: float) -> "Responses":
         return Responses(*(factor * response for response in self.by_tissue().values()))
 
 

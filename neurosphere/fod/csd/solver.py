@@ -7,7 +7,7 @@ from neurosphere.fod.csd.simd import ROW, TILE, aligned_zeros
 
 RIDGE = 1e-10  # MRtrix3's norm_lambda; it alone decides what the data leave undetermined
 TOLERANCE = (
-    1e-5  # the violation that is let stand, as a share of the signal's size in the first unknown's units
+    1e-5  # the violation that is let stand, as a fraction of the signal's size in the first unknown's units
 )
 
 

@@ -1,7 +1,7 @@
 """The networks of the GSNO paper's HCP experiment, written from their descriptions.
 
 They take and give what `FodNetwork` does. None is told where its neighbours lie, so each depends on how the
-head is turned.
+head is rotated.
 """
 
 from collections.abc import Sequence

@@ -20,7 +20,7 @@ class Gsno(Settings):
     branches: Branches = ("equivariant", "invariant", "anisotropic")
 
 
-class Committee(Settings):
+class Ensemble(Settings):
     """The mean of several GSNOs, which pipelines/committee.py joins after they have been trained apart."""
 
     kind: Literal["committee"]
@@ -39,7 +39,7 @@ class Committee(Settings):
 
 
 class Stacked(Settings):
-    """The paper's network. This and its two rivals default to about the paper's parameter counts."""
+    """The paper's network. This and its two baselines default to about the paper's parameter counts."""
 
     kind: Literal["stacked"]
     signal: bool = False
@@ -65,7 +65,7 @@ def _family(table: Any) -> Any:
 
 Architecture = Annotated[
     Annotated[Gsno, Tag("gsno")]
-    | Annotated[Committee, Tag("committee")]
+    | Annotated[Ensemble, Tag("committee")]
     | Annotated[Stacked, Tag("stacked")]
     | Annotated[Equivariant, Tag("equivariant")]
     | Annotated[FodNet, Tag("fodnet")],

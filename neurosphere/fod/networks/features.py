@@ -61,9 +61,9 @@ class Features:
         self._protocol[0] = np.log(abs(np.linalg.det(voxels.axes))) - np.log(8)
         if self.measured is None:
             self._resolution = np.eye(N_COEFFS, dtype=np.float32)
-            self._typical = max(SQRT_4PI * float(np.quantile(lar[:, 0], 0.95)), 1e-20)
+            self._typical = max(SQRT_4PI * float(np.quantile(lar.density, 0.95)), 1e-20)
         else:
-            tissue = _tissue(lar)
+            tissue = SQRT_4PI * lar.total
             self._typical = float(np.median(tissue[tissue > 0])) if tissue.any() else 1.0
             self._read_protocol(self.measured, tissue)
 
@@ -85,14 +85,14 @@ class Features:
         lar = self.voxels.lar[rows]
         scalars = np.zeros((len(rows), SCALARS), dtype=np.float32)
         if self.measured is None:
-            scale = np.maximum(SQRT_4PI * lar[:, :1], self._typical)
-            fods = lar[:, None, :N_COEFFS] / (FOD_UNIT * scale[:, None])
+            scale = np.maximum(SQRT_4PI * lar.wm[:, :1], self._typical)
+            fods = lar.wm[:, None] / (FOD_UNIT * scale[:, None])
             scalars[:, 0], scalars[:, 1] = fods[:, 0, 0], 0.5 * np.log(fods[:, 0, 0].clip(0) + 0.02)
             return fods, scalars, scale[:, 0]
-        scale = np.maximum(_tissue(lar), 0.1 * self._typical)[:, None]
+        scale = np.maximum(SQRT_4PI * lar.total, 0.1 * self._typical)[:, None]
         signals = self.measured.signals[rows] / scale
-        fods = np.stack([lar[:, :N_COEFFS] / scale, signals @ self._deconvolution], axis=1) / FOD_UNIT
-        scalars[:, :3] = 2 * SQRT_4PI * lar[:, [0, -2, -1]] / scale - 0.7
+        fods = np.stack([lar.wm / scale, signals @ self._deconvolution], axis=1) / FOD_UNIT
+        scalars[:, :3] = 2 * SQRT_4PI * lar.amounts / scale - 0.7
         scalars[:, 3] = 2 * np.log((signals @ self._b0_mean).clip(0.1))
         scalars[:, 4] = 3 * (fods[:, 1, 0] - 0.7).clip(-1, 1)
         scalars[:, 5] = np.log(self._typical / scale[:, 0]).clip(-2)
@@ -145,10 +145,6 @@ class Features:
             -3,
             3,
         )
-
-
-def _tissue(lar: np.ndarray) -> np.ndarray:
-    return SQRT_4PI * (lar[:, 0] + lar[:, -2] + lar[:, -1])
 
 
 def _residual_basis(directions: np.ndarray) -> np.ndarray:

@@ -196,7 +196,7 @@ class FodNetwork(nn.Module):
         return fod, self.confidence(torch.cat(evidence, dim=-1).detach())[..., 0].float()
 
 
-class CommitteeNetwork(nn.Module):
+class EnsembleNetwork(nn.Module):
     """The mean of its members' FODs, with degree l scaled by exp(-softening l(l+1)).
 
     Networks trained apart mistake different quirks of the simulator for rules, and those errors cancel.
@@ -209,6 +209,6 @@ class CommitteeNetwork(nn.Module):
         self._taper = Constant(np.exp(-softening * degree * (degree + 1)))
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
-        answers = [member(*inputs) for member in self.members]
-        fod, confidence = (torch.stack(each).mean(dim=0) for each in zip(*answers, strict=True))
+        outputs = [member(*inputs) for member in self.members]
+        fod, confidence = (torch.stack(each).mean(dim=0) for each in zip(*outputs, strict=True))
         return fod * self._taper.like(fod), confidence

@@ -1,5 +1,6 @@
 """Trained networks: their files, and running them over a scan."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,10 @@ import torch
 
 from neurosphere.fod.csd.responses import N_COEFFS, SQRT_4PI
 from neurosphere.fod.networks.baselines import PatchNetwork, StackedNetwork
-from neurosphere.fod.networks.config import Architecture, Committee, FodNet, Gsno
+from neurosphere.fod.networks.config import Architecture, Ensemble, FodNet, Gsno
 from neurosphere.fod.networks.coverage import Coverage
-from neurosphere.fod.networks.features import FOD_UNIT, Features
-from neurosphere.fod.networks.gsno import CommitteeNetwork, FodNetwork
-from neurosphere.fod.training.batches import stack_inputs
+from neurosphere.fod.networks.features import FOD_UNIT, Features, Inputs
+from neurosphere.fod.networks.gsno import EnsembleNetwork, FodNetwork
 from neurosphere.nn.fused import ALL_BRANCHES
 from neurosphere.parallel import ALL_CORES, Workers
 from neurosphere.training.devices import choose_device, one_thread
@@ -24,20 +24,24 @@ TASK = "fod"
 _WEIGHTS = Path(__file__).with_name("weights")
 # Small enough for a CPU's cache, and no power of two, whose strides make cache lines collide.
 _CHUNK = {"cpu": 360, "cuda": 8000}
-_SOLID_EVIDENCE = 0.7  # as an expected ACC, or as a share of white matter
+VERSION_1_FADE = 0.7
 
-Network = FodNetwork | CommitteeNetwork | StackedNetwork | PatchNetwork
+Network = FodNetwork | EnsembleNetwork | StackedNetwork | PatchNetwork
 
 
 class _Description(Settings, extra="ignore"):
     architecture: Architecture
     coverage: Coverage
     training: list[dict[str, Any]]
+    fade: float = VERSION_1_FADE
 
 
 @dataclass(frozen=True, eq=False)
 class TrainedModel:
-    """A network with what it was trained on; ``training`` has an entry for each run that went into it."""
+    """A network with what it was trained on; ``training`` has an entry for each run that went into it.
+
+    A FOD is shrunk where both its expected ACC and its WM fraction are under ``fade``.
+    """
 
     network: Network
     architecture: Architecture
@@ -45,12 +49,13 @@ class TrainedModel:
     training: list[dict[str, Any]]
     name: str = ""
     checksum: str = ""
+    fade: float = VERSION_1_FADE
 
 
 def build_network(architecture: Architecture) -> Network:
-    if isinstance(architecture, Committee):
+    if isinstance(architecture, Ensemble):
         members = [FodNetwork(**member.model_dump(exclude={"kind"})) for member in architecture.members]
-        return CommitteeNetwork(members, architecture.softening)
+        return EnsembleNetwork(members, architecture.softening)
     sizes = architecture.model_dump(exclude={"kind"})
     if isinstance(architecture, Gsno):
         return FodNetwork(**sizes)
@@ -63,7 +68,7 @@ def build_network(architecture: Architecture) -> Network:
 
 def save_model(path: Path, model: TrainedModel) -> None:
     description = _Description(
-        architecture=model.architecture, coverage=model.coverage, training=model.training
+        architecture=model.architecture, coverage=model.coverage, training=model.training, fade=model.fade
     )
     write_model(path, TASK, description.model_dump(mode="json"), model.network)
 
@@ -80,8 +85,17 @@ def load_model(path: Path | None, *, signal: bool = True, device: str = "cpu") -
     return TrainedModel(network, **dict(description), name=name, checksum=stored.checksum)
 
 
+def stack_inputs(inputs: Sequence[Inputs]) -> list[torch.Tensor]:
+    return [torch.from_numpy(np.stack(field)) for field in zip(*inputs, strict=True)]
+
+
 def run_network(
-    network: Network, features: Features, rows: np.ndarray | None = None, workers: Workers = ALL_CORES
+    network: Network,
+    features: Features,
+    rows: np.ndarray | None = None,
+    workers: Workers = ALL_CORES,
+    *,
+    fade: float = 0.0,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Give the FODs (voxels, 45) and their expected ACC (voxels,), for ``rows`` or for all."""
     rows = np.arange(len(features.voxels)) if rows is None else rows
@@ -93,7 +107,7 @@ def run_network(
         with torch.no_grad():
             fod, logit = network(*(tensor.to(device) for tensor in stack_inputs([inputs])))
         confidence[part] = torch.tanh(logit[0] / 2).clamp(min=0).cpu().numpy()
-        fods[part] = _faded(fod[0].cpu().numpy(), confidence[part]) * scale[:, None]
+        fods[part] = _faded(fod[0].cpu().numpy(), confidence[part], fade) * scale[:, None]
 
     # A thread for each chunk keeps the cores busier than torch's threads do within these small operations.
     with one_thread():
@@ -102,7 +116,9 @@ def run_network(
     return fods, confidence
 
 
-def _faded(fods: np.ndarray, confidence: np.ndarray) -> np.ndarray:
-    """Shrink FODs that are both doubtful and faint. They imitate the noise of a multi-shell fit."""
-    evidence = np.maximum(confidence, FOD_UNIT * SQRT_4PI * fods[:, 0]) / _SOLID_EVIDENCE
+def _faded(fods: np.ndarray, confidence: np.ndarray, fade: float) -> np.ndarray:
+    """Shrink FODs that are both uncertain and faint. They imitate the noise of a multi-shell fit."""
+    if not fade:
+        return fods
+    evidence = np.maximum(confidence, FOD_UNIT * SQRT_4PI * fods[:, 0]) / fade
     return fods * np.minimum(evidence, 1)[:, None] ** 2

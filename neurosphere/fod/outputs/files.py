@@ -1,6 +1,5 @@
 """The files of a prediction."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,17 +7,16 @@ from typing import Any
 import numpy as np
 
 from neurosphere import __version__
-from neurosphere.fod.csd.responses import LMAX, N_COEFFS, write_responses
+from neurosphere.fod.csd.responses import LMAX, write_responses
+from neurosphere.fod.deconvolution import Method
 from neurosphere.fod.networks.store import TrainedModel
 from neurosphere.fod.outputs.names import Names
 from neurosphere.fod.outputs.report import ReportContent, write_report
-from neurosphere.fod.pipeline import Method, Prediction
+from neurosphere.fod.outputs.sidecar import write_sidecar
+from neurosphere.fod.pipeline import Prediction
 from neurosphere.fod.voxels import on_grid
 from neurosphere.io.volumes.images import write_image
 from neurosphere.parallel import Workers
-
-FORMAT_VERSION = 1
-BASIS = {"name": "MRtrix3 (dipy's tournier07, legacy=False)", "lmax": LMAX, "frame": "scanner RAS+"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,9 +34,9 @@ def write_prediction(
     folder: Path, prediction: Prediction, origin: Provenance, workers: Workers, names: Names
 ) -> None:
     voxels, mask, measured = prediction.voxels, prediction.mask, prediction.voxels.measurements
-    before, after = voxels.lar[:, :N_COEFFS], prediction.fod
-    if prediction.bias is not None:
-        before, after = before / prediction.bias[:, None], after / prediction.bias[:, None]
+    before, after = voxels.lar.wm, prediction.fod
+    if (start := prediction.deconvolution) and start.bias is not None:
+        before, after = before / start.bias[:, None], after / start.bias[:, None]
     content = ReportContent(
         name=origin.source,
         affine=origin.affine,
@@ -67,19 +65,14 @@ def write_prediction(
 
 
 def _write_sidecar(path: Path, prediction: Prediction, origin: Provenance) -> None:
-    sidecar = {
-        "format_version": FORMAT_VERSION,
-        "neurosphere_version": __version__,
-        "input": origin.source,
-        "settings": origin.settings,
+    details = {
         "model": {"name": origin.model.name, "weights_sha256": origin.model.checksum},
-        "basis": BASIS,
         "scan": prediction.scan,
+        "response_scale": prediction.deconvolution.response_scale if prediction.deconvolution else None,
         "mask_voxels": len(prediction.voxels),
         "mean_confidence": mean_confidence(prediction),
-        "warnings": prediction.warnings,
     }
-    path.write_text(json.dumps(sidecar, indent=1, default=str), encoding="utf-8")
+    write_sidecar(path, origin.source, origin.settings, details, prediction.warnings)
 
 
 def mean_confidence(prediction: Prediction) -> float:
@@ -106,7 +99,7 @@ def _methods(prediction: Prediction, origin: Provenance) -> str:
     if measured := prediction.voxels.measurements:
         b0, shell = measured.gradients.shells
         source = (
-            "given ones, scaled to the scan's brightness"
+            "given ones" + ", scaled to the scan's intensity" * (origin.method.response_scaling == "auto")
             if origin.method.responses
             else "estimated from the scan (Dhollander et al. 2019)"
         )

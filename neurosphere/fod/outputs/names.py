@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from neurosphere.fod.csd.deconvolve import Tissues
 from neurosphere.fod.csd.responses import RESPONSE_FILES
+from neurosphere.fod.csd.tissues import Tissues
+from neurosphere.fod.outputs.sidecar import SIDECAR
 from neurosphere.fod.voxels import on_grid
 from neurosphere.io.volumes.images import write_image
 
@@ -24,7 +25,7 @@ class Names:
     mask: str
     report: str = "report.html"
     responses: tuple[str, ...] = RESPONSE_FILES
-    sidecar: str | None = "wmfod.json"
+    sidecar: str | None = SIDECAR
 
     @classmethod
     def plain(cls, extension: str = "nii.gz", *, from_fod: bool = False) -> "Names":

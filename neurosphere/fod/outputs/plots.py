@@ -16,7 +16,7 @@ from neurosphere.io.diffusion.gradients import Gradients
 _Floats = NDArray[np.floating]
 
 _INK = "#414c59"
-_TISSUES = {"wm": ("white matter", "#2b6cb0"), "gm": ("grey matter", "#2f855a"), "csf": ("fluid", "#c05621")}
+_TISSUES = {"wm": ("white matter", "#2b6cb0"), "gm": ("grey matter", "#2f855a"), "csf": ("CSF", "#c05621")}
 
 
 def confidence_colours(confidence: _Floats) -> _Floats:

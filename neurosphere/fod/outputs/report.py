@@ -17,7 +17,7 @@ __all__ = ["ReportContent", "write_report"]
 
 _Floats = NDArray[np.floating]
 
-_SLIVER = 0.15  # a view is left out if its shorter side is below this share of the best view's
+_SLIVER = 0.15  # a view is left out if its shorter side is below this fraction of the best view's
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +60,7 @@ class ReportContent:
 
 @dataclass(frozen=True)
 class _Panel:
-    """A picture; ``width`` is its share of the room, and ``outline`` a box's CSS inset, from 0 to 1."""
+    """A picture; ``width`` is its fraction of the room, and ``outline`` a box's CSS inset, from 0 to 1."""
 
     source: str
     plane: str

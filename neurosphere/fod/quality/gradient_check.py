@@ -15,16 +15,16 @@ from neurosphere.sphere.harmonics import real_harmonics
 _MOST_VOXELS = 30_000
 _BLOCK = 3  # voxels along an edge of the blocks that count as independent evidence
 _FEWEST_BLOCKS = 12
-_CLEARLY_WORSE = 0.75  # the share of the best coherence below which a frame is in doubt
+_CLEARLY_WORSE = 0.75  # the fraction of the best coherence below which a frame is in doubt
 _STANDARD_ERRORS = 4.0
 _HALF_STEPS = STEPS[1:14]  # one of each pair of opposites
 
 
 @dataclass(frozen=True, eq=False)
 class Misfit:
-    """``turn`` takes the FODs' directions to where they fit the image; ``advice`` says so in words."""
+    """``rotation`` takes the FODs' directions to where they fit the image; ``advice`` says so in words."""
 
-    turn: np.ndarray
+    rotation: np.ndarray
     advice: str
 
 
@@ -34,7 +34,7 @@ def check_frame(voxels: Voxels) -> Misfit | None:
     if len(blocks) < _FEWEST_BLOCKS:
         return None
     total = blocks.sum(axis=0)
-    best = _best_turn(total)
+    best = _best_rotation(total)
     gains = _coherence(blocks, best) - _coherence(blocks, np.eye(3))
     certain = gains.mean() > _STANDARD_ERRORS * gains.std() / np.sqrt(len(gains))
     if not certain or _coherence(total, np.eye(3)) > _CLEARLY_WORSE * _coherence(total, best):
@@ -49,14 +49,16 @@ def check_frame(voxels: Voxels) -> Misfit | None:
     if fixes:
         return Misfit(best, f"(x, y, z) becomes {', or '.join(fixes)}")
     angle = np.degrees(Rotation.from_matrix(best).magnitude())
-    return Misfit(best, f"the table is turned by about {angle:.0f}°, as if the image had been rotated alone")
+    return Misfit(best, f"the table is rotated by about {angle:.0f}°, as if the image had been rotated alone")
 
 
 def _evidence(voxels: Voxels) -> np.ndarray:
     """For each block, the covariance (3, 3, 3, 3) of a step's direction, the fibres' and their likeness."""
     rows = np.arange(len(voxels))[voxels.sample(_MOST_VOXELS)]
     others, offsets = voxels.around(rows, _HALF_STEPS), _HALF_STEPS @ voxels.axes.T
-    shapes = voxels.lar[:, 1:6] / (np.quantile(np.linalg.norm(voxels.lar[rows, 1:6], axis=1), 0.8) + 1e-20)
+    shapes = voxels.lar.wm[:, 1:6] / (
+        np.quantile(np.linalg.norm(voxels.lar.wm[rows, 1:6], axis=1), 0.8) + 1e-20
+    )
     sizes = np.linalg.norm(shapes, axis=1) + 1e-6
     shapes, sizes = shapes / sizes[:, None], sizes.clip(max=1)
     strength = np.maximum(sizes[rows, None], sizes[others]) * (others >= 0)
@@ -83,11 +85,11 @@ def _quadrupoles(vectors: np.ndarray) -> np.ndarray:
     return axes[:, :, None] * axes[:, None] - np.eye(3) / 3
 
 
-def _coherence(evidence: np.ndarray, turn: np.ndarray) -> np.ndarray:
-    return np.einsum("...ijab,...ia,...jb->...", evidence, turn, turn)
+def _coherence(evidence: np.ndarray, rotation: np.ndarray) -> np.ndarray:
+    return np.einsum("...ijab,...ia,...jb->...", evidence, rotation, rotation)
 
 
-def _best_turn(evidence: np.ndarray) -> np.ndarray:
+def _best_rotation(evidence: np.ndarray) -> np.ndarray:
     """Rotations are enough: an FOD cannot tell a reflection from the rotation opposite it."""
     evidence = evidence / np.abs(evidence).max()
     trials = Rotation.random(2000, rng=0).as_matrix()

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from neurosphere.errors import mended_by
 from neurosphere.io.diffusion.scans import Scan
 
 __all__ = ["brain_mask"]
@@ -23,7 +24,7 @@ _HEAD_SIZE = 160.0
 
 
 def brain_mask(scan: Scan) -> _Mask:
-    """Find the brain and the fluid within it.
+    """Find the brain and the CSF within it.
 
     Brain is the large, thick body that is bright in the mean diffusion-weighted image, judged against
     its surroundings so that a coil's shading does not matter. Fluid that it encloses is added from the
@@ -35,7 +36,9 @@ def brain_mask(scan: Scan) -> _Mask:
     """
     b0_shell, *shells = scan.gradients.shells
     if b0_shell.bval > 0 or not shells:
-        raise ValueError(f"{scan.name} needs b=0 and weighted volumes for an automatic mask; use --mask.")
+        raise mended_by(
+            ValueError(f"{scan.name} needs b=0 and weighted volumes for an automatic mask."), "mask"
+        )
     # The lowest shell stands furthest above the noise, if it has the directions to average fibres out.
     shell = next((shell for shell in shells if len(shell.volumes) >= 6), shells[-1])
     b0, weighted = _mean_image(scan, b0_shell.volumes), _mean_image(scan, shell.volumes)
@@ -55,8 +58,9 @@ def brain_mask(scan: Scan) -> _Mask:
             mask[block] = _mask_block(b0[block], weighted[block], bright[block], spacing)
     mask &= has_signal
     if not mask.any():
-        raise ValueError(
-            f"{scan.name} shows no brain, so its automatic mask is empty; check it, or use --mask."
+        raise mended_by(
+            ValueError(f"{scan.name} shows no brain, so its automatic mask is empty; check it, or give one."),
+            "mask",
         )
     return mask
 
@@ -79,7 +83,7 @@ def _without_noise_floor(weighted: _Image, b0: _Image, has_signal: _Mask) -> _Im
 
 
 def _tissue_threshold(values: _Image) -> float:
-    """Give a level between the background and typical tissue, whatever share of the image each fills."""
+    """Give a level between the background and typical tissue, whatever fraction of the image each fills."""
     values = np.sort(np.minimum(values, np.quantile(values, 0.995)))
     # Weighting by the squared signal lets the background count for almost nothing.
     weight = np.cumsum(values.astype(np.float64) ** 2)
@@ -115,8 +119,8 @@ def _refine(b0: _Image, weighted: _Image, core: _Mask, spacing: NDArray[np.float
     core = _thick_bodies(tissue, spacing)
     rim = _blur(core, _SCALP_WIDTH / spacing) > 0.09
     brain = _main_parts(core | (rim & tissue))
-    fluid = b0 > 0.8 * _local_level(b0, core, spacing)
-    brain |= fluid & (_blur(brain, _FISSURE_WIDTH / spacing) > 0.27)
+    csf = b0 > 0.8 * _local_level(b0, core, spacing)
+    brain |= csf & (_blur(brain, _FISSURE_WIDTH / spacing) > 0.27)
     brain = _blur(brain, 0.6 * _SCALP_WIDTH / spacing) > 0.41
     return _main_parts(_fill_holes(brain))
 

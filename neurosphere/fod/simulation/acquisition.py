@@ -47,8 +47,8 @@ def tissue_signal(anatomy: Anatomy, gradients: Gradients, rng: np.random.Generat
     sticks = zeppelin(bvals, 1.9, 0)[rows, 0] / SQRT_4PI
 
     def grey(neurites: float, diffusivity: float) -> np.ndarray:
-        share = varying(neurites, 0.15)
-        return share * sticks + (1 - share) * np.exp(-1e-3 * bvals[rows] * varying(diffusivity, 0.09))
+        fraction = varying(neurites, 0.15)
+        return fraction * sticks + (1 - fraction) * np.exp(-1e-3 * bvals[rows] * varying(diffusivity, 0.09))
 
     contrast = rng.uniform(0, 1.2)  # how T2-weighted the scan is
     neurites, diffusivity = rng.uniform(0.1, 0.4), rng.uniform(0.8, 1.15)

@@ -16,7 +16,7 @@ _DEGREE = degrees(LMAX, even=True)
 
 @dataclass(frozen=True, eq=False)
 class Anatomy:
-    """Volume shares (X, Y, Z). That of fibres is the integral of ``fod`` (X, Y, Z, 45), in voxel axes.
+    """Volume fractions (X, Y, Z). That of fibres is the integral of ``fod`` (X, Y, Z, 45), in voxel axes.
 
     ``deep`` is how far a voxel's grey matter is that of a deep nucleus and not of the cortex, from 0 to 1.
     """
@@ -34,7 +34,7 @@ class Anatomy:
 
 @dataclass(frozen=True, eq=False)
 class _Layout:
-    """Shares of each cell, and the nearest border's normal with its hold on the fibres' course (0 to 1)."""
+    """Each cell's fractions, and the nearest border's normal with its hold on the fibres' course (0 to 1)."""
 
     bundles: np.ndarray
     cortex: np.ndarray
@@ -59,15 +59,15 @@ def random_anatomy(shape: tuple[int, ...], voxel_size: np.ndarray, rng: np.rando
     claims[0] += 7 * expit(
         8 * (tract - np.quantile(tract[layout.bundles > 0.9 * layout.bundles.max()], 0.85))
     )
-    shares = softmax(claims, axis=0)
+    fractions = softmax(claims, axis=0)
     spread = disorder * rng.uniform(0.004, 0.018)
 
     fod = np.zeros((*shape, N_COEFFS))
-    for axis, share in zip(axes, shares, strict=True):
-        course = _course(fields, axis, layout, disorder * (1.2 - 0.7 * share[..., None] ** 2))
+    for axis, fraction in zip(axes, fractions, strict=True):
+        course = _course(fields, axis, layout, disorder * (1.2 - 0.7 * fraction[..., None] ** 2))
         # Fibres are most orderly where their bundle has the voxel to itself.
-        blur = spread * np.exp(0.4 * fields.scalar(20)) * (1.6 - share)
-        fod += _fibres(course, share * layout.bundles, blur)
+        blur = spread * np.exp(0.4 * fields.scalar(20)) * (1.6 - fraction)
+        fod += _fibres(course, fraction * layout.bundles, blur)
     radial = disorder * rng.uniform(0.04, 0.25) * np.exp(0.4 * fields.scalar(15)) * layout.cortex
     course = unit(layout.normal + 0.25 * fields.vector(8))
     fod += _fibres(
@@ -75,7 +75,7 @@ def random_anatomy(shape: tuple[int, ...], voxel_size: np.ndarray, rng: np.rando
     )
     # Stray fibres and cell processes run every way.
     stray = disorder * rng.uniform(0, 0.15) * np.exp(0.4 * _pooled(fields.scalar(20)))
-    stray *= 1 - _pooled(shares.max(axis=0)) ** 2
+    stray *= 1 - _pooled(fractions.max(axis=0)) ** 2
     fod *= 1 - stray[..., None]
     fod[..., 0] += stray * _pooled(layout.bundles + 0.5 * layout.cortex) / SQRT_4PI
     csf = _pooled(layout.csf)
@@ -133,11 +133,11 @@ def _course(fields: RandomFields, axis: np.ndarray, layout: _Layout, disorder: n
     return unit(course + disorder * (wobble + fan))
 
 
-def _fibres(course: np.ndarray, share: np.ndarray, blur: np.ndarray) -> np.ndarray:
+def _fibres(course: np.ndarray, fraction: np.ndarray, blur: np.ndarray) -> np.ndarray:
     """The voxels' FOD from the cells' fibres, each dispersed by a heat kernel of width ``blur``."""
-    present = share > 0.01
-    cells = np.zeros((*share.shape, N_COEFFS), dtype=np.float32)
-    cells[present] = real_harmonics(course[present], LMAX, even=True) * share[present, None]
+    present = fraction > 0.01
+    cells = np.zeros((*fraction.shape, N_COEFFS), dtype=np.float32)
+    cells[present] = real_harmonics(course[present], LMAX, even=True) * fraction[present, None]
     return _pooled(cells) * np.exp(-_pooled(blur)[..., None] * _DEGREE * (_DEGREE + 1))
 
 

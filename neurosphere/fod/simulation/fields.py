@@ -37,7 +37,7 @@ class RandomFields:
         return np.stack(np.gradient(field, *self.spacing), axis=-1)
 
     def inside(self, depth: np.ndarray) -> np.ndarray:
-        """The share of each cell that lies at a positive ``depth`` (mm)."""
+        """The fraction of each cell that lies at a positive ``depth`` (mm)."""
         return expit(5 * depth / self.spacing.mean())
 
 

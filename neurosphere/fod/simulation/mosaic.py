@@ -12,7 +12,7 @@ from neurosphere.fod.simulation.fields import unit
 from neurosphere.io.diffusion.gradients import Gradients
 from neurosphere.sphere.harmonics import real_harmonics
 
-# The shares of three fibres, grey matter and fluid in each kind of tile.
+# The fractions of three fibres, grey matter and CSF in each kind of tile.
 _TILES = np.array(
     [
         [1, 0, 0, 0, 0],
@@ -32,17 +32,17 @@ def random_mosaic(shape: tuple[int, ...], voxel_size: np.ndarray, rng: np.random
     edge = int(rng.choice([1, 1, 1, 2, 3, 4]))
     tiles = tuple(-(-size // edge) for size in shape)
     kinds = np.searchsorted(_USUAL_MIX.cumsum(), rng.permutation(np.linspace(0, 0.999, np.prod(tiles))))
-    shares = _TILES[kinds.reshape(tiles)] * rng.lognormal(0, rng.uniform(0, 0.4), (*tiles, 5))
-    shares /= shares.sum(axis=-1, keepdims=True)
+    fractions = _TILES[kinds.reshape(tiles)] * rng.lognormal(0, rng.uniform(0, 0.4), (*tiles, 5))
+    fractions /= fractions.sum(axis=-1, keepdims=True)
 
     first = unit(rng.normal(size=(*tiles, 3)))
     aside = unit(np.cross(first, rng.normal(size=first.shape)))
     angle = np.radians(rng.triangular(25, 90, 90, (*tiles, 1)))
     third = unit(np.cross(first, aside) + 0.3 * rng.normal(size=first.shape))
     fibres = np.stack([first, np.cos(angle) * first + np.sin(angle) * aside, third], axis=-2)
-    fod = (shares[..., :3, None] * real_harmonics(fibres, LMAX, even=True)).sum(axis=-2)
+    fod = (fractions[..., :3, None] * real_harmonics(fibres, LMAX, even=True)).sum(axis=-2)
     tile_of = tuple(np.indices(shape) // edge)
-    return Anatomy(fod[tile_of], shares[tile_of][..., 3], shares[tile_of][..., 4], voxel_size)
+    return Anatomy(fod[tile_of], fractions[tile_of][..., 3], fractions[tile_of][..., 4], voxel_size)
 
 
 def textbook_signal(anatomy: Anatomy, gradients: Gradients, rng: np.random.Generator) -> np.ndarray:

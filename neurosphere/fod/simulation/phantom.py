@@ -23,7 +23,7 @@ DEMO_PROTOCOL = f"{_DIRECTIONS} directions at b={_BVAL} and SNR {_SNR}"
 class Bundle:
     """How much of each voxel it would fill alone (X, Y, Z), and its direction there (X, Y, Z, 3)."""
 
-    share: np.ndarray
+    fraction: np.ndarray
     course: np.ndarray
 
 
@@ -45,14 +45,18 @@ def phantom_bundles() -> list[Bundle]:
 
 
 def phantom_tissues(bundles: list[Bundle]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The shares of each bundle (bundles, X, Y, Z) and of fluid, and the disc; the rest is grey matter."""
+    """The fractions of each bundle (bundles, X, Y, Z) and of CSF, and the disc; the rest is grey matter."""
     points = phantom_points()
-    shares = np.stack([bundle.share for bundle in bundles])
-    shares /= np.maximum(shares.sum(axis=0), 1)
+    fractions = np.stack([bundle.share for bundle in bundles])
+    fractions /= np.maximum(fractions.sum(axis=0), 1)
     pools = [
         expit(4 * (3.5 - np.linalg.norm(points - place, axis=-1))) for place in ([-13, 1, 0], [13, -1, 0])
     ]
-    return shares, np.maximum(*pools) * (1 - shares.sum(axis=0)), np.linalg.norm(points, axis=-1) < RADIUS
+    return (
+        fractions,
+        np.maximum(*pools) * (1 - fractions.sum(axis=0)),
+        np.linalg.norm(points, axis=-1) < RADIUS,
+    )
 
 
 def demo_phantom() -> tuple[Scan, Anatomy]:
@@ -61,9 +65,11 @@ def demo_phantom() -> tuple[Scan, Anatomy]:
     The truth draws each fibre as about the narrowest lobe of degree 8 that stays positive, as CSD must.
     """
     rng, bundles, degree = np.random.default_rng(0), phantom_bundles(), degrees(LMAX, even=True)
-    shares, csf, disc = phantom_tissues(bundles)
+    fractions, csf, disc = phantom_tissues(bundles)
     fibres = np.stack([real_harmonics(bundle.course, LMAX, even=True) for bundle in bundles])
-    fod = (shares[..., None] * fibres).sum(axis=0) * np.exp(-0.01 * degree * (degree + 1)) * disc[..., None]
+    fod = (
+        (fractions[..., None] * fibres).sum(axis=0) * np.exp(-0.01 * degree * (degree + 1)) * disc[..., None]
+    )
     gm = (1 - csf - SQRT_4PI * fod[..., 0]).clip(0)
     truth = Anatomy(fod, gm * disc, csf * disc, np.full(3, _VOXEL_SIZE))
     gradients = shell_scheme({_BVAL: _DIRECTIONS}, 1, rng)

@@ -9,6 +9,7 @@ from torch import Tensor
 from neurosphere.fod.csd.responses import SQRT_4PI
 from neurosphere.fod.networks.config import Sampling
 from neurosphere.fod.networks.features import Features, Inputs
+from neurosphere.fod.networks.store import stack_inputs
 from neurosphere.fod.training.pairs import Pair
 
 _CANDIDATES = 3
@@ -25,25 +26,21 @@ class Batches:
         self._steps = steps
 
     def __call__(self, rng: np.random.Generator) -> tuple[list[Tensor], Tensor]:
-        """Give the network's arguments, and the answers (scans * voxels, 47) in its units."""
+        """Give the network's arguments, and the targets (scans * voxels, 47) in its units."""
         chosen = rng.choice(len(self.pairs), self.shape.scans, p=self._chances)
-        inputs, answers = zip(*(self._draw(number, rng) for number in chosen), strict=True)
-        return stack_inputs(inputs), torch.from_numpy(np.concatenate(answers))
+        inputs, targets = zip(*(self._draw(number, rng) for number in chosen), strict=True)
+        return stack_inputs(inputs), torch.from_numpy(np.concatenate(targets))
 
     def _draw(self, number: int, rng: np.random.Generator) -> tuple[Inputs, np.ndarray]:
         pair, count = self.pairs[number], self.shape.voxels
         rows = rng.integers(len(pair.voxels), size=_CANDIDATES * count)
-        amounts = pair.har[rows][:, [0, -2, -1]] + 1e-6 / SQRT_4PI
+        amounts = pair.har[rows].amounts + 1e-6 / SQRT_4PI
         # White matter is where there is most to learn.
         keenness = 0.4 + amounts[:, 0] / amounts.sum(axis=1)
         rows = rows[np.argsort(rng.exponential(size=len(rows)) / keenness)[:count]]
         features = self.features[number]
         inputs, scale = features(_disturbed(features.around(rows), self._steps, len(pair.voxels), rng))
-        return inputs, pair.har[rows] / scale[:, None]
-
-
-def stack_inputs(inputs: Sequence[Inputs]) -> list[Tensor]:
-    return [torch.from_numpy(np.stack(field)) for field in zip(*inputs, strict=True)]
+        return inputs, (pair.har[rows] / scale).coefficients
 
 
 def _disturbed(around: np.ndarray, steps: np.ndarray, total: int, rng: np.random.Generator) -> np.ndarray:

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from neurosphere.fod.quality.masking import brain_mask
 from neurosphere.fod.simulation.subjects import random_subject, simulated_name
 from neurosphere.fod.training.pairs import PAIR_FILES, write_pair
 from neurosphere.fod.training.preparation import Protocol, simulated_pair, training_pairs
@@ -98,10 +97,7 @@ def prepare_subject(
     if not wanted:
         return 0, ()
     scan = read_scan(subject.path)
-    mask = brain_mask(scan) if scan.mask is None else scan.mask
-    pairs = training_pairs(
-        subject.name, scan, mask, {number: protocols[number] for number in wanted}, workers
-    )
+    pairs = training_pairs(subject.name, scan, {number: protocols[number] for number in wanted}, workers)
     for number, pair in zip(wanted, pairs, strict=True):
         with staged_output(folders[number], force=True, names=PAIR_FILES) as staging:
             write_pair(staging, pair)

@@ -1,9 +1,9 @@
 """What training minimises.
 
 Squared error and ACC are both best served by the mean of all plausible FODs, in which an uncertain second
-fibre melts into the first. So the loss also counts lobes: those of the answer that the prediction lacks, and
-those of the prediction that the answer lacks. Neither ACC nor a count of lobes can tell a FOD from a ball
-with faint ripples, which is useless for tracking, so the size of degrees 2 to 8 is held to the answer's too.
+fibre melts into the first. So the loss also counts lobes: those of the target that the prediction lacks, and
+those of the prediction that the target lacks. Neither ACC nor a count of lobes can tell a FOD from a ball
+with faint ripples, which is useless for tracking, so the size of degrees 2 to 8 is held to the target's too.
 """
 
 from functools import cache
@@ -15,7 +15,8 @@ from torch.nn import functional
 
 from neurosphere.fod.analysis.metrics import MATCH_DEGREES
 from neurosphere.fod.analysis.peaks import MOST_PEAKS, PEAK_THRESHOLD, search_grid
-from neurosphere.fod.csd.responses import N_COEFFS, SQRT_4PI
+from neurosphere.fod.csd.responses import SQRT_4PI
+from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.networks.config import LossWeights
 from neurosphere.fod.networks.features import FOD_UNIT
 from neurosphere.sphere._tensors import Constant
@@ -24,12 +25,12 @@ _AXES = 300
 _CAP_DEGREES, _RIM_DEGREES = 17.0, (24.0, 32.0)
 
 
-def fod_loss(fod: Tensor, confidence: Tensor, answer: Tensor, weights: LossWeights) -> dict[str, Tensor]:
-    """The terms to be summed, for ``fod`` (V, 45), ACC logits (V,) and a three-tissue ``answer`` (V, 47)."""
-    target = answer[:, :N_COEFFS]
-    share = target[:, 0] / answer[:, [0, -2, -1]].sum(dim=1).clamp(min=1e-6)
+def fod_loss(fod: Tensor, confidence: Tensor, reference: Tensor, weights: LossWeights) -> dict[str, Tensor]:
+    """The terms to sum, for ``fod`` (V, 45), ACC logits (V,) and a three-tissue ``reference`` (V, 47)."""
+    true = Tissues(reference)
+    target, fraction = true.wm, true.density / true.total.clamp(min=1e-6)
     fibrous = (target[:, 0] * FOD_UNIT * SQRT_4PI > 0.003).float()
-    care = fibrous * (0.25 + share)
+    care = fibrous * (0.25 + fraction)
     acc = functional.cosine_similarity(fod[:, 1:], target[:, 1:], dim=1, eps=1e-5)
     basis = _tables()[0].like(fod)
     values, true_values = basis @ fod.T, basis @ target.T
@@ -44,8 +45,8 @@ def fod_loss(fod: Tensor, confidence: Tensor, answer: Tensor, weights: LossWeigh
         "density": weights.density * functional.smooth_l1_loss(fod[:, 0], target[:, 0], beta=0.03),
         "negative": weights.negative
         * (care * functional.relu(-relative - 0.03).clamp(max=1).mean(dim=0)).mean(),
-        "missed": weights.missed * (share * missed).mean(),
-        "extra": weights.extra * (share * extra).mean(),
+        "missed": weights.missed * (fraction * missed).mean(),
+        "extra": weights.extra * (fraction * extra).mean(),
         "confidence": 0.1
         * functional.binary_cross_entropy_with_logits(confidence, (1 + acc.detach()) / 2, weight=fibrous),
     }

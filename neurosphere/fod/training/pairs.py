@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from neurosphere.fod.csd.responses import Responses
+from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.voxels import Measurements, Voxels
 from neurosphere.io.diffusion.gradients import Gradients
 
@@ -20,26 +21,31 @@ PAIR_FILES = ("pair.json", "voxels.npy", "index.npy")
 
 @dataclass(frozen=True, eq=False)
 class Pair:
-    """A single-shell input with its multi-shell answer.
+    """A single-shell input with its multi-shell reference.
 
     Attributes
     ----------
     subject : str
         Pairs of one subject stay on one side of a split.
-    har : ndarray, shape (voxels, 47)
-        MSMT-CSD's FOD, GM and CSF terms, each in units of the single-shell response.
+    har : Tissues
+        The high-angular-resolution fit by MSMT-CSD, each tissue in units of the single-shell response.
     """
 
     subject: str
     voxels: Voxels
-    har: np.ndarray
+    har: Tissues
 
 
 def write_pair(folder: Path, pair: Pair) -> None:
     voxels, measured = pair.voxels, pair.voxels.measurements
     if measured is None:
         raise ValueError("expected a pair with its signals, got FODs alone")
-    columns = {"position": voxels.positions, "signal": measured.signals, "lar": voxels.lar, "har": pair.har}
+    columns = {
+        "position": voxels.positions,
+        "signal": measured.signals,
+        "lar": voxels.lar.coefficients,
+        "har": pair.har.coefficients,
+    }
     kinds = [
         (name, "<i4" if name == "position" else "<f4", values.shape[1:]) for name, values in columns.items()
     ]
@@ -104,7 +110,7 @@ def scans_digest(pairs: Iterable[Pair]) -> str:
     """Tell apart pairs that were cut differently from the same subjects, without reading all their voxels."""
     digest = hashlib.sha256()
     for pair in pairs:
-        digest.update(pair.voxels.lar[:: 1 + len(pair.voxels) // 16].tobytes())
+        digest.update(pair.voxels.lar[:: 1 + len(pair.voxels) // 16].coefficients.tobytes())
     return digest.hexdigest()
 
 
@@ -113,5 +119,5 @@ def _pair(folder: Path, description: dict[str, Any]) -> Pair:
     gradients = Gradients(np.array(description["directions"]), np.array(description["bvals"]))
     responses = Responses(**{tissue: np.array(rows) for tissue, rows in description["responses"].items()})
     measured = Measurements(table["signal"], gradients, responses)
-    voxels = Voxels(table["position"], index, np.array(description["axes"]), table["lar"], measured)
-    return Pair(description["subject"], voxels, table["har"])
+    voxels = Voxels(table["position"], index, np.array(description["axes"]), Tissues(table["lar"]), measured)
+    return Pair(description["subject"], voxels, Tissues(table["har"]))

@@ -11,13 +11,15 @@ from torch import Tensor
 
 from neurosphere.diagnostics import FrequencyMonitor
 from neurosphere.fod.analysis.evaluation import score_pairs
-from neurosphere.fod.analysis.metrics import angular_correlation, compare, white_matter
-from neurosphere.fod.csd.responses import LMAX, N_COEFFS
+from neurosphere.fod.analysis.metrics import acc, compare, white_matter
+from neurosphere.fod.csd.responses import LMAX
+from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.networks.config import Recipe
 from neurosphere.fod.networks.coverage import Coverage, describe_scan
 from neurosphere.fod.networks.features import Features
 from neurosphere.fod.networks.store import (
     TASK,
+    VERSION_1_FADE,
     Network,
     TrainedModel,
     build_network,
@@ -49,19 +51,22 @@ class _FodLessons:
             for rows in [np.arange(len(pair.voxels))[pair.voxels.sample(_VALIDATION_VOXELS // len(held_out))]]
         ]
 
-    def loss(self, output: tuple[Tensor, Tensor], answers: Tensor) -> Tensor:
+    def loss(self, output: tuple[Tensor, Tensor], targets: Tensor) -> Tensor:
         fod, confidence = (tensor.flatten(0, 1) for tensor in output)
-        return torch.stack(list(fod_loss(fod, confidence, answers, self._weights).values())).sum()
+        return torch.stack(list(fod_loss(fod, confidence, targets, self._weights).values())).sum()
 
     def validate(self, network: Any) -> tuple[dict[str, float], np.ndarray]:
         fods = np.vstack(
-            [run_network(network, scan, rows, Workers(1))[0] for scan, rows, _ in self._held_out]
+            [
+                run_network(network, scan, rows, Workers(1), fade=VERSION_1_FADE)[0]
+                for scan, rows, _ in self._held_out
+            ]
         )
-        answers = np.vstack([answer for *_, answer in self._held_out])
-        figures = {"acc_brain": float(angular_correlation(fods, answers).mean())}
-        if (wm := white_matter(answers)).any():
-            figures |= {f"{name}_wm": value for name, value in compare(fods[wm], answers[wm]).items()}
-        return figures, fods - answers[:, :N_COEFFS]
+        targets = Tissues(np.vstack([each.coefficients for *_, each in self._held_out]))
+        figures = {"acc_brain": float(acc(fods, targets.wm).mean())}
+        if (wm := white_matter(targets)).any():
+            figures |= {f"{name}_wm": value for name, value in compare(fods[wm], targets.wm[wm]).items()}
+        return figures, fods - targets.wm
 
 
 def settle_recipe(
@@ -117,13 +122,13 @@ def train(
         network.eval(), recipe.network, coverage, [*(start.training if start else []), record]
     )
     if test:
-        summary["test"] = score_pairs(test, network, workers)
+        summary["test"] = score_pairs(test, model, workers)
     run.finish(state, summary, partial(save_model, model=model))
     return summary
 
 
 def _chances(sources: list[list[Pair]], subjects: set[str], recipe: Recipe) -> np.ndarray:
-    """How often to draw each training pair: all alike, or each folder in proportion to its share."""
+    """How often to draw each training pair: all alike, or each folder in proportion to its fraction."""
     counts = [sum(pair.subject in subjects for pair in source) for source in sources]
     shares = recipe.data.shares or counts
     if len(shares) != len(sources):

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
-from neurosphere.fod.analysis.metrics import angular_correlation, compare
+from neurosphere.fod.analysis.metrics import acc, compare
 from neurosphere.fod.analysis.peaks import find_peaks
 from neurosphere.sphere import rotate
 from neurosphere.sphere.harmonics import degrees, real_harmonics
@@ -26,7 +26,7 @@ def test_peaks_are_found_off_the_grid_largest_first():
 
 def test_nothing_has_no_peaks_and_no_correlation():
     assert not find_peaks(np.zeros((1, 45)))[1].any()
-    assert angular_correlation(np.zeros(45), X) == 0
+    assert acc(np.zeros(45), X) == 0
 
 
 def test_peak_error_is_the_angle_turned():

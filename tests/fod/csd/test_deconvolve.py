@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import nnls
 from scipy.spatial.transform import Rotation
 
-from neurosphere.fod.analysis.metrics import angular_correlation
+from neurosphere.fod.analysis.metrics import acc
 from neurosphere.fod.csd.deconvolve import msmt_csd, ss3t_csd
 from neurosphere.fod.csd.dhollander import estimate_responses
 from neurosphere.fod.csd.directions import spread_axes
@@ -54,7 +54,7 @@ def test_ss3t_recovers_known_fibres():
     truth = crossings(20)
     fit = ss3t_csd(truth @ tissue_matrix(gradients, responses).T, gradients, responses)
     # One shell cannot tell grey matter from an FOD's broad base, so the lobes come out a little sharp.
-    assert angular_correlation(fit.wm, truth).min() > 0.95
+    assert acc(fit.wm, truth).min() > 0.95
     assert_allclose(fit.wm[:, 0] + fit.gm, truth[:, 0] + truth[:, -2], atol=0.03 * PURE)
     assert_allclose(fit.csf, truth[:, -1], atol=0.03 * PURE)
 
@@ -103,7 +103,7 @@ def test_turning_the_gradients_turns_the_fods(deconvolve, shells):
     turned = deconvolve(signals, Gradients(gradients.directions @ turn.T, gradients.bvals), responses)
     here, there = (real_harmonics(axes, 8, even=True) for axes in (spread_axes(90), spread_axes(90) @ turn.T))
     back = np.linalg.lstsq(here, there @ turned.wm.T)[0].T
-    assert angular_correlation(back, deconvolve(signals, gradients, responses).wm).mean() > 0.99
+    assert acc(back, deconvolve(signals, gradients, responses).wm).mean() > 0.99
 
 
 @BOTH
@@ -172,5 +172,5 @@ def test_ss3t_with_its_own_responses_agrees_with_mrtrix(data, case):
     wm = read_mask(reference / "wm_mask.nii.gz", *grid)
     expected = read_on_grid(reference / "ss3t_wmfod.nii.gz", *grid)[wm]
     fit = ss3t_csd(scan.data[wm], scan.gradients, estimate_responses(scan, scan.mask)[0])
-    assert angular_correlation(fit.wm, expected).mean() > 0.99
+    assert acc(fit.wm, expected).mean() > 0.99
     assert_allclose(fit.wm[:, 0].mean(), expected[:, 0].mean(), rtol=0.02)

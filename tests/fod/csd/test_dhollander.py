@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
-from neurosphere.fod.analysis.metrics import angular_correlation
+from neurosphere.fod.analysis.metrics import acc
 from neurosphere.fod.csd.deconvolve import ss3t_csd
 from neurosphere.fod.csd.dhollander import estimate_responses
 from neurosphere.fod.csd.directions import spread_axes
@@ -162,8 +162,8 @@ def test_any_one_slice_gives_fods_like_the_whole_crops_or_a_warning(data, case):
         slab = slice(index, index + 1)
         responses, warnings = estimate_responses(replace(scan, data=scan.data[slab]), scan.mask[slab])
         assert_usable(responses)
-        acc = angular_correlation(ss3t_csd(signals, scan.gradients, responses).wm, expected).mean()
+        agreement = acc(ss3t_csd(signals, scan.gradients, responses).wm, expected).mean()
         if not any("unusually flat" in warning for warning in warnings):
-            trusted.append(acc)
+            trusted.append(agreement)
     assert len(trusted) >= 3
     assert min(trusted) > 0.8

@@ -18,7 +18,7 @@ def phantom(request):
     return request.param > 1, gradients, *crossings.crossing_phantom(gradients, request.param)
 
 
-@pytest.mark.parametrize("snr", [10, 20])
+@pytest.mark.parametrize("snr", [10, 20, 30])
 def test_it_resolves_wide_crossings_and_leaves_isotropic_tissue_empty(model, phantom, snr):
     has_neighbours, gradients, signal, fibres = phantom
     ss3t, ours = crossings.outcomes(crossings.noisy_scan(signal, gradients, snr), fibres, model)
@@ -36,6 +36,14 @@ def test_tracking_finds_more_valid_connections(model, mrtrix, monkeypatch):
     for track in tractography.tckgen, tractography.dipy_tracker:
         (before, _), (after, _) = (phantom.connections(fod, track) for fod in fods)
         assert after > before > 0
+
+
+def test_two_scans_of_one_head_agree_better(model, data):
+    scans = (accuracy.Placed.of(data / f"dmri/siemens-{name}", model) for name in ("axial", "oblique"))
+    before, after, count = accuracy.agreement(*scans)
+    assert count > 3000
+    assert after["acc"] > before["acc"] + 0.03
+    assert after["peak_error_deg"] < before["peak_error_deg"]
 
 
 @pytest.mark.parametrize("name", accuracy.CASES)

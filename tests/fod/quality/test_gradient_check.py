@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from neurosphere.fod.csd.tissues import Tissues
+from neurosphere.fod.deconvolution import deconvolve_scan
 from neurosphere.fod.quality.gradient_check import check_frame
-from neurosphere.fod.quality.masking import brain_mask
-from neurosphere.fod.training.preparation import single_shell_voxels
 from neurosphere.io import read_scan
 from neurosphere.sphere import rotate
 
@@ -23,7 +23,7 @@ MISTAKES = {
 @pytest.fixture(scope="module", params=["siemens-oblique", "cube/single_shell", "column/single_shell"])
 def voxels(request, data):
     scan = read_scan(data / "dmri" / request.param)
-    return single_shell_voxels(scan, brain_mask(scan) if scan.mask is None else scan.mask)[0]
+    return deconvolve_scan(scan).voxels()
 
 
 def test_a_right_table_passes(voxels):
@@ -35,5 +35,5 @@ def test_a_mistake_in_the_bvecs_is_named(voxels, mistake):
     frame = voxels.axes / np.linalg.norm(voxels.axes, axis=0)
     frame[:, 0] *= -np.sign(np.linalg.det(frame))
     left, _, right = np.linalg.svd(frame @ MISTAKES[mistake] @ frame.T)
-    misfit = check_frame(replace(voxels, lar=rotate(voxels.lar[:, :45], left @ right, even=True)))
+    misfit = check_frame(replace(voxels, lar=Tissues.of(rotate(voxels.lar.wm, left @ right, even=True))))
     assert f"({mistake}) in a .bvec file" in misfit.advice
