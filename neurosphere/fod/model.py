@@ -13,7 +13,6 @@ from numpy.typing import ArrayLike
 from neurosphere.fod.csd.engines import Builtin
 from neurosphere.fod.csd.microstructure import typical_responses
 from neurosphere.fod.csd.responses import LMAX, N_COEFFS, Responses
-from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.deconvolution import Deconvolution, Method, ResponseScaling, deconvolve_scan, mask_of
 from neurosphere.fod.fit import CsdFit, FodFit
 from neurosphere.fod.voxels import on_grid
@@ -239,8 +238,7 @@ class FodModel(_TissueModel):
             else:  # too few to know the noise
                 protocol = {name: value for name, value in prediction.scan.items() if name != "snr"}
                 notes += self._trained.coverage.warnings(protocol)
-            tissues = Tissues.of(prediction.fod, found.tissues.gm, found.tissues.csf)
-            rows = np.column_stack([tissues.coefficients, prediction.confidence])
+            rows = np.column_stack([prediction.tissues.coefficients, prediction.confidence])
         _warn(notes)
         return FodFit(self, _shaped(rows, found, inside), inside, found.responses)
 

@@ -4,11 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from neurosphere.fod.csd.responses import N_COEFFS
+from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.deconvolution import DEFAULT_METHOD, Deconvolution, Method, deconvolve_scan
-from neurosphere.fod.networks.coverage import describe_scan
-from neurosphere.fod.networks.features import Features
-from neurosphere.fod.networks.store import TrainedModel, run_network
+from neurosphere.fod.networks.inference import predict_voxels
+from neurosphere.fod.networks.store import TrainedModel
 from neurosphere.fod.quality.gradient_check import check_frame
 from neurosphere.fod.voxels import Voxels
 from neurosphere.io.diffusion.gradients import Gradients
@@ -20,17 +19,21 @@ FEWEST_DIRECTIONS = 8  # six fit a tensor exactly, and leave nothing to tell the
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """``fod`` (voxels, 45) and its expected ACC, in the rows of ``voxels``; ``scan`` is `describe_scan`'s.
+    """``tissues`` and their FOD's expected ACC, in the rows of ``voxels``; ``scan`` is `describe_scan`'s.
 
     ``deconvolution`` is what it started from, unless that was a FOD image.
     """
 
     voxels: Voxels
-    fod: np.ndarray
+    tissues: Tissues
     confidence: np.ndarray
     scan: dict[str, float]
     warnings: tuple[str, ...]
     deconvolution: Deconvolution | None = None
+
+    @property
+    def fod(self) -> np.ndarray:
+        return self.tissues.wm
 
     @property
     def mask(self) -> np.ndarray:
@@ -69,12 +72,10 @@ def enhance(voxels: Voxels, model: TrainedModel, workers: Workers) -> Prediction
     if empty.any():
         seen = replace(seen, index=np.where(empty[voxels.index], -1, voxels.index))
 
-    features = Features(seen, signal=model.network.signal, steps=model.network.steps)
-    fod, confidence = np.zeros((len(voxels), N_COEFFS), np.float32), np.zeros(len(voxels), np.float32)
-    fod[~empty], confidence[~empty] = run_network(
-        model.network, features, np.flatnonzero(~empty), workers, fade=model.fade
-    )
-    fibreless = fod[:, 0] <= 0
-    fod[fibreless], confidence[fibreless] = 0, 0
-    scan = describe_scan(features)
-    return Prediction(voxels, fod, confidence, scan, (*warnings, *model.coverage.warnings(scan)))
+    tissues = Tissues(np.zeros_like(voxels.lar.coefficients, np.float32))
+    confidence = np.zeros(len(voxels), np.float32)
+    found, confidence[~empty], scan = predict_voxels(model, seen, np.flatnonzero(~empty), workers)
+    tissues.coefficients[~empty] = found.coefficients
+    fibreless = tissues.density <= 0
+    tissues.wm[fibreless], confidence[fibreless] = 0, 0
+    return Prediction(voxels, tissues, confidence, scan, (*warnings, *model.coverage.warnings(scan)))

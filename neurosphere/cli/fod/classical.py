@@ -108,7 +108,7 @@ def csd(
                 write_responses(staging, fit.responses, scan.gradients)
             tissues = fit.tissues if fit.bias is None else fit.tissues / fit.bias
             write_tissues(staging, tissues, fit.mask, scan.affine, image_format)
-            settings = {
+            settings: dict[str, object] = {
                 "algorithm": "ss3t" if single else "msmt",
                 "shell": shell,
                 "mask": mask,

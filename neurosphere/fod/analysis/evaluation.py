@@ -55,14 +55,12 @@ def summarise(subjects: dict[str, list[Scores]]) -> dict[str, Any]:
 
 def score_pairs(pairs: Sequence[Pair], model: "TrainedModel", workers: Workers) -> dict[str, Any]:
     """Score a model, and the SS3T-CSD that it starts from, against the pairs' multi-shell references."""
-    from neurosphere.fod.networks.features import Features
-    from neurosphere.fod.networks.store import run_network  # scoring images needs no torch
+    from neurosphere.fod.networks.inference import predict_voxels  # scoring images needs no torch
 
     scores: dict[str, dict[str, list[Scores]]] = {"ss3t": {}, "model": {}}
     for done, pair in enumerate(pairs, 1):
-        features = Features(pair.voxels, signal=model.network.signal, steps=model.network.steps)
-        predicted, _ = run_network(model.network, features, workers=Workers(workers.threads), fade=model.fade)
-        for method, fods in ("ss3t", pair.voxels.lar.wm), ("model", predicted):
+        predicted, *_ = predict_voxels(model, pair.voxels, workers=Workers(workers.threads))
+        for method, fods in ("ss3t", pair.voxels.lar.wm), ("model", predicted.wm):
             found = score_regions(fods, pair.har.wm, white_matter(pair.har))
             scores[method].setdefault(pair.subject, []).append(found)
         workers.progress("Scoring", done, len(pairs))

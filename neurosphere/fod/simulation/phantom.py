@@ -47,7 +47,7 @@ def phantom_bundles() -> list[Bundle]:
 def phantom_tissues(bundles: list[Bundle]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The fractions of each bundle (bundles, X, Y, Z) and of CSF, and the disc; the rest is grey matter."""
     points = phantom_points()
-    fractions = np.stack([bundle.share for bundle in bundles])
+    fractions = np.stack([bundle.fraction for bundle in bundles])
     fractions /= np.maximum(fractions.sum(axis=0), 1)
     pools = [
         expit(4 * (3.5 - np.linalg.norm(points - place, axis=-1))) for place in ([-13, 1, 0], [13, -1, 0])

@@ -9,7 +9,7 @@ from torch import Tensor
 from neurosphere.fod.csd.responses import SQRT_4PI
 from neurosphere.fod.networks.config import Sampling
 from neurosphere.fod.networks.features import Features, Inputs
-from neurosphere.fod.networks.store import stack_inputs
+from neurosphere.fod.networks.inference import stack_inputs
 from neurosphere.fod.training.pairs import Pair
 
 _CANDIDATES = 3

@@ -68,7 +68,9 @@ def training_pairs(
         row = np.argmin([abs(shell.bval - protocol.bval) for shell in scan.gradients.shells])
         units = [responses.wm[row, 0] / short.wm[1, 0]] * N_COEFFS
         units += [responses.gm[0, 0] / short.gm[0, 0], responses.csf[0, 0] / short.csf[0, 0]]
-        yield Pair(subject, start.voxels(), Tissues(reference.tissues.coefficients * np.float32(units)))
+        yield Pair(
+            subject, start.voxels(), Tissues(reference.tissues.coefficients * np.array(units, np.float32))
+        )
 
 
 def simulated_pair(seed: int, number: int, size: int) -> Pair:

@@ -17,6 +17,7 @@ from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.networks.config import Recipe
 from neurosphere.fod.networks.coverage import Coverage, describe_scan
 from neurosphere.fod.networks.features import Features
+from neurosphere.fod.networks.inference import run_network
 from neurosphere.fod.networks.store import (
     TASK,
     VERSION_1_FADE,
@@ -24,7 +25,6 @@ from neurosphere.fod.networks.store import (
     TrainedModel,
     build_network,
     load_model,
-    run_network,
     save_model,
 )
 from neurosphere.fod.training.batches import Batches

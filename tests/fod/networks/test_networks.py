@@ -7,7 +7,8 @@ from scipy.spatial.transform import Rotation
 
 from neurosphere.fod.networks.config import Equivariant, FodNet, Gsno, LossWeights, Stacked
 from neurosphere.fod.networks.features import FOD_UNIT, Features
-from neurosphere.fod.networks.store import build_network, run_network, stack_inputs
+from neurosphere.fod.networks.inference import run_network, stack_inputs
+from neurosphere.fod.networks.store import build_network
 from neurosphere.fod.training.loss import fod_loss
 from neurosphere.fod.training.preparation import simulated_pair
 from neurosphere.sphere import rotate
