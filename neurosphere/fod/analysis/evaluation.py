@@ -9,13 +9,13 @@ import numpy as np
 from neurosphere.fod.analysis.metrics import MEASURES, compare, white_matter
 from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.images import checked_fod
-from neurosphere.fod.training.pairs import Pair
 from neurosphere.io.volumes.images import MRTRIX_SUFFIXES, NIFTI_SUFFIXES, read_image, read_mask, read_on_grid
 from neurosphere.parallel import Workers
 from neurosphere.training.scores import mean_and_sd
 
 if TYPE_CHECKING:
     from neurosphere.fod.networks.store import TrainedModel
+    from neurosphere.fod.training.pairs import Pair
 
 REGIONS = {"wm": "White matter", "brain": "Whole brain"}
 
@@ -53,7 +53,7 @@ def summarise(subjects: dict[str, list[Scores]]) -> dict[str, Any]:
     return {"summary": summary, "subjects": means}
 
 
-def score_pairs(pairs: Sequence[Pair], model: "TrainedModel", workers: Workers) -> dict[str, Any]:
+def score_pairs(pairs: Sequence["Pair"], model: "TrainedModel", workers: Workers) -> dict[str, Any]:
     """Score a model, and the SS3T-CSD that it starts from, against the pairs' multi-shell references."""
     from neurosphere.fod.networks.inference import predict_voxels  # scoring images needs no torch
 
