@@ -169,7 +169,7 @@ class FodModel(_TissueModel):
 
     Parameters
     ----------
-    gtab, voxel_size, responses, response_scaling, threads
+    gtab, voxel_size, responses, response_scaling, threads : see `CsdModel`
         As for `CsdModel`.
     shell : float, optional
         The b-value to use, in s/mm², if ``gtab`` has several.
