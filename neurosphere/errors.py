@@ -1,8 +1,25 @@
 """Errors and warnings that know which settings would mend them, so that a command can add its flags."""
 
+import errno
+import re
 from typing import TypeVar
 
 _Error = TypeVar("_Error", bound=BaseException)
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+# torch, safetensors, NumPy and the dynamic loader report these in their own words, under general types.
+_NO_DISK = re.compile(
+    r"No space left on device|Disk quota exceeded|File too large|\d+ requested and \d+ written"
+)
+_NO_GPU_MEMORY = re.compile(r"(CUDA|HIP)( error:)? out of memory|CU\w+_ALLOC_FAILED")
+_NO_MEMORY = re.compile(
+    r"(?i)can(not|'t) allocate memory|bad_alloc|failed to map segment|can't start new thread"
+)
+
+
+class GpuWarning(UserWarning):
+    """A GPU is there, but cannot be used."""
 
 
 class Advice(str):
@@ -25,6 +42,29 @@ def mended_by(error: _Error, *settings: str) -> _Error:
 def advice(message: object, subject: str = "") -> Advice:
     """An error or warning as text that keeps its settings, prefixed by its ``subject`` if it has one."""
     return Advice(f"{subject}: {message}" if subject else str(message), *settings_of(message))
+
+
+def explained(error: BaseException) -> Advice | None:
+    """One line for an error that a user can mend: bad input, or too little disk or memory. None for a bug."""
+    text, number = str(error), getattr(error, "errno", None)
+    if type(error) is ValueError:
+        return advice(error)
+    place = f" for {error.filename}" if isinstance(error, OSError) and error.filename else ""
+    if number in NO_ROOM or _NO_DISK.search(text):
+        return Advice(
+            f"no space is left{place}: the disk or your quota is full; free some, or write elsewhere."
+        )
+    if type(error).__name__ == "OutOfMemoryError" or _NO_GPU_MEMORY.search(text):
+        return Advice("the GPU is out of memory; use a smaller batch, a free GPU or the CPU.", "device")
+    if isinstance(error, MemoryError) or _NO_MEMORY.search(text):
+        remedy = "use fewer threads, a smaller mask or batch, or a machine or job with more memory"
+        return Advice(f"out of memory; {remedy}.", "threads", "jobs", "memory")
+    if isinstance(error, OSError) and error.strerror:
+        remedy = (
+            "raise the limit with `ulimit -n`" if number == errno.EMFILE else "check the path and its disk"
+        )
+        return Advice(f"{error.filename or 'a file'} cannot be used ({error.strerror}); {remedy}.")
+    return advice(error) if isinstance(error, ValueError | OSError) else None
 
 
 def settings_of(message: object) -> tuple[str, ...]:

@@ -4,9 +4,11 @@ import re
 import signal
 import sys
 import threading
+import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -15,7 +17,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from typer.core import TyperCommand
 
-from neurosphere.errors import settings_of
+from neurosphere.errors import GpuWarning, explained, settings_of
 from neurosphere.parallel import allocated_cpus, available_threads, limit_threads
 
 USER_ERRORS = (ValueError, OSError)
@@ -67,12 +69,12 @@ class Terminal:
         if not self._quiet:
             self._console.print(one_line(message))
 
-    def warn(self, warnings: Iterable[str]) -> None:
-        for warning in warnings:
+    def warn(self, messages: Iterable[str]) -> None:
+        for warning in messages:
             self._console.print(f"Warning: {hinted(warning)}")
 
     def error(self, error: object) -> None:
-        self._console.print(f"Error: {hinted(error)}")
+        self._console.print(f"Error: {hinted((isinstance(error, Exception) and explained(error)) or error)}")
 
     def close(self) -> None:
         if self.bars.live.is_started:
@@ -85,8 +87,13 @@ class Terminal:
 
 
 @contextmanager
-def session(threads: int | None, device: str, quiet: bool) -> Iterator[Terminal]:
-    """Run a command's body, which should import its libraries inside, after their threads are set."""
+def session(
+    threads: int | None, device: str, quiet: bool, *, holds: Path | None = None
+) -> Iterator[Terminal]:
+    """Run a command's body, which should import its libraries inside, after their threads are set.
+
+    No other process may write the folder that it ``holds`` meanwhile.
+    """
     terminal = Terminal(quiet)
     if threads or allocated_cpus():
         limit_threads(threads or available_threads())
@@ -95,17 +102,36 @@ def session(threads: int | None, device: str, quiet: bool) -> Iterator[Terminal]
     try:
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
             raise ValueError(f"--device expects auto, cpu, cuda or cuda:N, got {device!r}.")
-        terminal.bars.start()
-        try:
+        with ExitStack() as stack:
+            if holds:
+                from neurosphere.io.outputs import sole_writer
+
+                stack.enter_context(sole_writer(holds))
+            stack.enter_context(_own_warnings_on(terminal))
+            terminal.bars.start()
+            stack.callback(terminal.close)
             yield terminal
-        finally:
-            terminal.close()
-    except USER_ERRORS as error:
-        terminal.error(error)
+    except Exception as error:
+        if (message := explained(error)) is None:
+            raise
+        terminal.error(message)
         raise typer.Exit(1) from None
-    except MemoryError:
-        terminal.error("out of memory; use a smaller mask or batch, or a larger machine.")
-        raise typer.Exit(1) from None
+
+
+@contextmanager
+def _own_warnings_on(terminal: Terminal) -> Iterator[None]:
+    usual, shown = warnings.showwarning, set()
+
+    def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
+        if category is not GpuWarning:
+            usual(message, category, *place, **more)
+        elif str(message) not in shown:
+            shown.add(str(message))
+            terminal.warn([str(message)])
+
+    with warnings.catch_warnings(action="always", category=GpuWarning):
+        warnings.showwarning = show
+        yield
 
 
 def _stop(number: int, _: FrameType | None) -> None:

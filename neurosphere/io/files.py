@@ -1,5 +1,6 @@
 """One-line messages for files that cannot be read."""
 
+import errno
 import gzip
 import os
 import zlib
@@ -8,6 +9,16 @@ from contextlib import contextmanager
 from pathlib import Path
 
 PathLike = str | os.PathLike[str]
+
+#: What `reading` raises.
+UNREADABLE = (ValueError, FileNotFoundError)
+
+#: How the files start that a clone or a download leaves in place of the content.
+_STAND_INS = {
+    b"version https://git-lfs": "a Git LFS pointer, not the data; fetch it with `git lfs pull`",
+    b"/annex/objects/": "a git-annex pointer, not the data; fetch it with `datalad get` or `git annex get`",
+    b"<!doctype html": "a web page, not the data; download the file itself",
+}
 
 
 @contextmanager
@@ -25,6 +36,8 @@ def reading(path: Path) -> Iterator[None]:
     except MemoryError:
         raise ValueError(f"{path} does not fit in memory; crop it or use a larger machine.") from None
     except OSError as error:
+        if error.errno in (errno.ENOMEM, errno.EMFILE):  # no fault of this file's
+            raise
         cause = error.strerror or "read error"
         raise ValueError(f"{path} cannot be read ({cause}); check the path and its permissions.") from None
 
@@ -40,6 +53,11 @@ def _require_content(path: Path) -> None:
         raise ValueError(f"{path} is {'a folder, ' if path.is_dir() else ''}not a file; give a file's path.")
     if path.stat().st_size == 0:
         raise ValueError(f"{path} is empty; copy or download it again.")
+    with path.open("rb") as file:
+        start = file.read(64).lstrip().lower()
+    for signature, cause in _STAND_INS.items():
+        if start.startswith(signature):
+            raise ValueError(f"{path} is {cause}.")
 
 
 def listing(items: Iterable[object], limit: int = 6) -> str:

@@ -2,11 +2,13 @@
 
 import errno
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from neurosphere.io.outputs import staged_file, staged_output
+from neurosphere.io.outputs import sole_writer, staged_file, staged_output
 
 NAMES = ["a.txt", "b.txt", "sub/c.txt"]
 OLD = {"a.txt": "old", "b.txt": "old", "notes.txt": "mine"}
@@ -109,3 +111,34 @@ def test_a_single_file(used):
         path.write_text("new")
         assert (path.name, (used / "a.txt").read_text()) == ("a.txt", "old")
     assert contents(used) == OLD | {"a.txt": "new"}
+
+
+def test_what_a_killed_run_staged_is_cleared_but_not_a_living_runs(tmp_path):
+    code = (
+        "import os, sys; from neurosphere.io.outputs import staged_file\n"
+        "with staged_file(sys.argv[1], force=False) as path: path.write_text('half'); os.kill(os.getpid(), 9)"
+    )
+    with staged_file(tmp_path / "slow.txt", force=False) as living:
+        living.write_text("slow")
+        subprocess.run([sys.executable, "-c", code, tmp_path / "a.txt"], check=False)
+        assert "half" in contents(tmp_path).values()
+        (tmp_path / ".partial-unlocked").mkdir()
+        write(tmp_path)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.txt", "b.txt", "slow.txt", "sub"]
+
+
+def test_a_file_system_without_locks_is_written_and_nothing_is_cleared(tmp_path, monkeypatch):
+    monkeypatch.setattr("filelock.FileLock.acquire", lambda _: raising(OSError(errno.ENOLCK, "No locks"))())
+    (tmp_path / ".partial-other").mkdir()
+    write(tmp_path)
+    assert contents(tmp_path) == dict.fromkeys(NAMES, "new")
+    assert (tmp_path / ".partial-other").exists()
+
+
+def test_a_held_folder_is_refused_to_others(tmp_path, refused):
+    with sole_writer(tmp_path / "run"):
+        refused(sole_writer(tmp_path / "run").__enter__, "another process is writing", kind=FileExistsError)
+        refused(sole_writer(tmp_path / "run").__enter__, "another process is writing", kind=FileExistsError)
+    with sole_writer(tmp_path / "run"):
+        pass
+    assert not contents(tmp_path)

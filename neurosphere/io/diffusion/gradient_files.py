@@ -13,29 +13,26 @@ from neurosphere.io.tables import read_matrix
 MAX_DIRECTIONS = 10_000
 
 
-def read_fsl_table(
-    bval_path: PathLike, bvec_path: PathLike, affine: NDArray[np.float64], *, flip: bool = True
-) -> NDArray[np.float64]:
-    """Read FSL's pair of files as rows (N, 4) of x, y, z in scanner axes and b, lengths as written."""
-    bvals = read_matrix(bval_path)
+def read_bvals(path: PathLike) -> NDArray[np.float64]:
+    """Read FSL's b-values (N,)."""
+    bvals = read_matrix(path)
     if 1 not in bvals.shape:
         raise ValueError(
-            f"{bval_path} has {bvals.shape[0]} rows of {bvals.shape[1]} values where one row or column of "
+            f"{path} has {bvals.shape[0]} rows of {bvals.shape[1]} values where one row or column of "
             "b-values is expected; check that the .bval and .bvec files are not swapped."
         )
-    vectors = read_matrix(bvec_path, allow_nan=True)
+    return bvals.ravel()
+
+
+def read_bvecs(path: PathLike, affine: NDArray[np.float64], *, flip: bool = True) -> NDArray[np.float64]:
+    """Read FSL's vectors (N, 3) into scanner axes, with their lengths as written."""
+    vectors = read_matrix(path, allow_nan=True)
     if 3 not in vectors.shape:
         raise ValueError(
-            f"{bvec_path} has {vectors.shape[0]} rows of {vectors.shape[1]} values where 3 rows or 3 columns "
+            f"{path} has {vectors.shape[0]} rows of {vectors.shape[1]} values where 3 rows or 3 columns "
             "are expected; check that the file is complete."
         )
-    vectors = vectors.T if len(vectors) == 3 else vectors
-    if len(vectors) != bvals.size:
-        raise ValueError(
-            f"{bvec_path} has {len(vectors)} vectors but {bval_path} has {bvals.size} values; "
-            "check that both come from the same scan, and that no number has a thousands mark."
-        )
-    return np.column_stack([_rotate(vectors, bvec_to_scanner(affine, flip=flip)), bvals.ravel()])
+    return _rotate(vectors.T if len(vectors) == 3 else vectors, bvec_to_scanner(affine, flip=flip))
 
 
 def read_mrtrix_table(path: PathLike) -> NDArray[np.float64]:

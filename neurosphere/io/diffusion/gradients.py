@@ -6,7 +6,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from neurosphere.errors import mended_by
+
 B0_LIMIT = 80.0
+WEAKEST_SHELL = 200.0  # below this, b is likelier a scanner's label for b=0
 SHELL_GAP = 80.0
 MAX_BVAL = 100_000.0
 MIN_SHELL_VOLUMES = 3
@@ -136,11 +139,16 @@ def _check_bvals(bvals: NDArray[np.float64], name: str) -> None:
             f"{name} has no diffusion-weighted volume (its highest b is {bvals.max():g}); "
             "check that it belongs to a diffusion scan and gives b in s/mm², such as 1000."
         )
-    if bvals.min() > B0_LIMIT:
-        raise ValueError(
-            f"{name} has no b=0 volume (its lowest b is {bvals.min():g}); "
-            f"include a volume with b of at most {B0_LIMIT:g} s/mm²."
+    check_b0(bvals, B0_LIMIT, name)
+
+
+def check_b0(bvals: NDArray[np.float64], threshold: float, name: str) -> None:
+    if bvals.min() > threshold:
+        error = ValueError(
+            f"{name} has no b=0 volume: its lowest b is {bvals.min():g}, above the b=0 threshold of "
+            f"{threshold:g} s/mm². Include such a volume or, if b=0 is labelled so, raise the threshold."
         )
+        raise mended_by(error, "b0_threshold")
 
 
 def _check_lengths(lengths: NDArray[np.float64], bval: float, name: str) -> None:

@@ -1,13 +1,12 @@
 """Telling QSIPrep's .bvec files, which follow the voxel axes without FSL's reversal of the first."""
 
 import re
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
 from neurosphere.errors import Advice
-from neurosphere.io.bids import generators
+from neurosphere.io.bids import dataset_root, generators
 from neurosphere.io.volumes.storage import StoredImage
 
 BvecRule = Literal["auto", "fsl", "qsiprep"]
@@ -22,7 +21,7 @@ def follows_qsiprep(image: StoredImage, rule: BvecRule) -> tuple[bool, list[str]
     axes = image.affine[:3, :3]
     if rule != "auto" or np.linalg.det(axes) < 0:  # in a left-handed image the rules agree
         return rule == "qsiprep", []
-    if names := _generators(image.path):
+    if (root := dataset_root(image.path)) and (names := generators(root)):
         return any("qsiprep" in name for name in names), []
     if _ITS_NAME.search(image.path.name) and (np.sign(np.diag(axes)) == [-1, -1, 1]).all():
         warning = (
@@ -31,10 +30,3 @@ def follows_qsiprep(image: StoredImage, rule: BvecRule) -> tuple[bool, list[str]
         )
         return True, [Advice(warning, "bvec_rule")]
     return False, []
-
-
-def _generators(scan: Path) -> list[str]:
-    """The programs that made the data set in whose sub-*/[ses-*/]dwi the scan lies."""
-    folders = scan.absolute().parents[:3]
-    root = next((folder.parent for folder in folders[1:] if folder.name.startswith("sub-")), None)
-    return generators(root) if root else []

@@ -1,6 +1,6 @@
 """Diffusion scans."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -8,12 +8,13 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from neurosphere.errors import mended_by
+from neurosphere.errors import Advice, mended_by
 from neurosphere.io.diffusion.cleaning import clean_table, fill_gaps
-from neurosphere.io.diffusion.gradient_files import read_fsl_table, read_mrtrix_table, write_fsl_gradients
-from neurosphere.io.diffusion.gradients import SHELL_GAP, Gradients, Shell
-from neurosphere.io.diffusion.qsiprep import BvecRule, follows_qsiprep
-from neurosphere.io.diffusion.subjects import find_gradient_file, find_mask, find_mrtrix_table, find_scan
+from neurosphere.io.diffusion.gradient_files import write_fsl_gradients
+from neurosphere.io.diffusion.gradients import B0_LIMIT, SHELL_GAP, WEAKEST_SHELL, Gradients, Shell, check_b0
+from neurosphere.io.diffusion.qsiprep import BvecRule
+from neurosphere.io.diffusion.sources import Table, read_table, with_contradictions
+from neurosphere.io.diffusion.subjects import choose_scan, find_mask
 from neurosphere.io.files import PathLike, listing
 from neurosphere.io.volumes.images import open_image, read_mask, write_image
 from neurosphere.io.volumes.storage import StoredImage
@@ -37,6 +38,8 @@ class Scan:
         What messages call the scan.
     warnings : tuple of str
         What was repaired, or looked wrong, while reading.
+    bvec_rule : {"fsl", "qsiprep"}, optional
+        By which the .bvec was read; None if the gradients came from elsewhere.
     """
 
     data: NDArray[np.float32]
@@ -45,6 +48,7 @@ class Scan:
     mask: NDArray[np.bool_] | None = None
     name: str = "the scan"
     warnings: tuple[str, ...] = ()
+    bvec_rule: BvecRule | None = None
 
     def select(self, volumes: ArrayLike) -> "Scan":
         """Keep the given volumes. If that is all of them, in order, the data are not copied.
@@ -93,7 +97,7 @@ class Scan:
         usable = [shell for shell in shells if self.gradients.count_directions(shell) >= MIN_DIRECTIONS]
         if len(usable) > 1:
             error = ValueError(f"{self.name} has several shells, {_describe(shells)}; choose one.")
-            raise mended_by(error, "shell")
+            raise mended_by(error, "shell", *["b0_threshold"] * (shells[0].bval <= WEAKEST_SHELL))
         return max(shells, key=self.gradients.count_directions)
 
     def _shell_at(self, bval: float, shells: list[Shell]) -> Shell:
@@ -112,6 +116,7 @@ def read_scan(
     grad: PathLike | None = None,
     mask: PathLike | Literal[False] | None = None,
     bvec_rule: BvecRule = "auto",
+    b0_threshold: float | None = None,
 ) -> Scan:
     """Read a diffusion scan with its gradients and, if it has one, its mask.
 
@@ -124,43 +129,30 @@ def read_scan(
         in the scan's header and beside it. With ``mask=False`` no mask is looked for.
     bvec_rule : {"auto", "fsl", "qsiprep"}
         Whose frame a .bvec is in. By default it is FSL's, unless the scan comes from QSIPrep.
+    b0_threshold : float, optional
+        The highest b-value that counts as b=0, in s/mm²; 80 by default.
 
     Returns
     -------
     Scan
         Finite, with a b=0 volume and at least 6 directions, and without trace or stray volumes.
     """
-    image = open_image(find_scan(Path(path)))
-    if image.n_volumes == 1:
-        raise ValueError(f"{image.path} has a single volume; give a 4-D diffusion scan.")
-    table, source, frame_warnings = _read_table(image, bval, bvec, grad, bvec_rule)
-    if len(table) != image.n_volumes:
-        raise ValueError(
-            f"{image.path} has {image.n_volumes} volumes but {source} has {len(table)} entries; "
-            "check that both come from the same scan."
-        )
+    path, warnings = choose_scan(Path(path))
+    image = _open_scan(path)
+    table = read_table(image, bval, bvec, grad, bvec_rule)
     mask, mask_warnings = find_mask(image.path) if mask is None else (mask or None, [])
-    inside = None if mask is None else read_mask(mask, image.shape, image.affine)
+    scan = _read_values(image, table, mask, b0_threshold)
+    return replace(scan, warnings=(*warnings, *scan.warnings, *mask_warnings))
 
-    data = image.read()
-    gradients, kept, table_warnings = clean_table(table, data, name=source)
-    _check_directions(gradients, gradients.shells[1:], str(image.path))
-    data = _keep_in_place(data, kept)
-    warnings = (
-        *image.warnings,
-        *frame_warnings,
-        *table_warnings,
-        *fill_gaps(data, gradients),
-        *mask_warnings,
-    )
-    for shell in gradients.shells:
-        positive = (data[..., volume] > 0 for volume in shell.volumes)
-        if not any((voxels if inside is None else voxels & inside).any() for voxels in positive):
-            where = "" if mask is None else f" inside {mask}"
-            raise ValueError(
-                f"{image.path} has no signal at b={shell.bval:.0f}{where}; check it in a viewer."
-            )
-    return Scan(data, image.affine, gradients, inside, str(image.path), warnings)
+
+def read_listed_scan(files: Mapping[str, Path], bvec_rule: BvecRule, b0_threshold: float | None) -> Scan:
+    """Read the ``scan``, gradients and ``mask`` that a study's index chose, and not the user."""
+    image = _open_scan(files["scan"])
+    tables = [files.get(kind) for kind in ("bval", "bvec", "grad")]
+    table = read_table(image, tables[0], tables[1], tables[2], bvec_rule)
+    if any(tables):
+        table = with_contradictions(table, image, bvec_rule)
+    return _read_values(image, table, files.get("mask"), b0_threshold)
 
 
 def write_scan(scan: Scan, folder: PathLike) -> None:
@@ -180,31 +172,57 @@ def write_scan(scan: Scan, folder: PathLike) -> None:
         write_image(folder / "mask.nii.gz", scan.mask, scan.affine)
 
 
-def _read_table(
-    image: StoredImage, bval: PathLike | None, bvec: PathLike | None, grad: PathLike | None, rule: BvecRule
-) -> tuple[NDArray[np.float64], str, list[str]]:
-    """Give rows (N, 4) of x, y, z in scanner axes and b, what messages call their source, and warnings."""
-    if grad and (bval or bvec):
-        error = ValueError(f"{image.path} was given two gradient tables; give MRtrix3's or FSL's.")
-        raise mended_by(error, "bval", "bvec", "grad")
-    if not (grad or bval or bvec):
-        if image.gradient_table is not None:
-            return image.gradient_table, f"the dw_scheme of {image.path}", []
-        grad = find_mrtrix_table(image.path)
-    if grad:
-        return read_mrtrix_table(grad), str(grad), []
-    bval = bval or find_gradient_file(image.path, "bval")
-    bvec = bvec or find_gradient_file(image.path, "bvec")
-    if not (bval and bvec):
-        missing = (
-            ".bvec file" if bval else ".bval file" if bvec else "gradient files (.bval and .bvec, or .b)"
+def _open_scan(path: Path) -> StoredImage:
+    image = open_image(path)
+    if image.n_volumes == 1:
+        raise ValueError(f"{image.path} has a single volume; give a 4-D diffusion scan.")
+    return image
+
+
+def _read_values(image: StoredImage, table: Table, mask: PathLike | None, b0_threshold: float | None) -> Scan:
+    threshold = B0_LIMIT if b0_threshold is None else b0_threshold
+    rows, b0_warnings = _with_b0_up_to(threshold, table)
+    inside = None if mask is None else read_mask(mask, image.shape, image.affine)
+    data = image.read()
+    gradients, kept, table_warnings = clean_table(rows, data, name=table.name)
+    if (weak := (gradients.bvals > threshold) & (gradients.bvals <= B0_LIMIT)).any():
+        check_b0(gradients.bvals, threshold, table.name)
+        b0_warnings.append(
+            f"Left out, being above the b=0 threshold but too weakly weighted for a shell: {weak.sum()} "
+            f"volume(s) with b of up to {gradients.bvals[weak].max():g}."
         )
+        gradients, kept = gradients.select(~weak), kept[~weak]
+    _check_directions(gradients, gradients.shells[1:], str(image.path))
+    data = _keep_in_place(data, kept)
+    warnings = (*image.warnings, *table.warnings, *b0_warnings, *table_warnings, *fill_gaps(data, gradients))
+    for shell in gradients.shells:
+        positive = (data[..., volume] > 0 for volume in shell.volumes)
+        if not any((voxels if inside is None else voxels & inside).any() for voxels in positive):
+            where = "" if mask is None else f" inside {mask}"
+            raise ValueError(
+                f"{image.path} has no signal at b={shell.bval:.0f}{where}; check it in a viewer."
+            )
+    return Scan(data, image.affine, gradients, inside, str(image.path), warnings, table.bvec_rule)
+
+
+def _with_b0_up_to(threshold: float, table: Table) -> tuple[NDArray[np.float64], list[str]]:
+    """Write 0 for what a raised threshold takes in, so that no later step needs to know the threshold."""
+    rows, bvals = table.rows.copy(), table.rows[:, 3]
+    if not 0 <= threshold < np.inf or B0_LIMIT < bvals.max() <= threshold:
+        expected = f"from 0 to below the highest b of {table.name}, {bvals.max():g} s/mm²"
         raise mended_by(
-            FileNotFoundError(f"{image.path} has no {missing} beside it."), "bval", "bvec", "grad"
+            ValueError(f"expected a b=0 threshold {expected}; got {threshold:g}."), "b0_threshold"
         )
-    unflipped, warnings = follows_qsiprep(image, rule)
-    table = read_fsl_table(bval, bvec, image.affine, flip=not unflipped)
-    return table, f"{bval} (with {Path(bvec).name})", warnings
+    if threshold > B0_LIMIT:
+        check_b0(bvals, threshold, table.name)
+    taken = (bvals > B0_LIMIT) & (bvals <= threshold)
+    rows[taken] = 0.0
+    if (highest := bvals[taken].max(initial=0)) > WEAKEST_SHELL:
+        text = (
+            f"Volumes with b of up to {highest:g} were taken as b=0, though that is real diffusion weighting."
+        )
+        return rows, [Advice(text, "b0_threshold")]
+    return rows, []
 
 
 def _check_directions(gradients: Gradients, shells: Sequence[Shell], name: str) -> None:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from neurosphere.errors import mended_by
 from neurosphere.io.files import PathLike, reading
+from neurosphere.io.volumes.foreign import foreign_format
 from neurosphere.io.volumes.mif import open_mif, write_mif
 from neurosphere.io.volumes.nifti import open_nifti, write_nifti
 from neurosphere.io.volumes.storage import StoredImage, describe_shape
@@ -22,14 +23,14 @@ _GRID_TOLERANCE = 0.1  # in voxels; a qform's single precision alone moves far c
 def open_image(path: PathLike) -> StoredImage:
     """Read and check an image's header, and none of its values."""
     path = Path(path)
+    with reading(path):
+        if cause := foreign_format(path):
+            raise ValueError(f"{path} {cause}")
     if path.name.lower().endswith(NIFTI_SUFFIXES):
         return open_nifti(path)
     if path.name.lower().endswith(MRTRIX_SUFFIXES):
         return open_mif(path)
-    with reading(path):
-        raise ValueError(
-            f"{path} is not named as an image; give a .nii, .nii.gz, .mif, .mif.gz or .mih file."
-        )
+    raise ValueError(f"{path} is not named as an image; give a .nii, .nii.gz, .mif, .mif.gz or .mih file.")
 
 
 def read_image(path: PathLike) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
@@ -139,6 +140,8 @@ def _read_reordered(
                 return np.flip(array.transpose(*order, *range(3, array.ndim)), tuple(np.flatnonzero(flips)))
     if sorted(image.shape[:3]) == sorted(shape):
         cause = "has the expected size but another affine"
+        if not 0.01 < np.linalg.norm(to_stored[:3, 0]) < 100:
+            raise ValueError(f"{image.path} {cause}, in other units; set the unit of length in its header.")
     else:
         cause = f"is {describe_shape(image.shape[:3])} where {describe_shape(shape)} is expected"
     raise ValueError(

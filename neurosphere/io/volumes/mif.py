@@ -47,18 +47,22 @@ def open_mif(path: Path) -> StoredImage:
 def _read_fields(path: Path) -> defaultdict[str, list[str]]:
     fields = defaultdict(list)
     with reading(path), open_bytes(path) as stream:
-        if stream.readline(64).strip() != b"mrtrix image":
+        if _uncommented(stream.readline(1024)) != b"mrtrix image":
             raise ValueError(f"{path} does not start with 'mrtrix image'; check that it is an MRtrix3 image.")
-        while (raw := stream.readline(_MAX_HEADER_BYTES)).strip() != b"END":
+        while (line := _uncommented(raw := stream.readline(_MAX_HEADER_BYTES))) != b"END":
             if stream.tell() > _MAX_HEADER_BYTES:
                 raise ValueError(f"{path} has no END within 4 MiB of header; write it again with mrconvert.")
             if not raw:
                 if path.suffix.lower() == ".mih":  # a header on its own needs no END
                     break
                 raise EOFError
-            key, _, value = raw.decode(errors="replace").partition(":")
+            key, _, value = line.decode(errors="replace").partition(":")
             fields[key.strip().lower()].append(value.strip())
     return fields
+
+
+def _uncommented(line: bytes) -> bytes:
+    return line.partition(b"#")[0].strip()
 
 
 def _corrupt(key: str, path: Path) -> ValueError:
@@ -104,7 +108,9 @@ def _parse_affine(fields: dict[str, list[str]], shape: list[int], path: Path) ->
 def _parse_dtype(text: str, path: Path) -> np.dtype:
     if text.lower() == "bit":
         return np.dtype(bool)
-    match = re.fullmatch(r"(u?int(?=8|16|32|64)|c?float(?=32|64))(8|16|32|64)(le|be)?", text.lower())
+    match = re.fullmatch(
+        r"(u?int(?=8|16|32|64)|float(?=16|32|64)|cfloat(?=32|64))(8|16|32|64)(le|be)?", text.lower()
+    )
     if not match:
         raise _corrupt("datatype", path)
     kind, bits, end = match.groups()

@@ -12,6 +12,8 @@ from neurosphere.io.files import reading
 from neurosphere.io.volumes.storage import StoredImage, open_bytes, write_values
 
 _NIFTI1_MAX_LENGTH = 32767
+_UNITS = {1: ("metres", 1e3), 3: ("microns", 1e-3)}
+_PLAUSIBLE_MM = (0.01, 100.0)  # of a voxel's shortest edge
 
 
 def open_nifti(path: Path) -> StoredImage:
@@ -21,12 +23,15 @@ def open_nifti(path: Path) -> StoredImage:
         with np.errstate(all="ignore"):
             shape = tuple(int(length) for length in header.get_data_shape())
             dtype, offset = header.get_data_dtype(), header.get_data_offset()
-            slope, intercept = header.get_slope_inter()
+            slope, intercept = float(header["scl_slope"]), float(header["scl_inter"])
             affine, warnings = _choose_affine(header, path)
-        if not 1 <= header["dim"][0] <= 7 or not dtype.itemsize or not 0 <= offset < 2**31:
+        if not 1 <= header["dim"][0] <= 7 or not dtype.itemsize or offset < 0:
             raise HeaderDataError
     except (HeaderDataError, KeyError, OverflowError, ValueError):
         raise ValueError(f"{path} has a corrupt NIfTI header; convert it again.") from None
+    if not (slope and np.isfinite(slope)):
+        slope, intercept = 1.0, 0.0
+    affine, unit_warnings = _in_millimetres(affine, header, path)
     shape += (1,) * (3 - len(shape))
     return StoredImage(
         path=path,
@@ -35,9 +40,9 @@ def open_nifti(path: Path) -> StoredImage:
         parts=((path, max(offset, header.single_vox_offset)),),
         dtype=dtype,
         ranks=tuple(range(len(shape))),
-        slope=slope or 1.0,
-        intercept=intercept or 0.0,
-        warnings=warnings,
+        slope=slope,
+        intercept=intercept if np.isfinite(intercept) else 0.0,
+        warnings=warnings + unit_warnings,
     )
 
 
@@ -49,6 +54,8 @@ def _read_header(path: Path) -> Nifti1Header:
             header = kind(block[: kind.sizeof_hdr], check=False)
             if header["magic"] == kind.single_magic:
                 return header
+    if block.startswith(b"\x1f\x8b"):
+        raise ValueError(f"{path} is gzip data within; unpack it once, or end its name in .gz.")
     raise ValueError(
         f"{path} is not a NIfTI image, or is truncated within its header; copy or convert it again."
     )
@@ -67,6 +74,20 @@ def _choose_affine(header: Nifti1Header, path: Path) -> tuple[NDArray[np.float64
         return header.get_qform(), ()
     note = f"{path.name} has no qform or sform; it was read as LAS, so left and right may be exchanged."
     return header.get_base_affine(), (note,)
+
+
+def _in_millimetres(
+    affine: NDArray[np.float64], header: Nifti1Header, path: Path
+) -> tuple[NDArray[np.float64], tuple[str, ...]]:
+    """Some programs write millimetres under another unit's code, which shows in an absurd voxel size."""
+    unit, factor = _UNITS.get(int(header["xyzt_units"]) & 7, ("mm", 1.0))
+    if factor == 1:
+        return affine, ()
+    edge, (low, high) = np.linalg.norm(affine[:3, :3], axis=0).min(), _PLAUSIBLE_MM
+    if low <= edge <= high and not low <= edge * factor <= high:
+        return affine, (f"{path.name} claims voxels of {edge:.3g} {unit}; they were read as {edge:.3g} mm.",)
+    converted = np.vstack([factor * affine[:3], affine[3]])
+    return converted, (f"{path.name} is in {unit}; it was converted to mm, as the outputs are.",)
 
 
 def _forms_agree(header: Nifti1Header) -> bool:

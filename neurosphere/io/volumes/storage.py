@@ -16,8 +16,10 @@ from neurosphere.io.files import reading
 MAX_VOXELS = 512**3
 MAX_VOLUMES = 4096
 MAX_VALUES = 2**33
+MAX_OFFSET = 2**26
 
 _CHUNK_VALUES = 2**20
+_MOST_INFLATION = 1032  # deflate's own limit
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +66,11 @@ class StoredImage:
                 f"{self.path} claims to be {size}, past the limits of {MAX_VOXELS:,} voxels, "
                 f"{MAX_VOLUMES:,} volumes and {MAX_VALUES:,} values; check its header or crop it."
             )
+        if (offset := max(offset for _, offset in self.parts)) > MAX_OFFSET:
+            raise ValueError(
+                f"{self.path} claims that its values start at byte {offset:,}, past the limit of 64 MiB "
+                "for a header; convert it again."
+            )
         if sum(length > 1 for length in self.shape[3:]) > 1:
             raise ValueError(f"{self.path} is {size}; give an image with at most four axes.")
         if self.dtype.kind not in "biuf":
@@ -80,6 +87,15 @@ class StoredImage:
 
     def read(self) -> NDArray[np.float32]:
         """Read the scaled values: (X, Y, Z), or (X, Y, Z, N) if the header has further axes."""
+        bits = (
+            math.prod(self.shape)
+            // len(self.parts)
+            * (1 if self.dtype.kind == "b" else 8 * self.dtype.itemsize)
+        )
+        for path, offset in self.parts:
+            with reading(path):
+                if offset + bits // 8 > path.stat().st_size * (_MOST_INFLATION if _is_gzipped(path) else 1):
+                    raise EOFError
         with reading(self.path):
             values = np.empty(math.prod(self.shape), dtype=np.float32)
         for (path, offset), part in zip(self.parts, np.split(values, len(self.parts)), strict=True):
@@ -106,6 +122,8 @@ class StoredImage:
             stored = np.frombuffer(raw, np.uint8 if packed else self.dtype)
             if packed:
                 stored = np.unpackbits(stored, count=chunk.size)
+            elif self.dtype.kind == "f" and self.dtype.itemsize == 2:  # or scaling would overflow
+                stored = stored.astype(np.float32)
             with np.errstate(over="ignore", invalid="ignore"):
                 unscaled = (self.slope, self.intercept) == (1, 0)
                 chunk[:] = stored if unscaled else stored * self.slope + self.intercept
@@ -113,7 +131,11 @@ class StoredImage:
 
 def open_bytes(path: Path) -> io.BufferedIOBase:
     """Open a file for reading, through gzip if its name says so."""
-    return gzip.open(path, "rb") if path.suffix.lower() in (".gz", ".mgz") else path.open("rb")
+    return gzip.open(path, "rb") if _is_gzipped(path) else path.open("rb")
+
+
+def _is_gzipped(path: Path) -> bool:
+    return path.suffix.lower() in (".gz", ".mgz")
 
 
 def write_values(path: Path, header: bytes, array: NDArray[np.generic]) -> None:

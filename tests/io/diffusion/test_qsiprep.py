@@ -31,4 +31,5 @@ def test_whose_rule_applies(tmp_path, generator, rule, x_sign, warned):
         path = shutil.copytree(path.parent, tmp_path / "elsewhere")
     found = read_scan(path, bvec_rule=rule)
     assert_allclose(found.gradients.directions, SCAN.gradients.directions * [x_sign, 1, 1], atol=1e-9)
+    assert found.bvec_rule == ("qsiprep" if x_sign == 1 else "fsl")
     assert any("bvec_rule" in warning.settings for warning in found.warnings) == warned

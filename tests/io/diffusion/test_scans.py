@@ -144,3 +144,43 @@ def test_a_mask_beside_the_signal_is_refused(subject, refused):
 def test_reading_loads_no_heavy_library():
     code = "import sys, neurosphere.io; print(*{'torch', 'matplotlib', 'numba', 'dipy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []
+
+
+def test_all_three_counts_are_given(subject, refused):
+    subject.bvals, subject.bvecs = subject.bvals[:12], subject.bvecs[:11]
+    refused(lambda: read_scan(subject.save()), "13 volumes", "12 values", "11 vectors")
+
+
+def test_b0_labelled_100_needs_the_threshold_and_is_then_zero(subject, refused):
+    clean = read_scan(subject.folder)
+    subject.bvals[0], subject.bvecs[0] = 100, [1, 0, 0]
+    for threshold in None, 90:
+        refused(
+            lambda threshold=threshold: read_scan(subject.save(), b0_threshold=threshold),
+            f"lowest b is 100, above the b=0 threshold of {threshold or 80}",
+            setting="b0_threshold",
+        )
+    scan = read_scan(subject.folder, b0_threshold=100)
+    assert_same(scan, clean)
+    assert_array_equal(scan.gradients.bvals, clean.gradients.bvals)
+
+
+def test_a_lowered_threshold_keeps_weak_weighting_out_of_b0(subject, refused):
+    clean = read_scan(subject.folder)
+    assert_same(read_scan(subject.folder, b0_threshold=0), clean)
+    subject.append(0.9 * subject.data[..., 0], 50, [1, 0, 0])
+    assert_same(read_scan(subject.save(), b0_threshold=10), clean, "b of up to 50")
+    subject.bvals[0] = 20
+    refused(lambda: read_scan(subject.save(), b0_threshold=10), "lowest b is 20", setting="b0_threshold")
+
+
+def test_a_threshold_that_takes_in_a_shell_is_warned_of(subject):
+    subject.append(0.7 * subject.data[..., 0], 300, [1, 0, 0])
+    assert "real diffusion weighting" in read_scan(subject.save(), b0_threshold=500).warnings[0]
+
+
+@pytest.mark.parametrize("threshold", [-1, 1000, np.nan, np.inf])
+def test_a_senseless_threshold_is_refused(subject, refused, threshold):
+    refused(
+        lambda: read_scan(subject.folder, b0_threshold=threshold), "expected a b=0", setting="b0_threshold"
+    )

@@ -197,3 +197,58 @@ def test_mrconvert_reads_the_mif_that_is_written(subject, tmp_path, mrtrix, name
     assert_array_equal(found.get_fdata(), expected.get_fdata())
     assert_allclose(found.affine, expected.affine, atol=1e-5)
     assert_array_equal(read_image(tmp_path / name)[0], array)
+
+
+@pytest.mark.parametrize("form", ["sform", "qform"])
+@pytest.mark.parametrize(("unit", "factor"), [("micron", 1e3), ("meter", 1e-3), ("micron", 1), ("meter", 1)])
+def test_lengths_come_in_mm_also_from_a_header_with_a_false_unit(subject, form, unit, factor):
+    image = nib.Nifti1Image(subject.data, None)
+    getattr(image, f"set_{form}")(np.diag([factor, factor, factor, 1]) @ subject.affine, code=1)
+    image.header.set_xyzt_units(unit, "sec")
+    nib.save(image, subject.folder / "dwi.nii.gz")
+    subject.save_image("mask.nii", np.ones((5, 6, 7), np.uint8))
+    scan = read_scan(subject.folder)
+    assert_allclose(scan.affine, subject.affine, atol=1e-4)
+    assert ("converted to mm" if factor != 1 else "claims voxels of 1.5") in scan.warnings[0]
+
+
+def with_header(path, values, **fields):
+    header = nib.Nifti1Image(values, np.eye(4)).header
+    for name, value in ({"vox_offset": 352} | fields).items():
+        header[name] = value
+    path.write_bytes(gzip.compress(header.binaryblock + bytes(4) + values.tobytes("F")))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("slope", "intercept", "expected"),
+    [(1, np.nan, 3), (2, np.inf, 6), (np.nan, 5, 3), (0, 5, 3), (np.inf, np.nan, 3), (2, 1, 7)],
+)
+def test_scaling_that_is_not_finite_counts_as_none(tmp_path, slope, intercept, expected):
+    path = with_header(
+        tmp_path / "a.nii.gz", np.full((2, 2, 2), 3, np.int16), scl_slope=slope, scl_inter=intercept
+    )
+    assert_array_equal(read_image(path)[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [({"vox_offset": 2e9}, "limit of 64 MiB"), ({"dim": [4, 512, 512, 512, 60, 1, 1, 1]}, "truncated")],
+)
+def test_a_claim_that_the_file_cannot_hold_is_refused_unread(tmp_path, refused, monkeypatch, fields, cause):
+    path = with_header(tmp_path / "a.nii.gz", np.ones((2, 2, 2), np.int16), **fields)
+    monkeypatch.setattr("neurosphere.io.volumes.storage.open_bytes", None)
+    refused(lambda: read_image(path), path, cause)
+
+
+@pytest.mark.parametrize(
+    ("datatype", "dtype"), [("Float16LE", "<f2"), ("Float16BE", ">f2"), ("Float16", "<f2")]
+)
+def test_a_mif_may_have_comments_and_half_precision(tmp_path, datatype, dtype):
+    lines = ["mrtrix image", "# by: hand", "dim: 2,3,4 # x: 2", "vox: 2,2,2#mm", "layout: +0,+1,+2 # F"]
+    lines += [f"datatype: {datatype} # half", "scaling: 0,10000", "file: . 256 # data", "END"]
+    values = np.arange(24).reshape(2, 3, 4)
+    (path := tmp_path / "a.mif").write_bytes(
+        "\n".join([*lines, ""]).encode().ljust(256) + values.astype(dtype).tobytes("F")
+    )
+    assert_array_equal(read_image(path)[0], 10000 * values)
