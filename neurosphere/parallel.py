@@ -12,8 +12,12 @@ THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"
 
 def allocated_cpus() -> int | None:
     """What Slurm granted, which not every cluster enforces by affinity."""
-    granted = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE", "")
-    return int(granted) if granted.isdecimal() else None
+    if (own := os.environ.get("SLURM_CPUS_PER_TASK", "")).isdecimal():
+        return int(own)
+    if not (on_node := os.environ.get("SLURM_CPUS_ON_NODE", "")).isdecimal():
+        return None
+    started = launcher()
+    return max(1, int(on_node) // (started.processes if started and started.name == "srun" else 1))
 
 
 def available_threads() -> int:
@@ -21,16 +25,40 @@ def available_threads() -> int:
     return min(usable, allocated_cpus() or usable)
 
 
-def started_by_srun() -> bool:
-    """Whether this is one of several tasks of a Slurm step."""
-    return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1
+@dataclass(frozen=True)
+class Launcher:
+    """The program that started this process as ``rank`` of ``size`` on ``nodes``."""
+
+    name: str
+    rank: int
+    size: int
+    nodes: int
+
+    @property
+    def processes(self) -> int:
+        """On the fullest node."""
+        return -(-self.size // self.nodes)
 
 
-def threads_per_process(processes: int) -> int | None:
+def launcher() -> Launcher | None:
+    """torchrun, or srun with several tasks; the same under sbatch and salloc."""
+    env = os.environ
+    if "TORCHELASTIC_RUN_ID" in env:
+        size = int(env["WORLD_SIZE"])
+        return Launcher("torchrun", int(env["RANK"]), size, size // int(env["LOCAL_WORLD_SIZE"]))
+    # With --pty only the first task has a shell, and the others would never join it.
+    if (size := int(env.get("SLURM_STEP_NUM_TASKS", 1))) > 1 and "SLURM_PTY_PORT" not in env:
+        return Launcher(
+            "srun", int(env.get("SLURM_PROCID", 0)), size, int(env.get("SLURM_STEP_NUM_NODES", 1))
+        )
+    return None
+
+
+def threads_per_process(processes: int | None) -> int | None:
     """For each of several processes, unless srun has already divided the cores."""
-    if processes == 1 or started_by_srun():
-        return None
-    return max(1, available_threads() // processes)
+    if started := launcher():
+        processes = 1 if started.name == "srun" else started.processes
+    return max(1, available_threads() // processes) if processes and processes > 1 else None
 
 
 def limit_threads(threads: int) -> None:

@@ -11,5 +11,4 @@
 #SBATCH --open-mode=append
 set -euo pipefail
 
-srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit \
-    "neurosphere-$1" train "${@:2}" --nodes "$SLURM_JOB_NUM_NODES" --processes "$SLURM_NTASKS_PER_NODE"
+srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit "neurosphere-$1" train "${@:2}"

@@ -1,7 +1,6 @@
 """Common to the experiments: trials that resume after a kill, equal tuning for baselines, and results."""
 
 import json
-import os
 import platform
 import re
 import shutil
@@ -126,9 +125,10 @@ class Bench:
         path = self._path(name, "npy")
         if not path.exists():
             with staged_file(path, force=True) as staging:
-                np.lib.format.open_memmap(staging, "w+", np.float32, shape)
-                with staging.open("r+b") as file:  # or a full disk would crash a later write to the map
-                    os.posix_fallocate(file.fileno(), 0, staging.stat().st_size)
+                header = {"descr": np.dtype(np.float32).str, "fortran_order": False, "shape": shape}
+                with staging.open("wb") as file:  # no holes, or a full disk would crash a write to the map
+                    np.lib.format.write_array_header_1_0(file, header)
+                    file.writelines(bytes(4 * int(np.prod(shape[1:]))) for _ in range(shape[0]))
         return np.load(path, mmap_mode="r+")
 
     def trained(

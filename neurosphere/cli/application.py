@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 import typer
 
 from neurosphere.cli.options import Version
+from neurosphere.cli.recipes import recipes
 from neurosphere.cli.studies import BidsApp
 from neurosphere.cli.terminal import Command
 
@@ -22,6 +23,6 @@ def application(
     def _main(version: Version = False) -> None:
         pass
 
-    for command in commands:
+    for command in *commands, recipes:
         app.command(cls=BidsApp if command.__name__ == "bids" else Command)(command)
     return app

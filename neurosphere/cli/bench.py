@@ -64,10 +64,10 @@ def bench(
       neurosphere-bench frequency --preset smoke -o frequency
       neurosphere-bench qm7 --data data --set steps=20000 -o qm7
     """
-    with session(threads, device, quiet) as terminal:
+    with session(threads, device, quiet, holds=output) as terminal:
         if missing := [module for module in _EXTRAS.get(name, []) if not importlib.util.find_spec(module)]:
             raise ValueError(
-                f"{name} needs {missing[0]}; install neurosphere with its extra 'benchmarks', on Linux."
+                f"{name} needs {missing[0]}; install neurosphere's extra 'benchmarks', on x86-64 Linux."
             )
 
         from neurosphere.benchmarks.runs import RESULTS_FILE, Bench

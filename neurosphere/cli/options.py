@@ -33,7 +33,7 @@ Seed = Annotated[
 ]
 RecipeFile = Annotated[
     Path | None,
-    typer.Option("--recipe", metavar="FILE", help="TOML settings, as in a checkout's pipelines/."),
+    typer.Option("--recipe", metavar="FILE", help="TOML settings, such as those that `recipes` writes."),
 ]
 Changes = Annotated[
     list[str] | None, typer.Option("--set", metavar="TABLE.KEY=VALUE", help="Change one setting; repeatable.")
@@ -43,6 +43,14 @@ TrainingSeed = Annotated[
     int | None, typer.Option(min=0, metavar="N", help="Short for --set training.seed=N.")
 ]
 Processes = Annotated[
-    int, typer.Option(min=1, max=64, metavar="N", help="On each node, with a GPU each if there are GPUs.")
+    int | None,
+    typer.Option(
+        min=1,
+        max=64,
+        metavar="N",
+        help="On each node, with a GPU each if there are GPUs. [default: srun's or torchrun's, or 1]",
+    ),
 ]
-Nodes = Annotated[int, typer.Option(min=1, metavar="N", help="Several need srun or torchrun.")]
+Nodes = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Several need srun or torchrun. [default: likewise]")
+]

@@ -1,10 +1,19 @@
-"""What the two ``train`` commands say at their end."""
+"""What the two ``train`` commands do around their work."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from neurosphere.cli.terminal import Terminal
+from neurosphere.parallel import launcher
+
+
+def folder_to_hold(output: Path, processes: int | None, nodes: int | None) -> Path | None:
+    """Of processes that train together, only rank 0 writes."""
+    started, alone = launcher(), processes == 1 and nodes in (None, 1)
+    rank = started.rank if started else int(os.environ.get("LOCAL_RANK", 0))
+    return output if alone or rank == 0 else None
 
 
 def report_training(

@@ -8,21 +8,28 @@ from functools import cached_property
 
 import torch
 from lightning.fabric import Fabric
-from lightning.fabric.plugins.environments import LightningEnvironment
+from lightning.fabric.plugins.environments import (
+    LightningEnvironment,
+    SLURMEnvironment,
+    TorchElasticEnvironment,
+)
 from lightning.fabric.strategies import DDPStrategy
 
 from neurosphere.errors import mended_by
-from neurosphere.parallel import started_by_srun
-from neurosphere.training.devices import choose_device
+from neurosphere.parallel import Launcher, launcher
+from neurosphere.training.devices import choose_device, usable_gpus
 
 
 @dataclass(frozen=True)
 class ProcessGroup:
-    """``processes`` on each of ``nodes``, each with a GPU of its own if the device is one."""
+    """``processes`` on each of ``nodes``, each with a GPU of its own if the device is one.
+
+    None stands for as many as srun or torchrun has started, and otherwise for 1.
+    """
 
     device_name: str = "auto"
-    processes: int = 1
-    nodes: int = 1
+    processes: int | None = 1
+    nodes: int | None = 1
     mixed_precision: bool = False
 
     @property
@@ -45,29 +52,58 @@ class ProcessGroup:
     def fabric(self) -> Fabric:
         for name in "lightning", "lightning.fabric":
             logging.getLogger(name).setLevel(logging.WARNING)
-        device, alone = choose_device(self.device_name), self.processes * self.nodes == 1
+        processes, nodes, started = self._layout()
+        device = choose_device(self.device_name)
         on_gpu = device.type == "cuda"
-        if on_gpu and self.processes > (count := 1 if ":" in self.device_name else torch.cuda.device_count()):
-            error = ValueError(f"{self.processes} processes need a GPU each, but the device gives {count}.")
+        gpus = usable_gpus() if on_gpu and ":" not in self.device_name else [device.index or 0]
+        if on_gpu and processes > len(gpus):
+            error = ValueError(f"{processes} processes need a GPU each, but the device gives {len(gpus)}.")
             raise mended_by(error, "processes", "device")
+        if started and started.name == "srun":
+            _describe_step_as_torchrun_does(started)
         mixed = self.mixed_precision and on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
+        several = processes * nodes > 1
         with warnings.catch_warnings(action="ignore"):
-            fabric = Fabric(
+            return Fabric(
                 accelerator=device.type,
-                devices=[device.index or 0] if on_gpu and self.processes == 1 else self.processes,
-                num_nodes=self.nodes,
-                strategy="auto"
-                if alone
-                else DDPStrategy(find_unused_parameters=True, broadcast_buffers=False),
+                devices=gpus[:processes] if on_gpu else processes,
+                num_nodes=nodes,
+                strategy=DDPStrategy(find_unused_parameters=True, broadcast_buffers=False)
+                if several
+                else "auto",
                 precision="bf16-mixed" if mixed else "32-true",
-                # Otherwise a Slurm job with several tasks is taken for one distributed run.
-                plugins=[LightningEnvironment()] if alone or not _started_together() else None,
+                # Lightning's guess misses salloc's steps, and takes any job of several tasks for one run.
+                plugins=[TorchElasticEnvironment() if started else LightningEnvironment()],
             )
-        if self.nodes > 1 and not _started_together():
-            error = ValueError("training on several nodes needs a launcher: start it with srun or torchrun.")
-            raise mended_by(error, "nodes")
-        return fabric
+
+    def _layout(self) -> tuple[int, int, Launcher | None]:
+        """The processes on each node, the nodes, and who has started them if this process does not."""
+        if self.processes == 1 and self.nodes in (None, 1):
+            return 1, 1, None
+        if (started := launcher()) is None:
+            if self.nodes not in (None, 1):
+                error = ValueError(
+                    "training on several nodes needs a launcher: start it with srun or torchrun."
+                )
+                raise mended_by(error, "nodes")
+            return self.processes or 1, 1, None
+        found = f"{started.name} started {started.size} processes on {started.nodes} node(s)"
+        if started.size % started.nodes or "," in os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""):
+            raise ValueError(f"{found}, unevenly; give every node the same number.")
+        if self.processes not in (None, started.processes) or self.nodes not in (None, started.nodes):
+            raise mended_by(
+                ValueError(f"{found}, but other numbers were given; leave them out."), "processes", "nodes"
+            )
+        return started.processes, started.nodes, started if started.size > 1 else None
 
 
-def _started_together() -> bool:
-    return "TORCHELASTIC_RUN_ID" in os.environ or started_by_srun()
+def _describe_step_as_torchrun_does(step: Launcher) -> None:
+    env = os.environ
+    env.update(RANK=str(step.rank), WORLD_SIZE=str(step.size))
+    env.update(LOCAL_RANK=env["SLURM_LOCALID"], GROUP_RANK=env["SLURM_NODEID"])
+    first = SLURMEnvironment.resolve_root_node_address(env["SLURM_STEP_NODELIST"])
+    env.setdefault("MASTER_ADDR", first if step.nodes > 1 else "127.0.0.1")
+    # Jobs and steps that share a node must not share a port.
+    env.setdefault(
+        "MASTER_PORT", str(15000 + (int(env["SLURM_JOB_ID"]) + 997 * int(env["SLURM_STEP_ID"])) % 10000)
+    )

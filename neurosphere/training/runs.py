@@ -31,8 +31,8 @@ class Run:
         return self.folder / "checkpoint.safetensors"
 
     def check(self) -> None:
-        if self.group.is_rank_zero:
-            check_output(self.folder, force=self.force, names=RESULT_FILES)
+        # In every rank, or the others would wait for one that has given up.
+        check_output(self.folder, force=self.force, names=RESULT_FILES)
 
     def resume(self, state: RunState) -> None:
         if self.checkpoint.exists():

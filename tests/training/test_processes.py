@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ BIN = Path(sys.executable).parent
 SCRIPT = """import sys, pathlib
 from neurosphere.training.processes import ProcessGroup
 from tests.training.test_loop import Task, trained
-group = ProcessGroup("cpu", 2)
+group = ProcessGroup("cpu", 2 if sys.argv[2] == "itself" else None, None)
 group.launch()
 trained(Task(), pathlib.Path(sys.argv[1]), group, steps=20)
 """
@@ -33,18 +34,26 @@ class BothBatches(Task):
         return [torch.cat([a, b])], torch.cat([x, y])
 
 
-@pytest.mark.parametrize("launcher", ["itself", "srun"])
+LAUNCHERS = {
+    "itself": [],
+    "srun": ["srun", "--ntasks-per-node=2"],
+    "srun -n2": ["srun", "-n2"],
+    "salloc": ["salloc", "--job-name=interactive", "-n2", "srun"],
+    "torchrun": [BIN / "torchrun", "--nproc-per-node=2", "--master-addr=127.0.0.1", "--no-python"],
+}
+
+
+def launch(launcher, request):
+    if launcher.startswith("s"):
+        request.getfixturevalue("slurm")
+    return LAUNCHERS[launcher]
+
+
+@pytest.mark.parametrize("launcher", LAUNCHERS)
 def test_two_processes_equal_one_on_both_their_batches(tmp_path, request, launcher):
     (tmp_path / "script.py").write_text(SCRIPT)
-    if launcher == "srun":
-        request.getfixturevalue("slurm")
-    start = ["srun", "--ntasks-per-node=2", "--export=ALL"] if launcher == "srun" else []
-    local = {
-        "PYTHONPATH": str(request.config.rootpath),
-        "MASTER_ADDR": "127.0.0.1",
-        "GLOO_SOCKET_IFNAME": "lo",
-    }
-    command = [*start, sys.executable, tmp_path / "script.py", tmp_path]
+    local = {"PYTHONPATH": str(request.config.rootpath), "GLOO_SOCKET_IFNAME": "lo"}
+    command = [*launch(launcher, request), sys.executable, tmp_path / "script.py", tmp_path, launcher]
     subprocess.run(command, env=os.environ | local, check=True, timeout=300)
     together = read_stored(tmp_path / "checkpoint", "checkpoint", "test").arrays["network/weight"]
     both, one = (
@@ -55,11 +64,13 @@ def test_two_processes_equal_one_on_both_their_batches(tmp_path, request, launch
     assert not np.allclose(together, one, atol=1e-3)
 
 
-def test_the_command_trains_in_two_processes_and_speaks_once(tmp_path):
+@pytest.mark.parametrize("launcher", ["itself", "salloc"])
+def test_the_command_trains_in_two_processes_and_speaks_once(tmp_path, request, launcher):
     fod.run("simulate", "--subjects", 3, "--size", 8, "-o", tmp_path / "pairs")
     words = ["train", tmp_path / "pairs", "--steps", "6", "--set", "network.blocks=1", "--device", "cpu"]
+    own = ["--processes", "2"] if launcher == "itself" else []
     result = subprocess.run(
-        [BIN / "neurosphere-fod", *words, "--processes", "2", "-o", tmp_path / "out"],
+        [*launch(launcher, request), BIN / "neurosphere-fod", *words, *own, "-o", tmp_path / "out"],
         env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
         capture_output=True,
         text=True,
@@ -70,3 +81,20 @@ def test_the_command_trains_in_two_processes_and_speaks_once(tmp_path):
     assert "checkpoint.safetensors" not in names(tmp_path / "out")
     assert json.loads((tmp_path / "out/training.json").read_bytes())["history"][-1]["step"] == 6
     fod.assert_refused([*words, "--nodes", 2], tmp_path / "other", "srun or torchrun")
+
+
+@pytest.mark.parametrize(
+    ("step", "given", "expected"),
+    [
+        ({}, (1, None), 1),
+        ({"SLURM_PTY_PORT": "1"}, (None, None), 1),
+        ({}, (2, None), "4 processes on 1 node.s., but other numbers"),
+        ({}, (None, 2), "other numbers"),
+        ({"SLURM_STEP_NUM_NODES": "2", "SLURM_STEP_TASKS_PER_NODE": "3,1"}, (None, None), "unevenly"),
+    ],
+)
+def test_a_step_that_is_not_one_run_trains_alone_or_is_refused(monkeypatch, step, given, expected):
+    for name, value in ({"SLURM_STEP_NUM_TASKS": "4"} | step).items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(ValueError, match=expected) if isinstance(expected, str) else nullcontext():
+        assert ProcessGroup("cpu", *given).fabric.world_size == expected

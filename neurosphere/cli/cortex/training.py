@@ -21,7 +21,7 @@ from neurosphere.cli.options import (
     Version,
 )
 from neurosphere.cli.terminal import session
-from neurosphere.cli.training import report_training
+from neurosphere.cli.training import folder_to_hold, report_training
 from neurosphere.parallel import threads_per_process
 
 Atlas = Annotated[
@@ -38,8 +38,8 @@ def train(
     changes: Changes = None,
     steps: Steps = None,
     seed: TrainingSeed = None,
-    processes: Processes = 1,
-    nodes: Nodes = 1,
+    processes: Processes = None,
+    nodes: Nodes = None,
     threads: Threads = None,
     device: Device = "auto",
     force: Force = False,
@@ -56,7 +56,8 @@ def train(
       neurosphere-cortex train $SUBJECTS_DIR --atlas aparc.DKTatlas -o dkt
       neurosphere-cortex train manifest.tsv --atlas mine --steps 500 -o mine
     """
-    with session(threads or threads_per_process(processes), device, quiet) as terminal:
+    threads = threads or threads_per_process(processes)
+    with session(threads, device, quiet, holds=folder_to_hold(output, processes, nodes)) as terminal:
         from neurosphere.cortex.networks.config import Recipe
         from neurosphere.cortex.networks.store import check_atlas_name
         from neurosphere.cortex.surfaces.subjects import read_study
@@ -100,7 +101,7 @@ def crossval(
     Example:
       neurosphere-cortex crossval $SUBJECTS_DIR --atlas aparc.DKTatlas --folds 5 -o folds
     """
-    with session(threads, device, quiet) as terminal:
+    with session(threads, device, quiet, holds=output) as terminal:
         from neurosphere.cortex.analysis.evaluation import SCORE_FILES, write_scores
         from neurosphere.cortex.analysis.metrics import summarise
         from neurosphere.cortex.networks.config import Recipe

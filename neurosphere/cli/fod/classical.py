@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from neurosphere.cli.fod.options import (
+    B0Threshold,
     Bval,
     Bvec,
     BvecRule,
@@ -56,6 +57,7 @@ def csd(
     engine: Engine = EngineName.BUILTIN,
     image_format: Format = FormatName.NII_GZ,
     bvec_rule: BvecRule = RuleName.AUTO,
+    b0_threshold: B0Threshold = None,
     threads: Threads = None,
     device: Device = "auto",
     force: Force = False,
@@ -92,7 +94,15 @@ def csd(
         workers, classical = Workers(threads, terminal.progress), choose_engine(engine)
         with staged_output(output, force=force, names=names, inputs=scan_and_mask(source, mask)) as staging:
             axes = read_constraint_directions(directions) if directions else None
-            scan = read_scan(source, bval=bval, bvec=bvec, grad=grad, mask=mask, bvec_rule=bvec_rule.value)
+            scan = read_scan(
+                source,
+                bval=bval,
+                bvec=bvec,
+                grad=grad,
+                mask=mask,
+                bvec_rule=bvec_rule.value,
+                b0_threshold=b0_threshold,
+            )
             if algorithm == Algorithm.SS3T or shell is not None:
                 scan = scan.single_shell(shell)
             single = len(scan.gradients.shells) == 2
@@ -113,6 +123,8 @@ def csd(
                 "shell": shell,
                 "mask": mask,
                 "engine": engine,
+                "bvec_rule": scan.bvec_rule,
+                "b0_threshold": b0_threshold,
             }
             settings |= {
                 "responses": response_files,
@@ -136,6 +148,7 @@ def responses(
     shell: Shell = None,
     engine: Engine = EngineName.BUILTIN,
     bvec_rule: BvecRule = RuleName.AUTO,
+    b0_threshold: B0Threshold = None,
     threads: Threads = None,
     device: Device = "auto",
     force: Force = False,
@@ -163,7 +176,15 @@ def responses(
         from neurosphere.parallel import Workers
 
         with staged_output(output, force=force, names=RESPONSE_FILES) as staging:
-            scan = read_scan(source, bval=bval, bvec=bvec, grad=grad, mask=mask, bvec_rule=bvec_rule.value)
+            scan = read_scan(
+                source,
+                bval=bval,
+                bvec=bvec,
+                grad=grad,
+                mask=mask,
+                bvec_rule=bvec_rule.value,
+                b0_threshold=b0_threshold,
+            )
             scan = scan if shell is None else scan.single_shell(shell)
             kernels, warnings = choose_engine(engine).responses(
                 scan, mask_of(scan), Workers(threads, terminal.progress)

@@ -66,6 +66,10 @@ BvecRule = Annotated[
 ResponseScaling = Annotated[
     ScalingName, typer.Option(help="auto scales given responses by one factor, to the scan's intensity.")
 ]
+B0Threshold = Annotated[
+    float | None,
+    typer.Option(min=0, metavar="B", help="The highest b-value that counts as b=0, in s/mm². [default: 80]"),
+]
 ResponseFiles = Annotated[
     tuple[Path, Path, Path] | None,
     typer.Option("--responses", metavar="WM GM CSF", help="MRtrix3 response files. [default: estimated]"),

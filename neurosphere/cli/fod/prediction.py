@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from neurosphere.cli.fod.options import (
+    B0Threshold,
     Bval,
     Bvec,
     BvecRule,
@@ -46,6 +47,7 @@ def predict(
     engine: Engine = EngineName.BUILTIN,
     image_format: Format = FormatName.NII_GZ,
     bvec_rule: BvecRule = RuleName.AUTO,
+    b0_threshold: B0Threshold = None,
     threads: Threads = None,
     device: Device = "auto",
     force: Force = False,
@@ -80,6 +82,7 @@ def predict(
             "normalise": normalise,
             "engine": engine != "builtin",
             "bvec-rule": bvec_rule != "auto",
+            "b0-threshold": b0_threshold is not None,
         }
         if from_fod and (needless := [name for name, value in for_scans.items() if value]):
             raise ValueError(f"--from-fod takes no --{needless[0]}, which is for scans.")
@@ -93,7 +96,9 @@ def predict(
 
                 voxels, affine = read_lar_fod(source, mask)
             else:
-                scan = read_scan(source, **tables, mask=mask, bvec_rule=bvec_rule.value)
+                scan = read_scan(
+                    source, **tables, mask=mask, bvec_rule=bvec_rule.value, b0_threshold=b0_threshold
+                )
                 scan, affine = scan.single_shell(shell), scan.affine
                 responses = read_responses(response_files, scan.gradients) if response_files else None
 
@@ -122,7 +127,8 @@ def predict(
                 "engine": engine,
                 "responses": response_files,
                 "response_scaling": response_scaling,
-                "bvec_rule": bvec_rule,
+                "bvec_rule": None if from_fod else scan.bvec_rule,
+                "b0_threshold": b0_threshold,
             }
             origin = Provenance(str(source), affine, trained, method, settings)
             write_prediction(staging, found, origin, workers, names)

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from neurosphere.cli.fod.evaluation import score_table
+from neurosphere.cli.fod.options import B0Threshold
 from neurosphere.cli.options import (
     Changes,
     Device,
@@ -22,7 +23,7 @@ from neurosphere.cli.options import (
     Version,
 )
 from neurosphere.cli.terminal import USER_ERRORS, session
-from neurosphere.cli.training import report_training
+from neurosphere.cli.training import folder_to_hold, report_training
 from neurosphere.parallel import threads_per_process
 
 
@@ -44,6 +45,7 @@ def prepare(
     b0_volumes: Annotated[
         int, typer.Option(min=1, metavar="N", help="The most b=0 volumes that it keeps.")
     ] = 1,
+    b0_threshold: B0Threshold = None,
     threads: Threads = None,
     device: Device = "auto",
     force: Force = False,
@@ -70,7 +72,7 @@ def prepare(
         for subject in subjects:
             try:
                 made, warnings = prepare_subject(
-                    subject, protocols, output, Workers(threads, terminal.progress), force
+                    subject, protocols, output, Workers(threads, terminal.progress), force, b0_threshold
                 )
             except USER_ERRORS as error:
                 terminal.error(error)
@@ -131,8 +133,8 @@ def train(
     ] = None,
     steps: Steps = None,
     seed: TrainingSeed = None,
-    processes: Processes = 1,
-    nodes: Nodes = 1,
+    processes: Processes = None,
+    nodes: Nodes = None,
     threads: Threads = None,
     device: Device = "auto",
     force: Force = False,
@@ -150,7 +152,7 @@ def train(
       neurosphere-fod train pairs --recipe pipelines/hcp.toml --set network.kind=fodnet -o rival
     """
     threads = threads or threads_per_process(processes)
-    with session(threads, device, quiet) as terminal:
+    with session(threads, device, quiet, holds=folder_to_hold(output, processes, nodes)) as terminal:
         from neurosphere.training.settings import read_tables
 
         tables = read_tables(recipe, changes or [], steps=steps, seed=seed)

@@ -16,7 +16,7 @@ from neurosphere.io.diffusion.subjects import find_scan
 from neurosphere.io.outputs import staged_output
 from neurosphere.parallel import Workers
 
-_INNER_FOLDERS = {"dwi", "diffusion", "t1w", "multi_shell"}
+_INNER_FOLDERS = {"dwi", "diffusion", "dmri", "t1w", "multi_shell"}
 _SCAN_FILES = ("dwi.nii.gz", "dwi.bval", "dwi.bvec", "mask.nii.gz", "true_wmfod.nii.gz")
 
 
@@ -56,7 +56,7 @@ def find_subjects(sources: Sequence[Path]) -> list[Subject]:
 
 def _expand(path: Path, *, study: bool = True) -> Iterator[Path]:
     folders = []
-    if path.is_dir() and not _holds_scan(path):
+    if path.is_dir() and (any(path.glob("ses-*/")) or not _holds_scan(path)):
         folders = sorted(each for each in path.iterdir() if each.is_dir() and not each.name.startswith("."))
     # A BIDS study has other folders beside its subjects.
     chosen = [each for each in folders if each.name.startswith(("sub-", "ses-"))] or (
@@ -89,14 +89,19 @@ def _named(path: Path) -> Subject:
 
 
 def prepare_subject(
-    subject: Subject, protocols: Sequence[Protocol], output: Path, workers: Workers, force: bool
+    subject: Subject,
+    protocols: Sequence[Protocol],
+    output: Path,
+    workers: Workers,
+    force: bool,
+    b0_threshold: float | None = None,
 ) -> tuple[int, tuple[str, ...]]:
     """Write the pairs that are missing, or with ``force`` all; give their number and the scan's warnings."""
     folders = [output / subject.label / protocol.label for protocol in protocols]
     wanted = [number for number, folder in enumerate(folders) if force or not _complete(folder, PAIR_FILES)]
     if not wanted:
         return 0, ()
-    scan = read_scan(subject.path)
+    scan = read_scan(subject.path, b0_threshold=b0_threshold)
     pairs = training_pairs(subject.name, scan, {number: protocols[number] for number in wanted}, workers)
     for number, pair in zip(wanted, pairs, strict=True):
         with staged_output(folders[number], force=True, names=PAIR_FILES) as staging:

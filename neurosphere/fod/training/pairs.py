@@ -4,6 +4,7 @@ import hashlib
 import json
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -102,7 +103,8 @@ def open_pairs(folder: Path) -> list[Pair]:
         # Each pair holds two files open, and a shell usually allows only 1,024.
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         wanted = soft + 2 * len(folders)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
+        with suppress(ValueError, OSError):  # macOS has a lower limit than it reports
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
     return [read_pair(each) for each in folders]
 
 
