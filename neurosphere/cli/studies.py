@@ -3,7 +3,7 @@
 import inspect
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import wraps
 from itertools import chain
@@ -16,6 +16,7 @@ from typer import Argument, Option
 from neurosphere.cli.options import Device, Quiet, Version
 from neurosphere.cli.terminal import Command, Terminal, one_line, session
 from neurosphere.errors import advice
+from neurosphere.parallel import available_threads
 
 if TYPE_CHECKING:
     from neurosphere.studies.local import Batch
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 _SLURM_OPTIONS = ("partition", "account", "gpus", "memory", "time", "requeues")
 _LABEL_FLAGS = ("--participant-label", "--participant_label")
+_SESSION_FLAGS = ("--session-id", "--session_id", "--session-label", "--session_label")
 
 
 class Level(StrEnum):
@@ -36,12 +38,12 @@ class BidsApp(Command):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         words: list[str] = []
-        listing = False
+        flag = ""
         for word in args:
             if word.startswith("-"):
-                listing = word.partition("=")[0] in _LABEL_FLAGS
-            elif listing and words[-1] not in _LABEL_FLAGS:
-                words.append(_LABEL_FLAGS[0])
+                flag = word.partition("=")[0]
+            elif flag in (*_LABEL_FLAGS, *_SESSION_FLAGS) and words[-1] != flag:
+                words.append(flag)
             words.append(word)
         return super().parse_args(ctx, words)
 
@@ -61,12 +63,32 @@ class Study:
         list[str] | None,
         Option(*_LABEL_FLAGS, metavar="LABEL...", help="Subjects, with or without sub-. [default: all]"),
     ] = None
+    sessions: Annotated[
+        list[str] | None,
+        Option(*_SESSION_FLAGS, metavar="LABEL...", help="Sessions, with or without ses-. [default: all]"),
+    ] = None
     filter_file: Annotated[
         Path | None,
         Option(
-            "--bids-filter-file", "--filter-file", metavar="FILE", help="JSON, as QSIPrep and fMRIPrep take."
+            "--bids-filter-file",
+            "--bids_filter_file",
+            "--filter-file",
+            metavar="FILE",
+            help="JSON, as QSIPrep and fMRIPrep take.",
         ),
     ] = None
+    skip_validation: Annotated[
+        bool,
+        Option(
+            *(
+                "--skip_bids_validator",
+                "--skip-bids-validator",
+                "--skip-bids-validation",
+                "--skip_bids_validation",
+            ),
+            help="Has no effect: the input is never validated as a whole.",
+        ),
+    ] = False
     dry_run: Annotated[bool, Option("--dry-run", help="List what would be run, and write nothing.")] = False
     jobs: Annotated[
         int | None,
@@ -103,6 +125,16 @@ class Study:
             help="CPU threads of each process. [default: the cores divided among them; with --slurm, 1]",
         ),
     ] = None
+    cpus: Annotated[
+        int | None,
+        Option(
+            *("--n_cpus", "--n-cpus", "--nprocs", "--nthreads"),
+            min=1,
+            max=1024,
+            metavar="N",
+            help="The most CPUs for all processes together; with --slurm, for each element.",
+        ),
+    ] = None
     device: Device = "auto"
     force: Annotated[bool, Option("--force", help="Redo what is finished too.")] = False
     quiet: Quiet = False
@@ -117,10 +149,20 @@ class Study:
     def _request(self) -> dict[str, Any]:
         return {name: value for name in _SLURM_OPTIONS if (value := getattr(self, name)) is not None}
 
+    @property
+    def _layout(self) -> tuple[int, int | None]:
+        """The processes on one machine and the threads of each, within the CPUs that were given."""
+        processes = (self.gpus if self.slurm else self.jobs) or 1
+        if self.cpus is None:
+            return processes, self.threads
+        cpus = self.cpus if self.slurm else min(self.cpus, available_threads())
+        each = max(1, cpus // processes)
+        return min(processes, cpus), min(self.threads or each, each)
+
     def selection(self, *sections: str) -> "Selection":
         from neurosphere.studies.selection import Selection
 
-        return Selection.read(self.labels or [], self.filter_file, sections)
+        return Selection.read(self.labels or [], self.filter_file, sections, self.sessions or [])
 
     def run_participants(self, pipeline: "Pipeline", tasks: Sequence["Task"]) -> None:
         """Finish what is unfinished, list the failures, and raise if there are any."""
@@ -129,7 +171,7 @@ class Study:
         from neurosphere.studies.state import RunState
 
         state = RunState(self.output, self.root, pipeline.settings)
-        batch, valid = Batch(pipeline, state, self.threads), [task for task in tasks if not task.fault]
+        batch, valid = Batch(pipeline, state, self._layout[1]), [task for task in tasks if not task.fault]
         pending = [task for task in valid if self.force or not state.finished(task)]
         unfinished = {task.name for task in pending}
         if self.dry_run:
@@ -141,7 +183,7 @@ class Study:
             slurm.check_request(slurm.Request(**self._request), slurm.log_folder(batch))
         else:
             pipeline.check()
-        start_derivative(self.output, self.root)
+        batch = replace(batch, state=replace(state, link=start_derivative(self.output, self.root)))
         for task in valid:
             if self.force:
                 state.outdate(task)
@@ -172,7 +214,7 @@ class Study:
         if not self.slurm:
             from neurosphere.studies.local import run_locally
 
-            yield from run_locally(batch, tasks, self.jobs or 1)
+            yield from run_locally(batch, tasks, self._layout[0])
         elif tasks:
             from neurosphere.studies import slurm
 

@@ -11,12 +11,12 @@ from neurosphere.cortex.networks.store import TrainedModel, choose_model
 from neurosphere.cortex.outputs.files import label_subject, write_results
 from neurosphere.cortex.outputs.names import Names
 from neurosphere.cortex.surfaces.subjects import REQUIRED, HemisphereFiles, find_file, find_hemisphere
-from neurosphere.io.bids import entities_of, folder_for, named
+from neurosphere.io.bids import entities_of, folder_for, named, naming_fault, read_bidsignore
 from neurosphere.io.files import listing
 from neurosphere.io.tsv import write_tsv
 from neurosphere.parallel import silent
 from neurosphere.studies.selection import Selection
-from neurosphere.studies.tasks import Task
+from neurosphere.studies.tasks import Task, refused
 from neurosphere.studies.trained import TrainedPipeline
 
 _SUBJECTS_DIRS = (
@@ -41,30 +41,47 @@ def find_subjects(
     home = next(
         (each for each in homes if any(each.glob("sub-*/surf")) or any(each.glob("sub-*/ses-*/surf"))), root
     )
-    tasks, found = {}, set()
-    for subject in sorted(path for path in home.glob("sub-?*") if path.is_dir()):
-        sessions = [] if (subject / "surf").is_dir() else sorted(subject.glob("ses-*/"))
-        for folder in sessions or [subject]:
-            name, longitudinal, _ = "_".join(folder.relative_to(home).parts).partition(".long.")
-            entities = entities_of(name) | ({"rec": "long"} if longitudinal else {})
-            if "sub" in entities and selection.admits(entities):
-                task = _task(folder, entities, atlas_label(atlas), hemis)
-                if task.name in tasks:
-                    task = replace(
-                        task, fault=f"several folders in {home} stand for it, such as {folder.name}."
-                    )
-                tasks[task.name] = task
-                found.add(entities["sub"])
+    ignores = read_bidsignore(root, home)
+    study = {place: _place(place) for place in _folders(home) if not ignores(f"{place.as_posix()}/")}
+    selection = selection.applicable(list(study.values()), ("ses", "acq", "ce", "rec", "run", "echo", "part"))
+    study = {place: entities for place, entities in study.items() if selection.admits(entities)}
+    tasks: dict[str, Task] = {}
+    for place, entities in study.items():
+        fault = naming_fault(_name(place))
+        task = (
+            refused(place.as_posix(), fault)
+            if fault
+            else _task(home / place, entities, atlas_label(atlas), hemis)
+        )
+        if task.name in tasks:
+            task = replace(task, fault=f"several folders in {home} stand for it, such as {place.name}.")
+        tasks[task.name] = task
     if not tasks and not selection.labels:
         raise ValueError(f"{root} has no sub-*/surf that was asked for; give FreeSurfer's SUBJECTS_DIR.")
     others = [
         path.parent.name for path in home.glob("*/surf") if not path.parent.name.startswith(("sub-", "fsav"))
     ]
     notes = [f"Passed over, for not being named sub-LABEL: {listing(sorted(others))}."] if others else []
-    return [
-        *tasks.values(),
-        *selection.unmet(found, f"{home} has no folder of it that was asked for."),
-    ], notes
+    unmet = selection.unmet(list(study.values()), f"{home} has no folder of it that was asked for.")
+    return [*tasks.values(), *unmet], [*selection.warnings, *notes]
+
+
+def _folders(home: Path) -> list[Path]:
+    folders = []
+    for subject in sorted(home.glob("sub-?*/")):
+        folders += [subject] if (subject / "surf").is_dir() else sorted(subject.glob("ses-*/")) or [subject]
+    return [folder.relative_to(home) for folder in folders]
+
+
+def _name(place: Path) -> str:
+    """recon-all is often given the name of its T1w image."""
+    return "_".join(place.parts).partition(".long.")[0].removesuffix("_T1w")
+
+
+def _place(place: Path) -> dict[str, str]:
+    """A faulty label stays whole, so that it is selected only by its own name."""
+    entities = entities_of(name := _name(place)) | ({"rec": "long"} if ".long." in place.name else {})
+    return entities | {"sub": name[4:].partition("_ses-")[0]} if naming_fault(name) else entities
 
 
 def _task(folder: Path, entities: dict[str, str], atlas: str, hemis: Sequence[str]) -> Task:

@@ -18,7 +18,7 @@ from neurosphere.fod.outputs.names import Names
 from neurosphere.fod.outputs.sidecar import BASIS
 from neurosphere.fod.pipeline import Prediction, predict_scan
 from neurosphere.io.diffusion.qsiprep import BvecRule
-from neurosphere.io.diffusion.scans import read_scan
+from neurosphere.io.diffusion.scans import read_listed_scan
 from neurosphere.parallel import Workers
 from neurosphere.studies.tasks import Task
 from neurosphere.studies.trained import TrainedPipeline
@@ -34,6 +34,7 @@ class Choices:
     format: str
     bvec_rule: BvecRule
     group_responses: bool
+    b0_threshold: float | None = None
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,7 @@ class FodPipeline(TrainedPipeline):
     def process(self, model: TrainedModel, threads: int, task: Task, folder: Path) -> dict[str, Any]:
         method = Method(choose_engine(self.choices.engine), normalise=self.choices.normalise)
         files, choices, workers = task.inputs, self.choices, Workers(threads)
-        tables = {kind: files.get(kind) for kind in ("bval", "bvec", "grad")}
-        scan = read_scan(files["scan"], **tables, mask=files.get("mask", False), bvec_rule=choices.bvec_rule)
+        scan = read_listed_scan(files, choices.bvec_rule, choices.b0_threshold)
         scan = scan.single_shell(choices.shell if len(scan.gradients.shells) > 2 else None)
         if shared := group_responses_for(files, scan.gradients):
             method = replace(method, responses=read_responses(shared, scan.gradients))
@@ -74,6 +74,7 @@ class FodPipeline(TrainedPipeline):
         return {
             "Description": "The white-matter FOD that MSMT-CSD is predicted to give on a multi-shell scan",
             "Basis": BASIS,
+            "Applied": {"bvec_rule": scan.bvec_rule},
             "Quality": _quality(found, own),
             "Warnings": found.warnings,
             "EstimatedResponses": {name: rows.tolist() for name, rows in own.by_tissue().items()},

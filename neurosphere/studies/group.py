@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from neurosphere.io.tsv import write_tsv
 from neurosphere.reporting.pages import embed_figure, write_page
-from neurosphere.studies.state import RunState
+from neurosphere.studies.state import RunState, requested_settings
 from neurosphere.studies.tasks import Task
 
 OUTLIER_DEVIATIONS = 3.5
@@ -115,9 +115,11 @@ def _warnings(members: Sequence[Member], rows: list[dict[str, Any]]) -> list[str
         for key, state in (("problem", "unfinished and left out"), ("outliers", "marked as outliers"))
         if (count := sum(bool(row[key]) for row in rows))
     ]
-    settings = [member.record["Settings"] for member in members if member.record]
+    settings = [requested_settings(member.record) for member in members if member.record]
     if mixed := sorted(
-        key for key in settings[0] if any(each.get(key) != settings[0][key] for each in settings)
+        key
+        for key in set().union(*settings)
+        if any(each.get(key) != settings[0].get(key) for each in settings)
     ):
         warnings.append(
             f"The results differ in their settings ({', '.join(mixed)}), so compare them with care."

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 
-from neurosphere.errors import mended_by, settings_of
+from neurosphere.errors import explained, mended_by, settings_of
 from neurosphere.parallel import available_threads, limit_threads
 from neurosphere.studies.state import RunState
 from neurosphere.studies.tasks import Outcome, Pipeline, Processor, Task
@@ -92,9 +92,11 @@ def _serve(connection: Connection, batch: Batch, slot: int, threads: int) -> Non
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
         process = batch.pipeline.start(slot, threads)
-    except (ValueError, OSError) as error:
+    except Exception as error:
+        if (cause := explained(error)) is None:
+            raise
         connection.recv()
-        connection.send(mended_by(ValueError(str(error)), *settings_of(error)))
+        connection.send(mended_by(ValueError(str(cause)), *settings_of(cause)))
         return
     while True:
         try:
@@ -107,9 +109,9 @@ def _serve(connection: Connection, batch: Batch, slot: int, threads: int) -> Non
 def _attempt(state: RunState, task: Task, process: Processor, patient: bool) -> Outcome:
     try:
         return state.finish(task, process, wait=patient)
-    except (ValueError, OSError) as error:
-        return state.fail(task, error)
     except Exception as error:  # whatever one scan provokes, the others go on
+        if cause := explained(error):
+            return state.fail(task, cause)
         return state.fail(task, f"{type(error).__name__}: {error}", traceback.format_exc())
 
 

@@ -1,18 +1,18 @@
 """The diffusion scans of a BIDS data set, each with the files that belong to it."""
 
 import re
-import warnings
 from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
+from warnings import catch_warnings
 
 from bids import BIDSLayout, BIDSLayoutIndexer
 
-from neurosphere.io.bids import entities_of, folder_for, named
+from neurosphere.io.bids import entities_of, folder_for, inherited, named, naming_fault, read_bidsignore
 from neurosphere.io.files import listing
 from neurosphere.io.volumes.images import MRTRIX_SUFFIXES, NIFTI_SUFFIXES
 from neurosphere.studies.selection import Selection
-from neurosphere.studies.tasks import Task
+from neurosphere.studies.tasks import Task, refused
 
 _IMAGES = NIFTI_SUFFIXES + MRTRIX_SUFFIXES
 _UNREAD = r"/\.|^/(?!sub-)[^/]+/.|/(anat|func|fmap|perf|figures|log)(/|$)"
@@ -22,30 +22,39 @@ Files = dict[Path, list[Path]]
 
 def find_scans(root: Path, selection: Selection, sidecar_ending: str) -> tuple[list[Task], list[str]]:
     """Give a task for each scan, and warnings. Inputs are ``scan``, its gradients, and perhaps ``mask``."""
-    files = _index(root, selection)
-    scans = [
+    files, ignores = _index(root, selection), read_bidsignore(root)
+    # A .b or a mask is listed there merely because BIDS has no name for it.
+    ignored = {
         path
-        for folder, paths in sorted(files.items())
-        for path in sorted(paths)
-        if folder.name == "dwi" and _is_scan(path) and selection.admits(entities_of(path.name))
-    ]
-    preprocessed = {path.parent for path in scans if entities_of(path.name).get("desc") == "preproc"}
-    if "desc" not in selection.filters:
+        for paths in files.values()
+        for path in paths
+        if (_is_scan(path) or path.suffix in (".bval", ".bvec"))
+        and ignores(path.relative_to(root).as_posix())
+    }
+    files = {folder: sorted(set(paths) - ignored) for folder, paths in sorted(files.items())}
+    study = {path: _place(path, root) for paths in files.values() for path in paths if _is_scan(path)}
+    if merged := any("_desc-preproc_" in path.name for path in study):  # QSIPrep joins runs
+        selection = selection.applicable(list(study.values()), ("run", "dir"))
+    scans = [path for path, entities in study.items() if selection.admits(entities)]
+    if merged and "desc" not in selection.filters:
+        preprocessed = {path.parent for path in scans if "_desc-preproc_" in path.name}
         scans = [path for path in scans if path.parent not in preprocessed or "_desc-preproc_" in path.name]
     tasks = _without_collisions([_task(path, root, files, sidecar_ending) for path in scans])
-    found = {entities_of(path.name)["sub"] for path in scans}
+    narrowed = selection.filters or selection.sessions
     if not tasks and not selection.labels:
-        filtered = " that the filters admit" if selection.filters else ""
+        cause = " that the filters admit" if narrowed else " outside its .bidsignore" if ignored else ""
         raise ValueError(
-            f"{root} has no sub-*/[ses-*/]dwi/*_dwi.nii[.gz]{filtered}; give a BIDS data set's root."
+            f"{root} has no sub-*/[ses-*/]dwi/*_dwi.nii[.gz]{cause}; give a BIDS data set's root."
         )
-    notes = []
-    subjects = {path.name.removeprefix("sub-") for path in root.glob("sub-*") if path.is_dir()}
-    if not (selection.labels or selection.filters) and (bare := sorted(subjects - found)):
-        notes.append(
-            f"{len(bare)} subject(s) have no diffusion scan: {listing(f'sub-{each}' for each in bare)}."
-        )
-    return tasks + selection.unmet(found, f"{root} has no diffusion scan of it that was asked for."), notes
+    warnings = list(selection.warnings)
+    if skipped := [path for path in ignored if _is_scan(path)]:
+        warnings.append(f"{len(skipped)} scan(s) were skipped, being listed in .bidsignore.")
+    subjects = {path.name for path in root.glob("sub-*/") if not ignores(f"{path.name}/")}
+    bare = sorted(subjects - {path.relative_to(root).parts[0] for path in (*scans, *skipped)})
+    if bare and not (selection.labels or narrowed):
+        warnings.append(f"{len(bare)} subject(s) have no diffusion scan: {listing(bare)}.")
+    lack = f"{root} has no diffusion scan of it that was asked for."
+    return tasks + selection.unmet([study[path] for path in scans], lack), warnings
 
 
 def _index(root: Path, selection: Selection) -> Files:
@@ -53,7 +62,7 @@ def _index(root: Path, selection: Selection) -> Files:
     unread = [re.compile(_UNREAD)]
     if selection.labels:
         unread.append(re.compile(f"^/sub-(?!({'|'.join(map(re.escape, selection.labels))})(/|_|$))"))
-    with warnings.catch_warnings(action="ignore"):
+    with catch_warnings(action="ignore"):
         indexer = BIDSLayoutIndexer(validate=False, ignore=unread, index_metadata=False)
         layout = BIDSLayout(root, validate=False, indexer=indexer)
     files = defaultdict(list)
@@ -65,48 +74,42 @@ def _index(root: Path, selection: Selection) -> Files:
 def _is_scan(path: Path) -> bool:
     entities = entities_of(path.name)
     return (
-        path.name.endswith(tuple(f"_dwi{suffix}" for suffix in _IMAGES))
+        path.parent.name == "dwi"
+        and path.name.endswith(tuple(f"_dwi{suffix}" for suffix in _IMAGES))
         and "sub" in entities
         and entities.get("part", "mag") == "mag"
     )
 
 
+def _labelled_folders(scan: Path, root: Path) -> list[str]:
+    return [name for name in scan.relative_to(root).parts[:-1] if name.startswith(("sub-", "ses-"))]
+
+
+def _place(scan: Path, root: Path) -> dict[str, str]:
+    """Its entities. The folders overrule a faulty name, so that a subject's selection reports the fault."""
+    return entities_of(scan.name) | {name[:3]: name[4:] for name in _labelled_folders(scan, root)}
+
+
 def _task(scan: Path, root: Path, files: Files, sidecar_ending: str) -> Task:
+    if fault := naming_fault(scan.name.rpartition("_")[0], _labelled_folders(scan, root)):
+        return refused(scan.relative_to(root).as_posix(), fault)
     entities = entities_of(scan.name)
     kept = {key: value for key, value in entities.items() if key != "desc"}
     task = Task(named(kept), folder_for(kept, "dwi") / f"{named(kept)}{sidecar_ending}", {"scan": scan})
     folders = [folder for folder in scan.parents if folder.is_relative_to(root)]
-
-    def inherited(
-        *endings: str, entities: dict[str, str] = entities, depth: int = len(folders)
-    ) -> Path | None:
-        """BIDS's principle: the deepest file with no entity that the scan lacks; there, the most specific."""
-        for folder in folders[:depth]:
-            fitting = {
-                path: len(own)
-                for path in files.get(folder, [])
-                if f"_{path.name}".endswith(endings)
-                and (own := entities_of(path.name)).items() <= entities.items()
-            }
-            best = sorted(path for path, count in fitting.items() if count == max(fitting.values()))
-            if len(best) > 1:
-                raise ValueError(f"{listing(best)} apply to {scan.name} equally; keep one.")
-            if best:
-                return best[0]
-        return None
-
+    levels = [files.get(folder, []) for folder in folders]
     try:
-        tables = {"bval": inherited("_dwi.bval"), "bvec": inherited("_dwi.bvec")}
+        tables = {kind: inherited(levels, entities, f"_dwi.{kind}") for kind in ("bval", "bvec")}
         # A .b further up must not overrule the scan's own .bvec.
         depth = folders.index(tables["bvec"].parent) + 1 if tables["bvec"] else len(folders)
-        if grad := inherited("_dwi.b", depth=depth):
+        if grad := inherited(levels[:depth], entities, "_dwi.b"):
             tables = {"grad": grad}
         elif scan.name.endswith(MRTRIX_SUFFIXES) and not any(tables.values()):
             tables = {}
         if missing := [f".{kind}" for kind, path in tables.items() if path is None]:
             raise ValueError(f"{scan} has no {' or '.join(missing)} file, beside it or inherited.")
         masks = [f"_desc-brain_mask{suffix}" for suffix in _IMAGES]
-        mask = inherited(*masks, entities=entities | {"desc": "brain"}, depth=1)
+        mask = inherited(levels[:1], entities | {"desc": "brain"}, *masks)
     except ValueError as error:
         return replace(task, fault=str(error))
     if mask and entities_of(mask.name).get("space") != entities.get("space"):

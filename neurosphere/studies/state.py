@@ -4,7 +4,7 @@ import hashlib
 import json
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from neurosphere import __version__
 from neurosphere.errors import Advice, advice, settings_of
+from neurosphere.io.bids import required_metadata
 from neurosphere.io.files import reading
 from neurosphere.studies.tasks import Outcome, Processor, Task
 
@@ -24,12 +25,14 @@ _SETTINGS = "Settings that may help:"
 class RunState:
     """The output ``folder`` of a run over ``source`` with these ``settings``.
 
+    ``link`` is the source's name among the output's DatasetLinks.
     A sidecar is the first of a task's files to leave and the last to arrive. It names all the others.
     """
 
     folder: Path
     source: Path
     settings: dict[str, Any]
+    link: str = "source"
 
     def record(self, task: Task) -> dict[str, Any] | None:
         """The task's sidecar, if its outputs are whole and its inputs are as they were."""
@@ -48,8 +51,8 @@ class RunState:
     def finished(self, task: Task) -> dict[str, Any] | None:
         """Its `record`, if that also comes from these settings and from no other inputs."""
         record = self.record(task)
-        if record and record["Settings"] == self.settings and record["Inputs"].keys() == task.inputs.keys():
-            return record
+        if record and record["Inputs"].keys() == task.inputs.keys():
+            return record if requested_settings(record) == _given(self.settings) else None
         return None
 
     def written(self, task: Task) -> list[int] | None:
@@ -68,11 +71,12 @@ class RunState:
         return Advice(cause, *hint.partition(_SETTINGS)[2].split())
 
     def fail(self, task: Task, cause: object, details: str = "") -> Outcome:
-        path = self._failure_file(task)
-        path.parent.mkdir(parents=True, exist_ok=True)
+        path, line = self._failure_file(task), " ".join(str(cause).splitlines())
         if settings := settings_of(cause):
             details = f"{_SETTINGS} {' '.join(settings)}\n{details}"
-        path.write_text(f"{' '.join(str(cause).splitlines())}\n{details}", encoding="utf-8", errors="replace")
+        with suppress(OSError):  # a full disk may be the very cause
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(f"{line}\n{details}", encoding="utf-8", errors="replace")
         return Outcome(task.name, "failed", (advice(cause),))
 
     def forget_failure(self, task: Task) -> None:
@@ -114,13 +118,23 @@ class RunState:
                 shutil.rmtree(staging, ignore_errors=True)
 
     def _publish(self, task: Task, staging: Path, fields: dict[str, Any]) -> None:
-        sidecar, files = self.folder / task.sidecar, sorted(staging.iterdir())
-        sources = (path for path in task.inputs.values() if path.is_relative_to(self.source))
+        sidecar, applied = self.folder / task.sidecar, fields.pop("Applied", {})
+        sources = [
+            f"bids:{self.link}:{path.relative_to(self.source).as_posix()}"
+            for path in task.inputs.values()
+            if path.is_relative_to(self.source)
+        ]
+        required = required_metadata(task.name, sources)
+        for path in staging.glob("*.json") if required else ():
+            path.write_text(json.dumps(required | json.loads(path.read_bytes()), indent=1), encoding="utf-8")
+        files = sorted(staging.iterdir())
         record = {
             "FormatVersion": FORMAT_VERSION,
             "NeurosphereVersion": __version__,
-            "Settings": self.settings,
-            "Sources": [f"bids:source:{path.relative_to(self.source).as_posix()}" for path in sources],
+            "Settings": self.settings | applied,
+            **({"Requested": {key: self.settings[key] for key in applied}} if applied else {}),
+            "Sources": sources,
+            **required,
             **fields,
             "Outputs": {file.name: file.stat().st_size for file in files},
         }
@@ -144,6 +158,16 @@ class RunState:
 
     def _failure_file(self, task: Task) -> Path:
         return self.folder / "logs" / "failed" / f"{task.sidecar.stem}.txt"
+
+
+def requested_settings(record: dict[str, Any]) -> dict[str, Any]:
+    """A sidecar's settings as they were asked for, such as ``auto``, rather than as they were applied."""
+    return _given(record["Settings"] | record.get("Requested", {}))
+
+
+def _given(settings: dict[str, Any]) -> dict[str, Any]:
+    """So that an option which a release adds outdates nothing until it is used."""
+    return {key: value for key, value in settings.items() if value is not None}
 
 
 def _stamp(path: Path) -> list[int]:

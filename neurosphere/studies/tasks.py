@@ -1,5 +1,6 @@
 """What a study is made of, and what is run over it."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,6 +21,11 @@ class Task:
     fault: str | None = None
 
 
+def refused(name: str, fault: str) -> Task:
+    """A task that cannot be run, and whose ``name`` may be unfit for a file."""
+    return Task(name, Path(re.sub(r"[^\w-]", "-", name)[-100:]), fault=fault)
+
+
 @dataclass(frozen=True)
 class Outcome:
     """``kept`` was finished already, and ``busy`` is in another job's hands."""
@@ -29,7 +35,8 @@ class Outcome:
     messages: tuple[str, ...] = ()
 
 
-#: Writes a task's outputs into an empty folder. Gives the fields of its sidecar, with Quality and Warnings.
+#: Writes a task's outputs into an empty folder. Gives the fields of its sidecar, with Quality and Warnings,
+#: and under Applied what it made of any setting that left it a choice.
 Processor = Callable[[Task, Path], dict[str, Any]]
 
 

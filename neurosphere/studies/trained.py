@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from neurosphere.studies.tasks import Processor, Task
-from neurosphere.training.devices import choose_device, device_for_slot
+from neurosphere.training.devices import choose_device, device_for_slot, fallback_warnings
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,8 @@ class TrainedPipeline(ABC):
         """As a `Processor`."""
 
     def check(self) -> None:
-        choose_device(self.device)
+        if self.device != "auto":
+            choose_device(self.device)
 
     def start(self, slot: int, threads: int) -> Processor:
         model = self.load(device_for_slot(self.device, slot))
@@ -35,4 +36,10 @@ class TrainedPipeline(ABC):
                 f"the model {model.name} has changed since the run began; run the command again."
             )
         record = {"Model": {"Name": model.name, "WeightsSHA256": model.checksum}}
-        return lambda task, folder: record | self.process(model, threads, task, folder)
+        warnings = fallback_warnings(self.device)  # in the sidecars, since a job's node may be far away
+
+        def process(task: Task, folder: Path) -> dict[str, Any]:
+            fields = self.process(model, threads, task, folder)
+            return record | fields | {"Warnings": [*fields["Warnings"], *warnings]}
+
+        return process

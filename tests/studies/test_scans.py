@@ -113,3 +113,54 @@ def test_labels_and_filters(tmp_path, labels, filters, names):
 def test_a_selection_that_cannot_be_meant_is_refused(tmp_path, labels, filters, cause):
     with pytest.raises(ValueError, match=cause):
         found(tmp_path, STUDY, labels, filters)
+
+
+@pytest.mark.parametrize(
+    ("path", "cause"),
+    [
+        ("sub-003_S_1234/dwi/sub-003_S_1234_dwi.nii", "would be read as sub-003;"),
+        ("sub-1.5/dwi/sub-1.5_dwi.nii", "would be read as sub-1;"),
+        ("sub-02/dwi/sub-09_dwi.nii", "sub-09 lies in the folder sub-02"),
+        ("sub-02/ses-a/dwi/sub-02_ses-b_dwi.nii", "lies in the folder ses-a"),
+        ("sub-02/ses-a/dwi/sub-02_dwi.nii", "lies in the folder ses-a"),
+        ("sub-02/dwi/sub-02_acq-1.5mm_dwi.nii", "would be read as sub-02_acq-1;"),
+    ],
+)
+def test_a_name_that_would_be_misread_is_refused_and_spoils_no_other(tmp_path, path, cause):
+    good = {f"sub-{label}": f"sub-{label}/dwi/sub-{label}_dwi.nii" for label in ("003", "1", "09")}
+    tasks = found(tmp_path, ["dwi.b", path, *good.values()])
+    assert cause in tasks.pop(path)
+    assert {name: files["scan"] for name, files in tasks.items()} == good
+    assert found(tmp_path, [], [path.partition("/")[0]]).keys() == {path}
+    assert found(tmp_path, [], list(good)).keys() == good.keys()
+
+
+def test_bidsignore_hides_scans_but_not_the_files_that_bids_has_no_name_for(tmp_path):
+    (tmp_path / ".bidsignore").write_bytes(
+        b"\xef\xbb\xbfsub-10/\r\n# bad\r\n*_run-*_dwi.nii\r\n!*run-02*\r\n*.b\r\n"
+    )
+    assert found(tmp_path, STUDY) == {"sub-1_acq-x_run-02": {"scan": STUDY[2], "grad": "dwi.b"}}
+    assert find_scans(tmp_path, Selection.read([], None, []), "")[1] == [
+        "2 scan(s) were skipped, being listed in .bidsignore."
+    ]
+
+
+@pytest.mark.parametrize(
+    ("filters", "names"),
+    [
+        ({"dwi": {"acquisition": "(?i)^X$", "regex_search": "true"}}, {"sub-1_acq-x_run-02"}),
+        ({"dwi": {"run": "^1$", "regex_search": True}}, {"sub-1_run-01"}),
+        ({"dwi": {"run": "<Query.NONE: 1>", "datatype": "dwi"}}, {"sub-10"}),
+        ({"t1w": {"run": 7}, "fmap": {}}, {"sub-1_run-01", "sub-1_acq-x_run-02", "sub-10"}),
+    ],
+)
+def test_qsipreps_filter_files(tmp_path, filters, names):
+    assert found(tmp_path, STUDY, [], filters).keys() == names
+
+
+def test_a_filter_by_the_runs_that_qsiprep_joined_is_dropped(tmp_path):
+    scans = [f"sub-1/ses-{ses}/dwi/sub-1_ses-{ses}_desc-preproc_dwi.nii" for ses in ("MR1", "MR2")]
+    filters = {"dwi": {"session": "MR1", "run": [2, 3]}}
+    assert found(tmp_path, ["dwi.b", *scans], [], filters).keys() == {"sub-1_ses-MR1"}
+    (warning,) = find_scans(tmp_path, Selection.read([], tmp_path / "filter.json", ["dwi"]), "")[1]
+    assert "filter by run was not applied" in warning

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from neurosphere.cli.fod.options import (
+    B0Threshold,
     BvecRule,
     Engine,
     EngineName,
@@ -48,6 +49,7 @@ def bids(
     engine: Engine = EngineName.BUILTIN,
     image_format: Format = FormatName.NII_GZ,
     bvec_rule: BvecRule = RuleName.AUTO,
+    b0_threshold: B0Threshold = None,
 ) -> None:
     """Predict the FODs of every scan of a BIDS study, or summarise their quality.
 
@@ -80,7 +82,9 @@ def bids(
     from neurosphere.fod.bids import Choices, FodPipeline
     from neurosphere.fod.networks.store import load_model
 
-    choices = Choices(shell, engine.value, normalise, image_format.value, bvec_rule.value, group_responses)
+    choices = Choices(
+        shell, engine.value, normalise, image_format.value, bvec_rule.value, group_responses, b0_threshold
+    )
     pipeline = FodPipeline(model and model.absolute(), load_model(model).checksum, study.device, choices)
     study.run_participants(pipeline, tasks)
 

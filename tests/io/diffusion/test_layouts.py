@@ -76,7 +76,9 @@ def test_eddys_rotated_vectors_belong_to_eddys_output(subject, clean, tmp_path):
     np.savetxt(folder / "data.eddy_rotated_bvecs", subject.bvecs.T)
     assert_reads(folder, clean)
     np.savetxt(folder / "data.bvec", rotated(subject.bvecs, 3).T)
-    assert_reads(folder, clean, "data.eddy_rotated_bvecs with data.bval was read, and not data.bvec", "direction")
+    assert_reads(
+        folder, clean, "data.eddy_rotated_bvecs with data.bval was read, and not data.bvec", "direction"
+    )
     assert not read_scan(folder, bvec=folder / "data.bvec").warnings
 
 
