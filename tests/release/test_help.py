@@ -33,6 +33,12 @@ def test_the_version_is_printed(name, program):
     assert __version__ in program.run("--version")
 
 
+def test_a_missing_argument_is_a_usage_error():
+    for result in fod.invoke("predict", "-o", "out"), cortex.invoke("bids", "study"):
+        assert result.exit_code == 2
+        assert "Missing argument" in result.output
+
+
 def test_the_commands_start_without_any_numerical_library():
     code = (
         "import sys, neurosphere.cli.fod, neurosphere.cli.cortex, neurosphere.cli.bench; print(*sys.modules)"
