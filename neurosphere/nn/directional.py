@@ -9,7 +9,14 @@ from torch import Tensor, nn
 
 from neurosphere.sphere._tensors import Constant, check_tensor
 from neurosphere.sphere.grids import Grid
-from neurosphere.sphere.harmonics import check_count, degrees, kept_degrees, n_coefficients, real_harmonics
+from neurosphere.sphere.harmonics import (
+    check_count,
+    degrees,
+    harmonics_by_order,
+    kept_degrees,
+    n_coefficients,
+    real_harmonics,
+)
 
 __all__ = ["DirectionSelectiveOperator"]
 
@@ -124,9 +131,10 @@ class DirectionSelectiveOperator(nn.Module):
         -------
         Tensor, shape (..., n_kernel_coeffs)
         """
-        unit = nn.functional.normalize(directions.detach().cpu().double(), dim=-1)
-        values = real_harmonics(unit.numpy(), self.kernel_lmax, even=self.even)
-        return torch.from_numpy(values).to(directions)
+        x, y, z = nn.functional.normalize(directions.detach().double(), dim=-1).unbind(-1)
+        basis = {(degree, m): values for degree, m, values in harmonics_by_order(x, y, z, self.kernel_lmax)}
+        kept = [basis[key] for key in sorted(basis) if not (self.even and key[0] % 2)]
+        return torch.stack(kept, dim=-1).to(directions.dtype)
 
     def extra_repr(self) -> str:
         return (

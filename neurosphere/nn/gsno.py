@@ -36,8 +36,8 @@ class GSNO(nn.Module):
     branches : sequence of str or callable
     even, isotropic : bool
         As for `FusedOperator`. With ``even``, a `Grid.hemisphere` is enough.
-    activation : callable
-        Makes the module that ends the block; ``torch.nn.Identity`` leaves the block affine.
+    activation : Module, Module class or None
+        Ends the block. A class, or a ``functools.partial`` of one, is called; None leaves the block affine.
 
     Attributes
     ----------
@@ -66,14 +66,14 @@ class GSNO(nn.Module):
         branches: Sequence[Branch] = ALL_BRANCHES,
         even: bool = False,
         isotropic: bool = False,
-        activation: Callable[[], nn.Module] = nn.GELU,
+        activation: Callable[[], nn.Module] | nn.Module | None = nn.GELU,
     ) -> None:
         super().__init__()
         self.operator = FusedOperator(
             in_channels, out_channels, lmax, branches=branches, even=even, isotropic=isotropic
         )
         self.skip = nn.Linear(in_channels, out_channels)
-        self.activation = activation()
+        self.activation = _as_module(activation)
         self._place(grid, out_grid)
 
     @property
@@ -136,6 +136,21 @@ class GSNO(nn.Module):
             self._target = self._source
         else:
             self._target = SphericalTransform(out_grid, lmax, even=even)
+
+
+def _as_module(activation: Callable[[], nn.Module] | nn.Module | None) -> nn.Module:
+    if activation is None or isinstance(activation, nn.Module):
+        return nn.Identity() if activation is None else activation
+    advice = (
+        f"Expected activation as a module such as nn.ReLU(), its class, or None, received {activation!r}."
+    )
+    try:
+        module = activation()
+    except TypeError as error:
+        raise TypeError(advice) from error
+    if not callable(module):
+        raise TypeError(advice)
+    return module
 
 
 def _mix_channels(weight: Tensor, tensor: Tensor) -> Tensor:

@@ -182,7 +182,8 @@ class Grid:
     def icosahedral(cls, order: int) -> "Grid":
         """Build the 10 · 4^order + 2 vertices of a subdivided icosahedron; good to degree 2^(order + 1).
 
-        Each order begins with the vertices of the order below.
+        Each order begins with the vertices of the order below. Order 5 has as many as FreeSurfer's
+        fsaverage5, but they are other points: move its data here with `MeshResampler`.
 
         Parameters
         ----------

@@ -130,3 +130,17 @@ def test_mistakes_are_refused():
         PositionalInput(HerglotzEncoding(), grid)(torch.zeros(48))
     with pytest.raises(TypeError, match="Expected a Grid, received ndarray"):
         PositionalInput(HerglotzEncoding(), grid.points)
+
+
+def test_the_activation_may_be_a_class_an_instance_or_none():
+    def output(activation):
+        torch.manual_seed(0)
+        return GSNO(2, 3, 2, Grid.healpix(2), activation=activation)(torch.randn(2, 48))
+
+    affine = output(None)
+    assert affine.min() < 0 and torch.equal(affine, output(torch.nn.Identity))
+    assert torch.equal(output(torch.nn.ReLU), affine.relu())
+    assert torch.equal(output(torch.nn.LeakyReLU(0.3)), torch.nn.functional.leaky_relu(affine, 0.3))
+    for wrong in "relu", torch.relu:
+        with pytest.raises(TypeError, match="Expected activation as a module"):
+            output(wrong)
