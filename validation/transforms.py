@@ -2,9 +2,9 @@
 
     python validation/transforms.py [--threads 1] [--device cpu] [--only torch-harmonics|healpy|growth]
 
-Rivals take turns, and each keeps its median. One CPU thread is timed by process CPU time, anything else by
-the wall clock. Before timing, each rival's result is checked against ours. The output is Markdown, for the
-end of docs/sphere.md.
+The libraries alternate, and each keeps its median. One CPU thread is timed by process CPU time, anything
+else by the wall clock. Before timing, each library's result is checked against ours. The output is
+Markdown, for the end of docs/sphere.md.
 """
 
 import argparse

@@ -6,8 +6,10 @@ from .gsno import GSNO
 from .implicit import HerglotzNet, Siren, SphericalSiren
 from .integral import IntegralOperator
 from .kernels import Coupling, Pattern, PerDegree
+from .local import LocalOperator
 from .operators import AnisotropicOperator, EquivariantOperator, GreenOperator, InvariantOperator
 from .regressor import SphericalRegressor
+from .unet import SphericalUNet
 
 __all__ = [
     "GSNO",
@@ -21,12 +23,14 @@ __all__ = [
     "HerglotzNet",
     "IntegralOperator",
     "InvariantOperator",
+    "LocalOperator",
     "Pattern",
     "PerDegree",
     "PositionalInput",
     "Siren",
     "SphericalRegressor",
     "SphericalSiren",
+    "SphericalUNet",
     "spherical_gradient",
     "spherical_laplacian",
 ]

@@ -65,13 +65,14 @@ def locate(points: np.ndarray, faces: np.ndarray, queries: np.ndarray) -> tuple[
 
     Both results have shape (n_queries, 3). Winding does not matter, and flat triangles are ignored.
     """
-    faces = faces[np.abs(np.linalg.det(points[faces])) > 1e-15]
-    if not len(faces):
+    a, b, c = points[faces.T].astype(np.float64, copy=False)
+    adjugates = np.stack([np.cross(b, c - b), np.cross(c, a - c), np.cross(a, b - a)], axis=-1)
+    volumes = np.einsum("fi,fi->f", a, np.cross(b - a, c - a))
+    if not (solid := np.abs(volumes) > 1e-15).any():
         raise ValueError("Expected triangles that cover the sphere, received only ones with no area.")
-    corners = points[faces]
-    inverses = np.linalg.inv(corners)
-    centres = corners.sum(axis=1)
-    tree = KDTree(centres / np.linalg.norm(centres, axis=1, keepdims=True))
+    faces, inverses, centres = faces[solid], adjugates[solid] / volumes[solid, None, None], (a + b + c)[solid]
+    centres /= np.linalg.norm(centres, axis=1, keepdims=True)
+    tree = KDTree(centres, balanced_tree=False, compact_nodes=False)
     found, weights = np.zeros(len(queries), dtype=np.int64), np.zeros((len(queries), 3))
     pending, n_candidates = np.arange(len(queries)), 1
     # The nearest centre nearly always belongs to the right triangle; slivers need a wider search.

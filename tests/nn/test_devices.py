@@ -13,11 +13,12 @@ from neurosphere.nn import (
     PositionalInput,
     Siren,
     SphericalSiren,
+    SphericalUNet,
     spherical_gradient,
     spherical_laplacian,
 )
 from neurosphere.sphere import Grid
-from tests.sphere.devices import assert_same_on, needs_cuda, on_other_devices
+from tests.sphere.devices import assert_same_on, on_other_devices
 
 
 class Blur(IntegralOperator):
@@ -57,6 +58,12 @@ def test_implicit_networks_and_their_derivatives(build, device):
     assert_same_on(device, WithDerivatives(build(hidden=[4])).double(), torch.randn(5, 3).double())
 
 
-@needs_cuda  # the directions' values are read, and the meta device has none
-def test_the_direction_selective_operator():
-    assert_same_on("cuda", DirectionSelectiveOperator(3, 2, 4), torch.randn(2, 5, 3, 25), torch.randn(5, 3))
+@on_other_devices  # the meta device has no values, so a detour through the CPU fails there
+def test_the_direction_selective_operator(device):
+    assert_same_on(device, DirectionSelectiveOperator(3, 2, 4), torch.randn(2, 5, 3, 25), torch.randn(5, 3))
+
+
+@on_other_devices
+def test_the_u_net(device):
+    network = SphericalUNet(3, 2, [Grid.healpix(4), Grid.healpix(2)], [4, 8])
+    assert_same_on(device, network, torch.randn(2, 3, 192))

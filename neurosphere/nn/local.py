@@ -1,0 +1,226 @@
+"""A Green's function of small support that tells directions apart."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from scipy import sparse
+from scipy.spatial import KDTree
+from torch import Tensor, nn
+from torch.nn import functional
+
+from neurosphere.sphere._tensors import check_tensor
+from neurosphere.sphere.grids import Grid
+from neurosphere.sphere.harmonics import check_count
+
+__all__ = ["LocalOperator"]
+
+Direction = ArrayLike | Callable[[np.ndarray], np.ndarray]
+
+_MAX_CONDITION = 1e4
+_MAX_ENTRIES = 2**27
+
+
+class LocalOperator(nn.Module):
+    """Convolve with a kernel of small support that is steered by a direction d.
+
+    Let ρ be the angle from u to v = Rn over ``radius``, and α the bearing of v from d in the tangent plane
+    at u. The Green's function is G(u, R) = (1 - ρ²)² Σ_k weight[k] q_k(ρ, α) for ρ < 1, and zero beyond.
+    The q_k are dual, under that window and the grid's weights, to the terms 1, (2ρ)², and (2ρ)^m cos mα and
+    (2ρ)^m sin mα for m = 1 to ``order``. So g(u) = Σ_k weight[k] c_k(u) + bias, where c(u) is the weighted
+    least-squares fit of those terms to f about u: its value, Laplacian, gradient, and so on.
+
+    Rotating f and d together rotates g. With a fixed d it commutes with rotations about d, and with
+    ``order=0`` with all. That is exact for rotations that map the grid onto itself; for others the error
+    falls as the grid is refined.
+
+    Parameters
+    ----------
+    in_channels, out_channels : int
+    grid : Grid
+    out_grid : Grid, optional
+        Where the output lies, if not on ``grid``.
+    radius : float, optional
+        In radians. By default it takes in about nine points, or more for a higher order or a coarser
+        ``out_grid``. With a given radius, the weights mean the same on any grid that resolves it.
+    order : int
+        The highest angular frequency m.
+    direction : array_like of shape (3,), or callable
+        d, or a function that gives it, (n, 3), at points, (n, 3). Only the direction of its tangent part
+        counts; where there is none, the terms of m > 0 are dropped.
+
+    Attributes
+    ----------
+    weight : Parameter, shape (out_channels, n_terms * in_channels)
+        Term by term, in the order above; there are 2 + 2 ``order``.
+    bias : Parameter, shape (out_channels,)
+
+    References
+    ----------
+    It is designed in the framework of Tang et al. (2026), arXiv:2601.03561, whose own operators are zonal
+    or global.
+
+    Examples
+    --------
+    >>> LocalOperator(3, 4, Grid.healpix(8), out_grid=Grid.healpix(4))(torch.zeros(2, 3, 768)).shape
+    torch.Size([2, 4, 192])
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        grid: Grid,
+        *,
+        out_grid: Grid | None = None,
+        radius: float | None = None,
+        order: int = 1,
+        direction: Direction = (0, 0, 1),
+    ) -> None:
+        super().__init__()
+        self.in_channels = check_count("in_channels", in_channels, 1)
+        self.out_channels = check_count("out_channels", out_channels, 1)
+        self.grid, self.out_grid = grid, grid if out_grid is None else out_grid
+        self.order = check_count("order", order, 0)
+        self._stencil = local_fit(self.grid, self.out_grid, radius, order, direction)
+        fan_in = (2 + 2 * order) * in_channels
+        self.weight = nn.Parameter(torch.randn(out_channels, fan_in) * (2 / fan_in) ** 0.5)
+        self.bias = nn.Parameter(torch.zeros(out_channels))
+
+    def forward(self, values: Tensor) -> Tensor:
+        """Apply the operator. The result lies in memory point by point, which is also the fastest input.
+
+        Parameters
+        ----------
+        values : Tensor, shape (..., in_channels, n_points)
+
+        Returns
+        -------
+        Tensor, shape (..., out_channels, n_out_points)
+        """
+        check_tensor(values, "values", (self.in_channels, len(self.grid)), f" on {self.grid}")
+        terms = self._stencil(values.movedim(-1, 0)).movedim(1, -2).flatten(-2)
+        return functional.linear(terms, self.weight, self.bias).movedim(0, -1)
+
+    def extra_repr(self) -> str:
+        return f"{self.in_channels}, {self.out_channels}, {self.grid} to {self.out_grid}, order={self.order}"
+
+
+class Stencil:
+    """A fixed sparse map from (n_points, ...) to (n_out_points, n_terms, ...)."""
+
+    def __init__(self, matrix: sparse.csr_array, n_terms: int) -> None:
+        self._matrix, self._n_terms = matrix, n_terms
+        self._casts: dict[tuple[torch.device, torch.dtype, bool], tuple[Tensor, Tensor, Tensor]] = {}
+
+    def __call__(self, values: Tensor) -> Tensor:
+        product = _SparseProduct.apply(values.reshape(len(values), -1), self, False)
+        return product.view(len(product) // self._n_terms, self._n_terms, *values.shape[1:])
+
+    def multiply(self, values: Tensor, transposed: bool) -> Tensor:
+        """``embedding_bag`` is a sparse product, and on the CPU up to twice as fast as ``torch.sparse``."""
+        key = values.device, values.dtype, transposed
+        if key not in self._casts:
+            matrix = self._matrix.T.tocsr() if transposed else self._matrix
+            with torch.inference_mode(False):
+                self._casts[key] = (
+                    torch.tensor(matrix.indices, dtype=torch.int32, device=values.device),
+                    torch.tensor(matrix.indptr[:-1], dtype=torch.int32, device=values.device),
+                    torch.tensor(matrix.data, dtype=values.dtype, device=values.device),
+                )
+        columns, starts, entries = self._casts[key]
+        table = values.detach().contiguous()
+        return functional.embedding_bag(columns, table, starts, mode="sum", per_sample_weights=entries)
+
+    def __reduce__(self) -> tuple[type, tuple[sparse.csr_array, int]]:
+        return Stencil, (self._matrix, self._n_terms)
+
+
+class _SparseProduct(torch.autograd.Function):
+    """torch's own backward pass would sort the matrix on every call."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, stencil: Stencil, transposed: bool) -> Tensor:
+        ctx.stencil, ctx.transposed = stencil, transposed
+        return stencil.multiply(values, transposed)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return _SparseProduct.apply(gradient, ctx.stencil, not ctx.transposed), None, None
+
+
+def local_fit(grid: Grid, out_grid: Grid, radius: float | None, order: int, direction: Direction) -> Stencil:
+    """The map from values to the coefficients c_k of `LocalOperator`."""
+    for each in grid, out_grid:
+        if not isinstance(each, Grid):
+            raise TypeError(f"Expected a Grid, received {type(each).__name__}.")
+    if radius is None:
+        radius = min(max((1.75 + 0.4 * max(order - 1, 0)) * _spacing(grid), 1.15 * _spacing(out_grid)), 3.0)
+    if not 0 < radius < math.pi:
+        raise ValueError(f"Expected a radius between 0 and π radians, received {radius}.")
+    if (entries := len(grid) * len(out_grid) * math.sin(radius / 2) ** 2 * (2 + 2 * order)) > _MAX_ENTRIES:
+        raise ValueError(
+            f"Expected at most {_MAX_ENTRIES:.1e} kernel entries, received about {entries:.1e}; lower radius."
+        )
+    vectors = np.asarray(direction(out_grid.points) if callable(direction) else direction, dtype=np.float64)
+    if (
+        vectors.shape not in ((3,), out_grid.points.shape)
+        or not np.isfinite(vectors).all()
+        or not vectors.any()
+    ):
+        raise ValueError(
+            f"Expected a finite, non-zero direction of shape (3,) or (n_points, 3), received {direction}."
+        )
+    return _cached_fit(grid, out_grid, radius, order, vectors.tobytes())
+
+
+@lru_cache(maxsize=16)
+def local_mean(grid: Grid, out_grid: Grid, width: float = 1.4) -> Stencil:
+    """The mean under the operator's window, whose radius is ``width`` spacings of ``grid``."""
+    rows, columns, _, window = _neighbours(grid, out_grid, min(width * _spacing(grid), 3.0))
+    window /= np.bincount(rows, window)[rows]
+    return Stencil(sparse.csr_array((window, (rows, columns)), shape=(len(out_grid), len(grid))), 1)
+
+
+@lru_cache(maxsize=16)
+def _cached_fit(grid: Grid, out_grid: Grid, radius: float, order: int, direction: bytes) -> Stencil:
+    rows, columns, angles, window = _neighbours(grid, out_grid, radius)
+    vectors = np.frombuffer(direction).reshape(-1, 3)
+    across = np.cross(out_grid.points, vectors)
+    steered = np.linalg.norm(across, axis=1) > 1e-9 * np.abs(vectors).max()
+    across[~steered] = np.cross(out_grid.points[~steered], [0.36, 0.48, 0.8])
+    along = np.cross(across, out_grid.points)
+    bearings = np.arctan2(*((axis[rows] * grid.points[columns]).sum(axis=1) for axis in (across, along)))
+    offsets = 2 * angles / radius * np.exp(1j * bearings)
+    waves = [part(offsets**m) for m in range(1, order + 1) for part in (np.real, np.imag)]
+    terms = np.column_stack([np.ones(len(rows)), np.abs(offsets) ** 2, *waves])
+    count, size = terms.shape[1], len(out_grid)
+    sums = sparse.csr_array((window, (rows, np.arange(len(rows)))), shape=(size, len(rows)))
+    gram = np.stack([sums @ (terms * term[:, None]) for term in terms.T], axis=1)
+    spectrum = np.linalg.eigvalsh(gram)
+    if poor := np.count_nonzero(spectrum[:, 0] * _MAX_CONDITION <= spectrum[:, -1]):
+        raise ValueError(
+            f"Expected enough points of {grid} within {radius:.3g} radians to fit order {order}, received "
+            f"too few at {poor} places; raise radius or lower order."
+        )
+    duals = np.einsum("nkj,nj->nk", np.linalg.inv(gram)[rows], terms * window[:, None])
+    duals[~steered[rows], 2:] = 0
+    places = (rows[:, None] * count + np.arange(count)).ravel(), columns.repeat(count)
+    return Stencil(sparse.csr_array((duals.ravel(), places), shape=(size * count, len(grid))), count)
+
+
+def _neighbours(grid: Grid, out_grid: Grid, radius: float) -> tuple[np.ndarray, ...]:
+    """Each pair within ``radius``: its output point, its input point, its angle and its weight."""
+    pairs = KDTree(out_grid.points).sparse_distance_matrix(
+        KDTree(grid.points), 2 * math.sin(radius / 2), output_type="ndarray"
+    )
+    angles = 2 * np.arcsin(pairs["v"] / 2)
+    return pairs["i"], pairs["j"], angles, (1 - (angles / radius) ** 2) ** 2 * grid.weights[pairs["j"]]
+
+
+def _spacing(grid: Grid) -> float:
+    return math.sqrt(grid.weights.max())
