@@ -53,6 +53,13 @@ def _require_content(path: Path) -> None:
         raise ValueError(f"{path} is {'a folder, ' if path.is_dir() else ''}not a file; give a file's path.")
     if path.stat().st_size == 0:
         raise ValueError(f"{path} is empty; copy or download it again.")
+    refuse_stand_in(path)
+
+
+def refuse_stand_in(path: Path) -> None:
+    """Name a pointer or a web page as such, before a parser calls it corrupt."""
+    if not path.is_file():
+        return
     with path.open("rb") as file:
         start = file.read(64).lstrip().lower()
     for signature, cause in _STAND_INS.items():

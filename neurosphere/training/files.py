@@ -14,6 +14,7 @@ from safetensors.numpy import save
 from torch import nn
 
 from neurosphere import __version__
+from neurosphere.io.files import refuse_stand_in
 
 FORMAT_VERSION = 1
 MODEL_FILE = "model.safetensors"
@@ -70,6 +71,7 @@ def read_stored(path: Path, kind: Kind, task: str) -> Stored:
     """Read a file without running anything in it, and refuse one that is not the ``kind`` for ``task``."""
     if not path.is_file():
         raise FileNotFoundError(f"{path} is not a file; give a {kind} that `train` wrote.")
+    refuse_stand_in(path)
     try:
         with safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}

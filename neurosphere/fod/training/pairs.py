@@ -15,6 +15,7 @@ from neurosphere.fod.csd.responses import Responses
 from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.voxels import Measurements, Voxels
 from neurosphere.io.diffusion.gradients import Gradients
+from neurosphere.io.files import refuse_stand_in
 
 FORMAT_VERSION = 1
 PAIR_FILES = ("pair.json", "voxels.npy", "index.npy")
@@ -70,6 +71,8 @@ def write_pair(folder: Path, pair: Pair) -> None:
 
 
 def read_pair(folder: Path) -> Pair:
+    for name in PAIR_FILES:
+        refuse_stand_in(folder / name)
     try:
         description = json.loads((folder / "pair.json").read_bytes())
         version = description["format_version"]
