@@ -54,6 +54,7 @@ def test_power_spectrum_is_healpys():
     [("legendre-gauss", Grid.gauss(40), 39), ("equiangular", Grid.equiangular(41), 20)],
 )
 def test_torch_harmonics_agrees_both_ways(kind, grid, lmax):
+    pytest.importorskip("torch_harmonics")
     from torch_harmonics import InverseRealSHT, RealSHT
 
     options = {"lmax": lmax + 1, "mmax": lmax + 1, "grid": kind}
