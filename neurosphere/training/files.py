@@ -16,7 +16,8 @@ from torch import nn
 from neurosphere import __version__
 from neurosphere.io.files import refuse_stand_in
 
-FORMAT_VERSION = 1
+#: A file is written under the oldest version that can hold it, which its description may raise.
+FORMAT_VERSION, NEWEST_VERSION = 1, 2
 MODEL_FILE = "model.safetensors"
 _KEY = "neurosphere"
 
@@ -89,9 +90,9 @@ def read_stored(path: Path, kind: Kind, task: str) -> Stored:
 
 
 def _check_header(path: Path, description: dict[str, Any], kind: Kind, task: str) -> None:
-    if (version := description["format_version"]) > FORMAT_VERSION:
+    if (version := description["format_version"]) > NEWEST_VERSION:
         raise ValueError(
-            f"{path} has format version {version}, newer than {FORMAT_VERSION}; upgrade neurosphere."
+            f"{path} has format version {version}, newer than {NEWEST_VERSION}; upgrade neurosphere."
         )
     if description["task"] != task:
         raise ValueError(f"{path} is meant for the task {description['task']!r}, not {task!r}.")

@@ -51,3 +51,37 @@ class Recipe(Settings):
     data: Sampling = Sampling()
     split: Split = Split()
     training: Schedule = Schedule()
+
+
+class UNetArchitecture(Settings):
+    widths: tuple[Width, ...] = Field(default=(16, 32, 48, 64), min_length=1, max_length=5)
+    blocks: int = Field(default=1, ge=1, le=16)
+    order: int = Field(default=1, ge=0, le=2)
+    prior: bool = True
+    white: bool = True
+
+
+class UNet(UNetArchitecture):
+    """``start`` is a shipped atlas, a model's path, or "none"."""
+
+    start: str = "aparc"
+
+
+class Variation(Settings):
+    """``warp`` is in degrees (RMS); ``maps`` scales the changes to the folding and shape."""
+
+    warp: float = Field(default=2.5, ge=0, le=15)
+    maps: float = Field(default=1.0, ge=0, le=3)
+
+
+class UNetSchedule(Schedule):
+    steps: int = Field(default=800, ge=1)
+    learning_rate: float = Field(default=0.007, gt=0, le=1)
+
+
+class UNetRecipe(Settings):
+    unet: UNet = UNet()
+    augmentation: Variation = Variation()
+    data: Sampling = Sampling()
+    split: Split = Split()
+    training: UNetSchedule = UNetSchedule()

@@ -1,0 +1,134 @@
+"""What the U-Net reads: a registered hemisphere's folding and shape, on the left fsaverage sphere."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from neurosphere.cortex.registration.fields import healpix_points
+from neurosphere.cortex.surfaces.hemisphere import Hemisphere
+from neurosphere.nn.local import Stencil, local_fit
+from neurosphere.sphere import Grid, MeshResampler, SphericalTransform, n_coefficients
+
+NSIDE = 32
+N_FEATURES = 16
+GRID = Grid.healpix(NSIDE)
+MIRROR_LMAX = 16
+_ROWS = 181
+_MEDIAL_WALL = np.array([0.815, 0.258, -0.519]) / np.linalg.norm([0.815, 0.258, -0.519])
+_SATURATION = 2.5  # in standard deviations
+_SHAPE_UNIT = 5.0  # mm
+
+
+def anterior(points: np.ndarray) -> np.ndarray:
+    """The field that steers the kernels. Any is singular somewhere; this one only in the medial wall."""
+    forward = np.array([0, 1, 0]) - _MEDIAL_WALL[1] * _MEDIAL_WALL
+    return forward - (points @ forward / (1 - points @ _MEDIAL_WALL))[:, None] * (points - _MEDIAL_WALL)
+
+
+@cache
+def derivatives() -> Stencil:
+    """Maps (pixels, ...) to the local value, Laplacian and two slopes, (pixels, 4, ...)."""
+    return local_fit(GRID, GRID, None, 1, anterior)
+
+
+@cache
+def _image_grid() -> Grid:
+    return Grid.equiangular(_ROWS, 2 * (_ROWS - 1))
+
+
+def as_image(values: np.ndarray) -> Tensor:
+    """Lay (channels, image points) out by latitude and longitude, with the seam on both edges."""
+    image = torch.from_numpy(values).unflatten(-1, _image_grid().shape)
+    return torch.cat([image, image[..., :1]], dim=-1)
+
+
+def read_image(image: Tensor, points: Tensor, mode: str = "bilinear") -> Tensor:
+    """Give (n, channels) at unit ``points`` (n, 3)."""
+    x, y, z = points.T.contiguous()
+    places = torch.stack([torch.atan2(-y, -x) / np.pi, z.clamp(-1, 1).asin() * (-2 / np.pi)], dim=-1)
+    values = functional.grid_sample(image[None].float(), places[None, None], mode, "border", True)
+    return values[0, :, 0].T
+
+
+@dataclass(frozen=True, eq=False)
+class Maps:
+    """An image of standardised sulc and curv, and of the white surface's x, y and z in the template's mm."""
+
+    hemi: str
+    image: Tensor
+    has_white: bool
+
+
+class Frame(nn.Module):
+    """The sphere that both hemispheres share, so that one network learns from both.
+
+    ``template`` holds the channels of `Maps` for the left fsaverage, (pixels, 5). ``mirror`` holds the
+    harmonics of the smooth map from a left place to the corresponding right one.
+    """
+
+    template: Tensor
+    mirror: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("template", torch.zeros(len(GRID), 5))
+        self.register_buffer("mirror", torch.zeros(3, n_coefficients(MIRROR_LMAX)))
+
+    def places(self, grid: Grid, hemi: str) -> np.ndarray:
+        """Where the points of ``grid`` lie on the fsaverage sphere of ``hemi``."""
+        if hemi == "lh":
+            return grid.points
+        return SphericalTransform(grid, MIRROR_LMAX).synthesis(self.mirror.cpu().double()).T.numpy()
+
+    def resampler(self, hemisphere: Hemisphere, registered: np.ndarray) -> MeshResampler:
+        """From the vertices, which lie at ``registered`` on fsaverage, to the points of an image."""
+        places = self.places(_image_grid(), hemisphere.side)
+        return MeshResampler(registered, places, faces=hemisphere.sphere.faces)
+
+    def maps(
+        self, hemisphere: Hemisphere, resampler: MeshResampler, misfit: np.ndarray | None = None
+    ) -> Maps:
+        """Remove units, signs and pose. The folding fades to zero as ``misfit`` (vertices,) rises to 1."""
+        white, template = hemisphere.white, self.template.cpu()
+        trust = np.ones(len(hemisphere)) if misfit is None else 1 - np.asarray(misfit, dtype=float)
+        shape = np.zeros((3, len(hemisphere))) if white is None else white.vertices.T
+        channels = np.vstack([hemisphere.sulc, hemisphere.curv, shape, trust]).astype(np.float32)
+        image = as_image(resampler.values(channels))
+        values = read_image(image, healpix_points(NSIDE))
+        if (sound := values[:, 5] > 0.5).float().mean() > 0.1:
+            values, template = values[sound], template[sound]
+        for channel in 0, 1:
+            low, middle, high = values[:, channel].quantile(torch.tensor([0.16, 0.5, 0.84])).tolist()
+            unit = _SATURATION * (high - low) / 2 or 1
+            unit = np.copysign(unit, torch.tanh((values[:, channel] - middle) / unit) @ template[:, channel])
+            image[channel] = _SATURATION * torch.tanh((image[channel] - middle) / unit) * image[5]
+        if white is not None:
+            centre, target = values[:, 2:5].mean(dim=0), template[:, 2:]
+            affine = np.linalg.lstsq(
+                (values[:, 2:5] - centre).numpy(), (target - target.mean(dim=0)).numpy()
+            )[0]
+            posed = (image[2:5].movedim(0, -1) - centre) @ torch.from_numpy(affine) + target.mean(dim=0)
+            image[2:5] = posed.movedim(-1, 0)
+        return Maps(hemisphere.side, image[:5].half(), white is not None)
+
+    def features(self, values: Tensor, hemi: str, has_white: bool) -> Tensor:
+        """From the channels of `Maps` on the grid, (pixels, 5), make the inputs (pixels, `N_FEATURES`)."""
+        template, shape = self.template.cpu(), torch.zeros(len(values), 8)
+        if has_white:
+            normals = area_vectors(values[:, 2:])
+            areas = normals.norm(dim=1, keepdim=True).clamp(min=1e-3)
+            offsets = ((values[:, 2:] - template[:, 2:]) / _SHAPE_UNIT).clamp(-4, 4)
+            stretch = (areas / areas.mean()).log().clamp(-2, 2)
+            shape = torch.cat([offsets, 1.5 * normals / areas, 2 * stretch, torch.ones_like(areas)], dim=1)
+        flag = torch.full((len(values), 1), 0.5 if hemi == "lh" else -0.5)
+        return torch.cat([values[:, :2], template[:, :2], healpix_points(NSIDE), flag, shape], dim=1)
+
+
+def area_vectors(coordinates: Tensor) -> Tensor:
+    """The normals of a surface, (pixels, 3), with lengths in proportion to the pixels' areas on it."""
+    _, _, along, across = derivatives()(coordinates).unbind(1)
+    return torch.linalg.cross(along, across)
