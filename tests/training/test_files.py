@@ -33,7 +33,7 @@ def test_round_trip(path):
     ("change", "cause"),
     [
         ({"task": "cortex"}, "meant for the task 'cortex'"),
-        ({"format_version": 2}, "version 2, newer than 1"),
+        ({"format_version": 3}, "version 3, newer than 2"),
         ({"kind": "checkpoint"}, "is a checkpoint"),
     ],
 )

@@ -158,7 +158,7 @@ def choose_model(path: Path | None, atlas: str | None, device: str) -> Model:
 def load_model(path: Path, device: str = "cpu") -> Model:
     """Load a file, or a folder that `train` wrote."""
     stored = read_model(path, TASK)
-    first = stored.description["format_version"] == 1
+    first = "alignment" in stored.description
     kind: Any = TrainedModel if first else UNetModel
     description: Any = checked(
         Description if first else UNetDescription, stored.description, f"{stored.path} is corrupt"
