@@ -84,18 +84,35 @@ def read_mask(path: PathLike, shape: Sequence[int], affine: NDArray[np.float64])
     Returns
     -------
     array of bool, shape (X, Y, Z)
-        A voxel is inside if its value is above 0, or in a probability map at least half the maximum.
+        A voxel is inside if its value is above 0; in a probability map or an interpolated mask, if it is at
+        least half the value of the mask's interior.
     """
     image = open_image(path)
     values = _read_reordered(image, tuple(shape[:3]), affine)
     values = np.nan_to_num(values.reshape(*shape[:3], -1), copy=False)
-    fractional = values.max() <= 1.001 and ((values > 0) & (values < 0.5 * values.max())).any()
-    inside = values >= 0.5 * values.max() if fractional else values > 0
+    inside = values >= _mask_threshold(values)
     if (inside != inside[..., :1]).any():
         raise ValueError(f"{path} has {image.n_volumes} volumes that differ; give a mask of one volume.")
     if not inside.any():
         raise mended_by(ValueError(f"{path} is an empty mask (no voxel is above 0); give another."), "mask")
     return np.ascontiguousarray(inside[..., 0])
+
+
+def _mask_threshold(values: NDArray[np.float32]) -> float:
+    """Labels and masked images are inside wherever they are positive; maps with a soft edge, from half up."""
+    positive = values[values > 0]
+    if not positive.size:
+        return np.inf
+    highest = float(positive.max())
+    # Interpolation overshoots the interior's value by up to a third, and leaves small values around it.
+    upper = positive[positive > 0.4 * highest]
+    interior = float(np.median(upper))
+    flat = np.quantile(np.abs(upper - interior), 0.4) < 0.05 * interior
+    whole = (positive == positive.round()).all()
+    resampled = flat and (not whole or (interior >= 100 and len(np.unique(positive)) > 20))
+    if resampled and highest > 1.001:
+        return interior / 2
+    return highest / 2 if highest <= 1.001 else float(positive.min())
 
 
 def write_image(path: PathLike, array: ArrayLike, affine: NDArray[np.float64]) -> None:

@@ -8,6 +8,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import ndimage
 
 from neurosphere.io import read_image, read_mask, read_on_grid, read_scan, write_image
 
@@ -252,3 +253,18 @@ def test_a_mif_may_have_comments_and_half_precision(tmp_path, datatype, dtype):
         "\n".join([*lines, ""]).encode().ljust(256) + values.astype(dtype).tobytes("F")
     )
     assert_array_equal(read_image(path)[0], 10000 * values)
+
+
+@pytest.mark.parametrize("interior", [1, 255])
+@pytest.mark.parametrize("order", [1, 3, 5])
+def test_an_interpolated_mask_is_the_mask_that_was_meant(tmp_path, interior, order):
+    ball = np.linalg.norm(np.indices((20, 20, 20)) - 9.5, axis=0) < 7
+    blurred = ndimage.shift(ball.astype(float), 0.15, order=order).clip(1e-6)
+    write_image(tmp_path / "mask.nii", interior * blurred, np.eye(4))
+    assert_array_equal(read_mask(tmp_path / "mask.nii", ball.shape, np.eye(4)), ball)
+
+
+def test_a_masked_image_is_inside_wherever_it_is_positive(tmp_path):
+    image = np.random.default_rng(0).gamma(4, 100, (10, 10, 10)) * (np.arange(10) > 3)
+    write_image(tmp_path / "brain.nii", image, np.eye(4))
+    assert_array_equal(read_mask(tmp_path / "brain.nii", image.shape, np.eye(4)), image > 0)
