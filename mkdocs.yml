@@ -24,8 +24,10 @@ nav:
   - Getting started: index.md
   - Using it:
       - FODs: prediction.md
+      - Damaged scans: quality.md
       - Cortex: cortex.md
       - Studies and clusters: studies.md
+      - Comparing groups: group-studies.md
       - Deconvolution: deconvolution.md
       - MRtrix3 and dipy: mrtrix.md
       - Training for FODs: training.md

@@ -1,9 +1,9 @@
 """Predicting FODs for one scan of a BIDS study."""
 
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from neurosphere.fod.networks.store import TrainedModel, load_model
 from neurosphere.fod.outputs.files import Provenance, mean_confidence, write_prediction
 from neurosphere.fod.outputs.names import Names
 from neurosphere.fod.outputs.sidecar import BASIS
-from neurosphere.fod.pipeline import Prediction, predict_scan
+from neurosphere.fod.pipeline import Prediction, predict_scan, shells_for
 from neurosphere.io.diffusion.qsiprep import BvecRule
 from neurosphere.io.diffusion.scans import read_listed_scan
 from neurosphere.parallel import Workers
@@ -26,15 +26,21 @@ from neurosphere.studies.trained import TrainedPipeline
 
 @dataclass(frozen=True)
 class Choices:
-    """``shell`` counts only in scans that have several."""
+    """``shell`` counts only in scans that have several.
 
-    shell: float | None
+    The last ones are None unless they were given, so that results from before they existed stay finished.
+    """
+
+    shell: float | list[float] | None
     engine: str
     normalise: bool
     format: str
     bvec_rule: BvecRule
     group_responses: bool
     b0_threshold: float | None = None
+    response_scaling: Literal["none"] | None = None
+    keep_outliers: bool | None = None
+    peaks: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -53,57 +59,90 @@ class FodPipeline(TrainedPipeline):
         return load_model(self.model, device=device)
 
     def process(self, model: TrainedModel, threads: int, task: Task, folder: Path) -> dict[str, Any]:
-        method = Method(choose_engine(self.choices.engine), normalise=self.choices.normalise)
         files, choices, workers = task.inputs, self.choices, Workers(threads)
         scan = read_listed_scan(files, choices.bvec_rule, choices.b0_threshold)
-        scan = scan.single_shell(choices.shell if len(scan.gradients.shells) > 2 else None)
-        if shared := group_responses_for(files, scan.gradients):
-            method = replace(method, responses=read_responses(shared, scan.gradients))
-        found, names = predict_scan(scan, model, workers, method), _names(task.name, choices.format)
+        several = choices.shell is not None and len(scan.gradients.shells) > 2
+        scan = shells_for(scan, model, np.ravel(choices.shell or []).tolist() if several else None)
+        shared = group_responses_for(files, scan.gradients)
+        method = Method(
+            choose_engine(choices.engine),
+            read_responses(shared, scan.gradients) if shared else None,
+            choices.normalise,
+            choices.response_scaling or "auto",
+            quality="report" if choices.keep_outliers else "repair",
+        )
+        found = predict_scan(scan, model, workers, method)
+        start = found.deconvolution
+        assert start is not None
+        names = _names(task.name, start.algorithm, choices)
         write_prediction(folder, found, Provenance(task.name, scan.affine, model, method, {}), workers, names)
-        for image, content in (
-            (names.lar, {"Description": "The SS3T-CSD fit that the prediction started from", "Basis": BASIS}),
-            (names.confidence, {"Description": "The ACC that each voxel is expected to have with MSMT-CSD"}),
-            (names.mask, {"Type": "Brain"}),
-        ):
-            sidecar = folder / f"{image.removesuffix(choices.format)}json"
-            sidecar.write_text(json.dumps(content, indent=1), encoding="utf-8")
-        assert found.deconvolution is not None
-        own = found.deconvolution.own_responses
-        assert own is not None
+        _write_sidecars(folder, names, start.algorithm, choices.format)
+        own = start.responses
+        if shared:  # the group level averages each scan's own, however often it runs
+            own, _ = method.engine.responses(start.inspection.scan, start.inspection.brain, workers)
         return {
             "Description": "The white-matter FOD that MSMT-CSD is predicted to give on a multi-shell scan",
             "Basis": BASIS,
             "Applied": {"bvec_rule": scan.bvec_rule},
-            "Quality": _quality(found, own),
+            "Shells": [shell.bval for shell in scan.gradients.shells[1:]],
+            "ResponseScale": start.response_scale,
+            "Quality": _quality(found, own) | start.findings.counts,
             "Warnings": found.warnings,
             "EstimatedResponses": {name: rows.tolist() for name, rows in own.by_tissue().items()},
         }
 
 
-def _names(stem: str, extension: str) -> Names:
+def _names(stem: str, algorithm: str, choices: Choices) -> Names:
     """As QSIRecon names FODs and their responses."""
-    fits = [f"{stem}_model-ss3t_param-fod_label-{tissue.upper()}_dwimap" for tissue in TISSUES]
+    model = "msmtcsd" if algorithm == "msmt" else algorithm
+    fits = [f"{stem}_model-{model}_param-fod_label-{tissue.upper()}_dwimap" for tissue in TISSUES]
+
+    def image(parameter: str) -> str:
+        return f"{stem}_model-neurosphere_param-{parameter}_dwimap.{choices.format}"
+
     return Names(
-        fod=f"{stem}_model-neurosphere_param-fod_label-WM_dwimap.{extension}",
-        lar=f"{fits[0]}.{extension}",
-        confidence=f"{stem}_model-neurosphere_param-confidence_dwimap.{extension}",
-        mask=f"{stem}_desc-brain_mask.{extension}",
+        fod=image("fod_label-WM"),
+        mask=f"{stem}_desc-brain_mask.{choices.format}",
+        gm=image("fod_label-GM"),
+        csf=image("fod_label-CSF"),
+        lar=f"{fits[0]}.{choices.format}",
+        confidence=image("confidence"),
+        bias=image("bias") if choices.normalise else None,
+        peaks=image("peaks") if choices.peaks else None,
+        outliers=f"{stem}_outliers.tsv",
         report=f"{stem}_desc-fod_report.html",
         responses=tuple(f"{fit}.txt" for fit in fits),
-        sidecar=None,
     )
+
+
+def _write_sidecars(folder: Path, names: Names, algorithm: str, extension: str) -> None:
+    fit = f"The {algorithm.upper()}-CSD fit that the prediction started from"
+    for image, content in (
+        (names.lar, {"Description": fit, "Basis": BASIS}),
+        (names.gm, {"Description": "The l=0 term of grey matter"}),
+        (names.csf, {"Description": "The l=0 term of CSF"}),
+        (names.confidence, {"Description": "The ACC that each voxel is expected to have with MSMT-CSD"}),
+        (names.bias, {"Description": "The field that the tissues were divided by"}),
+        (
+            names.peaks,
+            {"Description": "The three largest peaks: x, y, z in scanner axes, times the amplitude"},
+        ),
+        (names.mask, {"Type": "Brain"}),
+    ):
+        if image:
+            sidecar = folder / f"{image.removesuffix(extension)}json"
+            sidecar.write_text(json.dumps(content, indent=1), encoding="utf-8")
 
 
 def _quality(found: Prediction, responses: Responses) -> dict[str, float]:
     voxels = found.voxels
     assert voxels.measurements is not None
-    shell = voxels.measurements.gradients.shells[1]
+    gradients = voxels.measurements.gradients
     return found.scan | {
-        "bval": shell.bval,
-        "directions": len(shell.volumes),
+        "bval": gradients.shells[-1].bval,
+        "directions": sum(map(gradients.count_directions, gradients.shells[1:])),
         "mask_ml": float(len(voxels) * abs(np.linalg.det(voxels.axes)) / 1000),
         "wm_share": float(white_matter(voxels.lar).mean()),
-        "response_sharpness": float(-responses.wm[1, 1] / responses.wm[1, 0]),
+        "response_sharpness": float(-responses.wm[-1, 1] / responses.wm[-1, 0]),
         "mean_confidence": mean_confidence(found),
     }

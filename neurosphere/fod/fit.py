@@ -1,6 +1,7 @@
 """The Fits of dipy's Model/Fit pairs."""
 
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -8,13 +9,16 @@ from dipy.data import default_sphere
 from dipy.direction.peaks import PeaksAndMetrics
 from numpy.typing import ArrayLike
 
-from neurosphere.fod.analysis.peaks import PEAK_THRESHOLD, find_peaks
+from neurosphere.fod.analysis.peaks import MOST_PEAKS, PEAK_THRESHOLD, find_peaks
 from neurosphere.fod.csd.responses import LMAX, N_COEFFS, Responses, tissue_matrix
 from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.voxels import on_grid
 from neurosphere.io.diffusion.gradients import B0_LIMIT, SHELL_GAP, Gradients
+from neurosphere.io.files import PathLike
+from neurosphere.io.volumes.images import check_writable, write_image
 from neurosphere.sphere.conversion import to_dipy
 from neurosphere.sphere.harmonics import real_harmonics
+from neurosphere.sphere.rotation import rotate
 
 if TYPE_CHECKING:
     from neurosphere.fod.model import CsdModel, FodModel
@@ -33,6 +37,8 @@ class CsdFit:
     mask : ndarray of bool, shape (...)
     """
 
+    _whole = True
+
     def __init__(
         self, model: "CsdModel | FodModel", values: np.ndarray, mask: np.ndarray, responses: Responses
     ) -> None:
@@ -42,7 +48,9 @@ class CsdFit:
     def __getitem__(self, index: Any) -> Self:
         index = index if isinstance(index, tuple) else (index,)
         mask = np.asarray(self.mask[index])
-        return type(self)(self.model, self._values[(*index, slice(None))], mask, self._responses)
+        part = type(self)(self.model, self._values[(*index, slice(None))], mask, self._responses)
+        part._whole = False
+        return part
 
     @property
     def _tissues(self) -> Tissues:
@@ -64,6 +72,22 @@ class CsdFit:
         return self._tissues.fractions[..., ::-1]
 
     @property
+    def gm(self) -> np.ndarray:
+        """Grey matter's l=0 term (...), which is 0.282 in a voxel that equals its response."""
+        return self._tissues.gm
+
+    @property
+    def csf(self) -> np.ndarray:
+        """The l=0 term (...) of CSF, likewise."""
+        return self._tissues.csf
+
+    @property
+    def gfa(self) -> np.ndarray:
+        """The FOD's generalised fractional anisotropy (...): its standard deviation over its RMS."""
+        power = np.square(self._tissues.wm, dtype=float)
+        return np.sqrt(power[..., 1:].sum(axis=-1) / np.maximum(power.sum(axis=-1), 1e-300))
+
+    @property
     def responses(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The WM, GM and CSF responses that were used, each with a row for each shell, b=0 first."""
         return self._responses.wm, self._responses.gm, self._responses.csf
@@ -83,35 +107,41 @@ class CsdFit:
         basis = real_harmonics(sphere.vertices, LMAX, even=True).astype(np.float32)
         return self._tissues.wm @ basis.T.astype(float)
 
-    def peaks(self, *, relative_peak_threshold: float = PEAK_THRESHOLD) -> PeaksAndMetrics:
-        """Find up to three peaks in every voxel at once, largest first.
+    def peaks(
+        self, *, npeaks: int = MOST_PEAKS, relative_peak_threshold: float = PEAK_THRESHOLD
+    ) -> PeaksAndMetrics:
+        """Find the peaks of every voxel at once, largest first.
 
         Use this in place of dipy's ``peaks_from_model``, which fits each voxel without its neighbours.
 
         Parameters
         ----------
+        npeaks : int
+            The most that a voxel may have, up to 20.
         relative_peak_threshold : float
             The fraction of a voxel's largest peak that the others must reach.
 
         Returns
         -------
         dipy.direction.peaks.PeaksAndMetrics
-            With ``peak_dirs`` (..., 3, 3), ``peak_values`` (..., 3), ``shm_coeff``, and ``peak_indices``
-            into its ``sphere``.
+            With ``peak_dirs`` (..., npeaks, 3), ``peak_values`` (..., npeaks), ``shm_coeff``, ``gfa``, and
+            ``peak_indices`` into its ``sphere``.
         """
-        axes, amplitudes = find_peaks(self._tissues[self.mask].wm, relative_peak_threshold)
+        if npeaks not in range(1, 21):
+            raise ValueError(f"expected npeaks as a whole number from 1 to 20, got {npeaks!r}")
+        axes, amplitudes = find_peaks(self._tissues[self.mask].wm, relative_peak_threshold, int(npeaks))
         nearest = np.full(amplitudes.shape, -1, dtype=np.int32)
         for start in range(0, len(axes), 10_000):
             rows = slice(start, start + 10_000)
             nearest[rows] = np.abs(axes[rows] @ default_sphere.vertices.T).argmax(axis=-1)
         found = PeaksAndMetrics()
-        found.sphere, found.shm_coeff = default_sphere, self.shm_coeff
+        found.sphere, found.shm_coeff, found.gfa = default_sphere, self.shm_coeff, self.gfa
         found.peak_dirs, found.peak_values = on_grid(axes, self.mask), on_grid(amplitudes, self.mask)
         found.peak_indices = on_grid((nearest + 1) * (amplitudes > 0), self.mask) - 1
         found.qa = found.peak_values / max(found.peak_values.max(initial=0), 1e-30)
         return found
 
-    def predict(self, *, gtab: Any = None, S0: ArrayLike = 1.0) -> np.ndarray:
+    def predict(self, gtab: Any = None, S0: ArrayLike = 1.0) -> np.ndarray:
         """The signal of the three tissues.
 
         Parameters
@@ -139,9 +169,33 @@ class CsdFit:
         signal = self._tissues.coefficients @ tissue_matrix(table, responses).T
         return np.asarray(S0)[..., None] * signal[..., 1:] / np.maximum(signal[..., :1], 1e-30)
 
+    def save(self, path: PathLike, *, gm: PathLike | None = None, csf: PathLike | None = None) -> None:
+        """Write the FOD as MRtrix3 reads it: in its basis and in scanner axes. This needs ``affine``.
+
+        Parameters
+        ----------
+        path : path
+            Ends in .nii, .nii.gz, .mif or .mif.gz.
+        gm, csf : path, optional
+            For the other two tissues, which ``mtnormalise`` needs.
+        """
+        if (geometry := self.model._geometry) is None:
+            raise ValueError("expected a model that was given the image's affine, which a file must hold")
+        if not self._whole or len(self.shape) < 2:
+            raise ValueError(
+                f"expected the whole fit of an image, got a part or a list, of shape {self.shape}"
+            )
+        rotation = rotate(np.eye(N_COEFFS), geometry.to_scanner, even=True).astype(np.float32)
+        images = [(path, self._tissues.wm @ rotation), (gm, self.gm), (csf, self.csf)]
+        wanted = [(Path(target), image) for target, image in images if target is not None]
+        for target, _ in wanted:
+            check_writable(target)
+        for target, image in wanted:
+            write_image(target, image if len(self.shape) == 3 else image[:, :, None], geometry.affine)
+
 
 class FodFit(CsdFit):
-    """What `FodModel.fit` returns: a `CsdFit` whose FOD is the predicted one."""
+    """What `FodModel.fit` returns: a `CsdFit` whose tissues are the predicted ones."""
 
     @property
     def confidence(self) -> np.ndarray:

@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal, get_args
 
 import numpy as np
+from nibabel.affines import from_matvec
+from numpy.typing import ArrayLike
 from scipy.linalg import polar
 from scipy.ndimage import binary_closing, binary_fill_holes
 
@@ -15,6 +18,8 @@ from neurosphere.io.diffusion.gradient_files import bvec_to_scanner
 from neurosphere.io.volumes.images import open_image, read_image, read_mask
 from neurosphere.sphere.conversion import DipyBasis, from_dipy, to_dipy
 from neurosphere.sphere.rotation import rotate
+
+Frame = Literal["bvec", "voxel", "scanner"]
 
 #: Each as dipy's ``basis_type`` and ``legacy``.
 BASES: dict[str, tuple[DipyBasis, bool]] = {
@@ -40,6 +45,40 @@ class Convention:
         if self.axes == "scanner":
             return np.eye(3)
         return polar(bvec_to_scanner(affine, flip=self.axes == "bvec"))[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """An image's ``affine``, and the orthogonal map (3, 3) from its table's axes to the scanner's."""
+
+    affine: np.ndarray
+    to_scanner: np.ndarray
+
+    @classmethod
+    def checked(cls, affine: ArrayLike | None, frame: Frame) -> "Geometry | None":
+        if frame not in get_args(Frame):
+            raise ValueError(f"expected frame as 'bvec', 'voxel' or 'scanner', got {frame!r}")
+        if affine is None:
+            if frame == "scanner":
+                raise ValueError(
+                    "expected an affine with frame='scanner', to tell where the array's axes point"
+                )
+            return None
+        affine = np.array(affine, dtype=float)
+        if (
+            affine.shape != (4, 4)
+            or not np.isfinite(affine).all()
+            or np.linalg.matrix_rank(affine[:3, :3]) < 3
+        ):
+            raise ValueError(
+                f"expected affine as a finite, invertible matrix of shape (4, 4), got {affine.tolist()}"
+            )
+        return cls(affine, Convention("mrtrix", frame).to_scanner(affine))
+
+    @property
+    def to_table(self) -> np.ndarray:
+        """The affine from voxel indices to the gradient table's axes."""
+        return from_matvec(self.to_scanner.T) @ self.affine
 
 
 def converted(path: Path, source: Convention, target: Convention) -> tuple[np.ndarray, np.ndarray, list[str]]:

@@ -1,10 +1,11 @@
 """The Models of dipy's Model/Fit pairs."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from dipy.reconst.base import ReconstModel
@@ -13,10 +14,20 @@ from numpy.typing import ArrayLike
 from neurosphere.fod.csd.engines import Builtin
 from neurosphere.fod.csd.microstructure import typical_responses
 from neurosphere.fod.csd.responses import LMAX, N_COEFFS, Responses
-from neurosphere.fod.deconvolution import Deconvolution, Method, ResponseScaling, deconvolve_scan, mask_of
+from neurosphere.fod.deconvolution import (
+    Deconvolution,
+    Method,
+    Quality,
+    ResponseScaling,
+    deconvolve_scan,
+    mask_of,
+)
 from neurosphere.fod.fit import CsdFit, FodFit
-from neurosphere.fod.voxels import on_grid
-from neurosphere.io.diffusion.gradients import Gradients
+from neurosphere.fod.images import Frame, Geometry
+from neurosphere.fod.quality.regions import FEWEST_VOXELS
+from neurosphere.fod.quality.sampling import choose_shells
+from neurosphere.fod.voxels import MaskedScan, on_grid
+from neurosphere.io.diffusion.gradients import B0_LIMIT, Gradients
 from neurosphere.io.diffusion.scans import Scan
 from neurosphere.io.files import PathLike
 from neurosphere.parallel import Workers
@@ -29,49 +40,50 @@ _FEWEST_FOR_RESPONSES = 300
 class _ArrayEngine(Builtin):
     """dipy hands a model as little as one voxel, in which there are no tissues to choose from."""
 
-    def responses(self, scan: Scan, mask: np.ndarray, workers: Workers) -> tuple[Responses, list[str]]:
-        if mask.sum() >= _FEWEST_FOR_RESPONSES:
-            return super().responses(scan, mask, workers)
-        b0 = scan.data[mask][:, scan.gradients.shells[0].volumes].mean(axis=-1)
+    def responses(self, scan: MaskedScan, brain: np.ndarray, workers: Workers) -> tuple[Responses, list[str]]:
+        if brain.sum() >= _FEWEST_FOR_RESPONSES:
+            return super().responses(scan, brain, workers)
+        b0 = scan.signals[:, scan.gradients.shells[0].volumes].mean(axis=-1)
         bvals = np.array([shell.bval for shell in scan.gradients.shells])
-        return typical_responses(bvals, float(np.median(b0)) if b0.size else 1.0), []
+        return typical_responses(bvals, float(np.median(b0[b0 > 0])) if (b0 > 0).any() else 1.0), []
 
 
 class _TissueModel(ReconstModel):
-    """Turns arrays into scans and deconvolves them."""
+    """Turns arrays into scans and deconvolves them, in the frame of ``gtab``."""
 
+    # What models that an earlier release pickled lack.
     _scaling: ResponseScaling = "none"
+    _keep_outliers = False
+    _geometry: Geometry | None = None
 
-    def __init__(
+    def _set_up(
         self,
-        gtab: Any,
-        voxel_size: float | Sequence[float],
-        shell: float | Literal["all"] | None,
+        choose: Callable[[Scan], Scan],
+        geometry: Geometry | None,
+        voxel_size: float | Sequence[float] | None,
         responses: Sequence[ArrayLike] | None,
         response_scaling: ResponseScaling,
-        threads: int | None,
     ) -> None:
-        super().__init__(gtab)
-        size = np.ravel(voxel_size).astype(float)
+        if geometry and voxel_size is not None:
+            raise ValueError(
+                "expected either affine or voxel_size, got both; the affine holds the voxel size"
+            )
+        size = np.ravel(2.0 if voxel_size is None else voxel_size).astype(float)
         if size.size not in (1, 3) or not (np.isfinite(size) & (size > 0)).all():
             raise ValueError(
                 f"expected voxel_size as one or three positive lengths in mm, got {voxel_size!r}"
             )
         if response_scaling not in ("auto", "none"):
             raise ValueError(f"expected response_scaling as 'auto' or 'none', got {response_scaling!r}")
-        self.sh_order_max, self._affine = LMAX, np.diag([*np.broadcast_to(size, 3), 1])
-        gradients = Gradients.from_table(gtab.bvecs, gtab.bvals, name="gtab")
-        numbered = Scan(np.arange(len(gtab.bvals), dtype=np.float32), self._affine, gradients, name="gtab")
-        chosen = (
-            numbered
-            if shell == "all" and len(gradients.shells) > 2
-            else numbered.single_shell(None if shell == "all" else shell)
-        )
+        self.sh_order_max, self._geometry, self._scaling = LMAX, geometry, response_scaling
+        self._affine = geometry.to_table if geometry else np.diag([*np.broadcast_to(size, 3), 1])
+        bvals = np.where(self.gtab.b0s_mask & (self.gtab.bvals > B0_LIMIT), 0, self.gtab.bvals)
+        gradients = Gradients.from_table(self.gtab.bvecs, bvals, name="gtab")
+        chosen = choose(Scan(np.arange(len(bvals), dtype=np.float32), self._affine, gradients, name="gtab"))
         self._volumes, self._gradients = chosen.data.astype(int), chosen.gradients
         self._responses = (
             None if responses is None else _checked_responses(responses, len(chosen.gradients.shells))
         )
-        self._scaling, self._workers = response_scaling, Workers(threads)
 
     def _deconvolve(self, data: ArrayLike, mask: ArrayLike | None) -> tuple[Deconvolution, np.ndarray]:
         """Also gives the mask, in the data's shape. Voxels without signal are not fitted."""
@@ -86,15 +98,19 @@ class _TissueModel(ReconstModel):
             raise ValueError(f"expected a mask of shape {shape}, got {np.shape(mask)}")
         signals = data[..., self._volumes].astype(np.float32, copy=False).reshape(*(*shape, 1, 1, 1)[:3], -1)
         signals[~np.isfinite(signals).all(axis=-1)] = 0
-        scan = Scan(signals, self._affine, self._gradients, name="data")
-        lit = signals[..., self._gradients.shells[0].volumes].mean(axis=-1) > 0
+        scan = Scan(signals, self._affine, self._gradients, name="data", origins=self._volumes)
+        lit = signals[..., self._gradients.shells[0].volumes].max(axis=-1) > 0
         if mask is not None:
             inside = np.asarray(mask).reshape(lit.shape) > 0
         else:
             inside = mask_of(scan) if len(shape) > 1 and lit.sum() >= _FEWEST_FOR_RESPONSES else lit
-        method = Method(_ArrayEngine(), self._responses, response_scaling=self._scaling)
-        found = deconvolve_scan(replace(scan, mask=inside & lit), method, self._workers)
-        return found, inside.reshape(shape)
+        # A few voxels without b=0 are ringing. Many are damage, which the quality stage must see to name it.
+        dark = inside & ~lit & signals.any(axis=-1)
+        chosen = inside & (lit | dark & (dark.sum() >= FEWEST_VOXELS))
+        quality: Quality = "report" if self._keep_outliers else "repair"
+        method = Method(_ArrayEngine(), self._responses, response_scaling=self._scaling, quality=quality)
+        found = deconvolve_scan(replace(scan, mask=chosen), method, self._workers)
+        return found, (inside & ~(chosen & ~found.mask)).reshape(shape)
 
 
 class CsdModel(_TissueModel):
@@ -104,15 +120,22 @@ class CsdModel(_TissueModel):
     ----------
     gtab : dipy.core.gradients.GradientTable
         Results are in its frame, which dipy takes to be that of the data array's axes.
-    voxel_size : float or three floats
-        In mm.
-    shell : float, optional
-        The one b-value to use, in s/mm², which makes it SS3T-CSD. By default all are used.
+    affine : array, shape (4, 4), optional
+        The image's, from voxel indices to scanner axes (RAS+) in mm. `CsdFit.save` needs it.
+    frame : {"bvec", "voxel", "scanner"}
+        With ``affine``, the axes of ``gtab``: those of an FSL .bvec as it is written, of the array (as in
+        QSIPrep's .bvec), or of the scanner (as in MRtrix3's tables).
+    voxel_size : float or three floats, optional
+        In mm, in place of ``affine``; 2 by default.
+    shell : float or floats, optional
+        The b-values to use, in s/mm². By default all are used.
     responses : three arrays, optional
         WM, GM and CSF as in MRtrix3's files, or an earlier fit's ``responses``. By default they are estimated
         from the data, or for fewer than 300 voxels are those of a typical adult brain.
     response_scaling : {"none", "auto"}
         Whether given responses are used as they are, or scaled by one factor to the data's intensity.
+    keep_outliers : bool
+        Only warn of damaged data, and repair nothing.
     threads : int, optional
         By default, all that the process may use.
 
@@ -135,17 +158,21 @@ class CsdModel(_TissueModel):
         self,
         gtab: Any,
         *,
-        voxel_size: float | Sequence[float] = 2.0,
-        shell: float | None = None,
+        affine: ArrayLike | None = None,
+        frame: Frame = "bvec",
+        voxel_size: float | Sequence[float] | None = None,
+        shell: float | Sequence[float] | None = None,
         responses: Sequence[ArrayLike] | None = None,
         response_scaling: ResponseScaling = "none",
+        keep_outliers: bool = False,
         threads: int | None = None,
     ) -> None:
-        super().__init__(
-            gtab, voxel_size, "all" if shell is None else shell, responses, response_scaling, threads
-        )
+        super().__init__(gtab)
+        self._keep_outliers, self._workers = keep_outliers, Workers(threads)
+        choose = partial(choose_shells, bvals=_bvals(shell))
+        self._set_up(choose, Geometry.checked(affine, frame), voxel_size, responses, response_scaling)
 
-    def fit(self, data: ArrayLike, *, mask: ArrayLike | None = None) -> CsdFit:
+    def fit(self, data: ArrayLike, mask: ArrayLike | None = None) -> CsdFit:
         """Deconvolve ``data``. Faults of the scan are raised as warnings.
 
         Parameters
@@ -165,14 +192,14 @@ class CsdModel(_TissueModel):
 
 
 class FodModel(_TissueModel):
-    """Predict the FODs of a long multi-shell scan from b=0 and one shell.
+    """Predict the FODs, grey matter and CSF of a long multi-shell scan from a short scan.
 
     Parameters
     ----------
-    gtab, voxel_size, responses, response_scaling, threads : see `CsdModel`
+    gtab, affine, frame, voxel_size, responses, response_scaling, keep_outliers, threads : see `CsdModel`
         As for `CsdModel`.
-    shell : float, optional
-        The b-value to use, in s/mm², if ``gtab`` has several.
+    shell : float or floats, optional
+        The b-values to use, in s/mm². By default all are used, if the weights read several.
     weights : path, optional
         A model that ``neurosphere-fod train`` wrote, in place of the shipped one.
     device : str
@@ -197,22 +224,28 @@ class FodModel(_TissueModel):
         self,
         gtab: Any,
         *,
-        voxel_size: float | Sequence[float] = 2.0,
-        shell: float | None = None,
+        affine: ArrayLike | None = None,
+        frame: Frame = "bvec",
+        voxel_size: float | Sequence[float] | None = None,
+        shell: float | Sequence[float] | None = None,
         responses: Sequence[ArrayLike] | None = None,
         response_scaling: ResponseScaling = "none",
+        keep_outliers: bool = False,
         weights: PathLike | None = None,
         device: str = "auto",
         threads: int | None = None,
     ) -> None:
         from neurosphere.fod.networks.store import load_model  # here, so that CsdModel needs no torch
-        from neurosphere.fod.pipeline import check_directions
+        from neurosphere.fod.pipeline import check_directions, shells_for
 
-        super().__init__(gtab, voxel_size, shell, responses, response_scaling, threads)
-        check_directions(self._gradients, "gtab")
+        super().__init__(gtab)
+        self._keep_outliers, self._workers = keep_outliers, Workers(threads)
         self._trained = load_model(None if weights is None else Path(weights), device=device)
+        choose = partial(shells_for, model=self._trained, bvals=_bvals(shell))
+        self._set_up(choose, Geometry.checked(affine, frame), voxel_size, responses, response_scaling)
+        _warn(check_directions(self._gradients, self._trained, "gtab"))
 
-    def fit(self, data: ArrayLike, *, mask: ArrayLike | None = None) -> FodFit:
+    def fit(self, data: ArrayLike, mask: ArrayLike | None = None) -> FodFit:
         """Predict the FODs of ``data``; nothing is trained. Faults of the scan are raised as warnings.
 
         Parameters
@@ -226,21 +259,36 @@ class FodModel(_TissueModel):
         -------
         FodFit
         """
-        from neurosphere.fod.pipeline import enhance
+        from neurosphere.fod.pipeline import predict_from
 
         found, inside = self._deconvolve(data, mask)
         rows, notes = np.zeros((0, N_COEFFS + 3), np.float32), list(found.warnings)
         if found.mask.any():
             voxels = found.voxels() if inside.ndim > 1 else found.voxels().isolated()
-            prediction = enhance(voxels, self._trained, self._workers)
+            prediction = predict_from(found, voxels, self._trained, self._workers, {"gtab": np.eye(3)})
             if len(voxels) >= _FEWEST_FOR_RESPONSES:
-                notes += prediction.warnings
+                notes += map(self._with_frame_advice, prediction.warnings)
             else:  # too few to know the noise
                 protocol = {name: value for name, value in prediction.scan.items() if name != "snr"}
                 notes += self._trained.coverage.warnings(protocol)
             rows = np.column_stack([prediction.tissues.coefficients, prediction.confidence])
         _warn(notes)
         return FodFit(self, _shaped(rows, found, inside), inside, found.responses)
+
+    def _with_frame_advice(self, warning: str) -> str:
+        """FSL mirrors x in the .bvec of half of all images, so this flip is seldom the file's fault."""
+        if "(-x, y, z) in gtab" not in warning:
+            return warning
+        if self._geometry:
+            return f"{warning} Check the argument frame before changing any file."
+        return (
+            f"{warning} An FSL .bvec is meant to be mirrored so, if its image's affine has a positive "
+            "determinant: then leave the file as it is, and give the model that affine."
+        )
+
+
+def _bvals(shell: float | Sequence[float] | None) -> list[float] | None:
+    return None if shell is None else np.ravel(shell).astype(float).tolist()
 
 
 def _shaped(rows: np.ndarray, found: Deconvolution, inside: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
-"""A single-shell scan's masked voxels, as the networks read them."""
+"""A scan's masked voxels, as the deconvolution and the networks read them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from neurosphere.fod.csd.responses import Responses
 from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.io.diffusion.gradients import Gradients
+from neurosphere.io.diffusion.scans import Scan
 
 
 def cube_steps(size: int) -> np.ndarray:
@@ -16,11 +17,38 @@ def cube_steps(size: int) -> np.ndarray:
 
 
 STEPS = cube_steps(3)
+_SAMPLE = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class MaskedScan:
+    """A scan's ``signals`` (voxels, volumes) in the order of ``array[mask]``, which repairs may change."""
+
+    signals: np.ndarray
+    gradients: Gradients
+    mask: np.ndarray
+    affine: np.ndarray
+    name: str
+
+    @classmethod
+    def of(cls, scan: Scan, mask: np.ndarray) -> "MaskedScan":
+        return cls(scan.data[mask], scan.gradients, mask, scan.affine, scan.name)
+
+    def within(self, part: np.ndarray) -> "MaskedScan":
+        """The voxels of a smaller mask (X, Y, Z). If it is the same, nothing is copied."""
+        rows = part[self.mask]
+        return self if rows.all() else replace(self, signals=self.signals[rows], mask=part & self.mask)
+
+    def sampled_rows(self, part: np.ndarray) -> np.ndarray:
+        """Evenly spaced rows that lie in ``part`` (X, Y, Z) and hold signal."""
+        rows = np.flatnonzero(part[self.mask])
+        rows = rows[:: len(rows) // _SAMPLE + 1]
+        return rows[self.signals[rows].any(axis=1)]
 
 
 @dataclass(frozen=True, eq=False)
 class Measurements:
-    """``signals`` (voxels, volumes) of b=0 and one shell, and the responses that deconvolve them."""
+    """``signals`` (voxels, volumes), and the responses that deconvolve them."""
 
     signals: np.ndarray
     gradients: Gradients

@@ -18,7 +18,7 @@ DESCRIPTION = "dataset_description.json"
 #: What BIDS has no names for.
 _IGNORED = (
     *("/group", "/logs", "*.html"),
-    *("*_dwimap.*", "*.mif", "*.mif.gz"),
+    *("*_dwimap.*", "*.mif", "*.mif.gz", "*_outliers.tsv"),
     *("*.annot", "*.shape.gii", "*_regions.tsv"),
 )
 _MOST_BYTES = 2**22

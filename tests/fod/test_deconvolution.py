@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 from neurosphere.fod import CsdModel, FodModel, acc
 from neurosphere.fod.csd.responses import RESPONSE_FILES, TISSUES, read_responses, write_responses
-from neurosphere.fod.deconvolution import deconvolve_scan
+from neurosphere.fod.deconvolution import Method, deconvolve_scan
 from neurosphere.fod.simulation.subjects import random_subject
 from neurosphere.io import read_image, read_scan, write_scan
 from neurosphere.sphere import to_dipy
@@ -51,7 +51,9 @@ def test_responses_twice_as_bright_are_scaled_alike_everywhere(
     )
     scaling = scaling or default
     factor = json.loads((tmp_path / "out/wmfod.json").read_bytes())["response_scale"]
-    assert factor == pytest.approx(0.5 if scaling == "auto" else 1, rel=0.02)
+    plain = deconvolve_scan(scan, Method(responses=bright.scaled(0.5))).response_scale
+    assert factor == pytest.approx(plain / 2 if scaling == "auto" else 1, rel=1e-3)
+    assert plain == pytest.approx(1, abs=0.15)
 
     given = {"responses": list(bright.by_tissue().values()), "voxel_size": np.diag(scan.affine)[:3]}
     fit = model(table_of(scan), response_scaling=scaling, **given).fit(scan.data, mask=scan.mask)

@@ -1,5 +1,6 @@
 """``csd`` and ``responses``, which run no network."""
 
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -16,14 +17,17 @@ from neurosphere.cli.fod.options import (
     Format,
     FormatName,
     Grad,
+    KeepOutliers,
     Mask,
     Normalise,
+    Peaks,
     ResponseFiles,
     ResponseScaling,
     RuleName,
     ScalingName,
     ScanPath,
     Shell,
+    recorded_shell,
 )
 from neurosphere.cli.options import Device, Force, Output, Quiet, Threads, Version
 from neurosphere.cli.terminal import session
@@ -54,6 +58,8 @@ def csd(
     mask: Mask = None,
     shell: Shell = None,
     normalise: Normalise = False,
+    keep_outliers: KeepOutliers = False,
+    peaks: Peaks = False,
     engine: Engine = EngineName.BUILTIN,
     image_format: Format = FormatName.NII_GZ,
     bvec_rule: BvecRule = RuleName.AUTO,
@@ -66,7 +72,8 @@ def csd(
 ) -> None:
     """Three-tissue constrained spherical deconvolution, on the CPU.
 
-    Writes wmfod.nii.gz, gm.nii.gz, csf.nii.gz, mask.nii.gz, wmfod.json and any estimated responses.
+    Writes wmfod.nii.gz, gm.nii.gz, csf.nii.gz, mask.nii.gz, wmfod.json, outliers.tsv and any estimated
+    responses.
 
     \b
     Examples:
@@ -81,18 +88,23 @@ def csd(
     with session(threads, device, quiet) as terminal:
         from neurosphere.fod.csd.deconvolve import read_constraint_directions
         from neurosphere.fod.csd.engines import choose_engine
-        from neurosphere.fod.csd.responses import RESPONSE_FILES, read_responses, write_responses
+        from neurosphere.fod.csd.responses import read_responses
         from neurosphere.fod.deconvolution import Method, deconvolve_scan
-        from neurosphere.fod.outputs.names import OUTPUT_PATTERNS, tissue_files, write_tissues
+        from neurosphere.fod.outputs.names import OUTPUT_PATTERNS, Names
         from neurosphere.fod.outputs.sidecar import SIDECAR, write_sidecar
+        from neurosphere.fod.outputs.tissues import tissue_images, write_rows, write_tables
+        from neurosphere.fod.quality.sampling import choose_shells
         from neurosphere.io import read_scan
         from neurosphere.io.diffusion.subjects import scan_and_mask
         from neurosphere.io.outputs import leftovers, staged_output
         from neurosphere.parallel import Workers
 
-        names = [*tissue_files(image_format), SIDECAR, *(() if response_files else RESPONSE_FILES)]
+        names = Names.plain(image_format, network=False, normalise=normalise, peaks=peaks)
+        names = replace(names, responses=()) if response_files else names
         workers, classical = Workers(threads, terminal.progress), choose_engine(engine)
-        with staged_output(output, force=force, names=names, inputs=scan_and_mask(source, mask)) as staging:
+        with staged_output(
+            output, force=force, names=names.all, inputs=scan_and_mask(source, mask)
+        ) as staging:
             axes = read_constraint_directions(directions) if directions else None
             scan = read_scan(
                 source,
@@ -103,24 +115,27 @@ def csd(
                 bvec_rule=bvec_rule.value,
                 b0_threshold=b0_threshold,
             )
-            if algorithm == Algorithm.SS3T or shell is not None:
-                scan = scan.single_shell(shell)
-            single = len(scan.gradients.shells) == 2
-            if single and algorithm == Algorithm.MSMT:
+            scan = choose_shells(scan, shell, several=algorithm != Algorithm.SS3T)
+            if len(scan.gradients.shells) == 2 and algorithm == Algorithm.MSMT:
                 raise ValueError(
                     f"{scan.name} gives one shell, and MSMT-CSD needs two; use --algorithm ss3t."
                 )
             given = read_responses(response_files, scan.gradients) if response_files else None
-            fit = deconvolve_scan(
-                scan, Method(classical, given, normalise, response_scaling.value, axes), workers
+            method = Method(
+                classical,
+                given,
+                normalise,
+                response_scaling.value,
+                axes,
+                "report" if keep_outliers else "repair",
             )
-            if not given:
-                write_responses(staging, fit.responses, scan.gradients)
-            tissues = fit.tissues if fit.bias is None else fit.tissues / fit.bias
-            write_tissues(staging, tissues, fit.mask, scan.affine, image_format)
+            fit = deconvolve_scan(scan, method, workers)
+            write_tables(staging, fit, names)
+            for name, rows in tissue_images(fit.tissues, fit.bias, names).items():
+                write_rows(staging, name, rows, fit.mask, scan.affine)
             settings: dict[str, object] = {
-                "algorithm": "ss3t" if single else "msmt",
-                "shell": shell,
+                "algorithm": fit.algorithm,
+                "shell": recorded_shell(shell),
                 "mask": mask,
                 "engine": engine,
                 "bvec_rule": scan.bvec_rule,
@@ -130,12 +145,18 @@ def csd(
                 "responses": response_files,
                 "response_scaling": response_scaling,
                 "normalise": normalise,
+                "keep_outliers": keep_outliers,
             }
-            details = {"response_scale": fit.response_scale, "mask_voxels": len(tissues)}
+            details = {
+                "response_scale": fit.response_scale,
+                "mask_voxels": len(fit.tissues),
+                "shells": fit.shells,
+                "quality": fit.findings.counts,
+            }
             write_sidecar(staging / SIDECAR, str(source), settings, details, fit.warnings)
         terminal.warn(fit.warnings)
-        terminal.warn(leftovers(output, names, OUTPUT_PATTERNS) if force else [])
-        terminal.note(f"Wrote {output / names[0]}")
+        terminal.warn(leftovers(output, names.all, OUTPUT_PATTERNS) if force else [])
+        terminal.note(f"Wrote {output / names.fod}")
 
 
 def responses(
@@ -146,6 +167,7 @@ def responses(
     grad: Grad = None,
     mask: Mask = None,
     shell: Shell = None,
+    keep_outliers: KeepOutliers = False,
     engine: Engine = EngineName.BUILTIN,
     bvec_rule: BvecRule = RuleName.AUTO,
     b0_threshold: B0Threshold = None,
@@ -170,7 +192,8 @@ def responses(
     with session(threads, device, quiet) as terminal:
         from neurosphere.fod.csd.engines import choose_engine
         from neurosphere.fod.csd.responses import RESPONSE_FILES, write_responses
-        from neurosphere.fod.deconvolution import mask_of
+        from neurosphere.fod.deconvolution import inspected
+        from neurosphere.fod.quality.sampling import choose_shells
         from neurosphere.io import read_scan
         from neurosphere.io.outputs import staged_output
         from neurosphere.parallel import Workers
@@ -185,10 +208,11 @@ def responses(
                 bvec_rule=bvec_rule.value,
                 b0_threshold=b0_threshold,
             )
-            scan = scan if shell is None else scan.single_shell(shell)
+            scan = choose_shells(scan, shell)
+            found = inspected(scan, "report" if keep_outliers else "repair")
             kernels, warnings = choose_engine(engine).responses(
-                scan, mask_of(scan), Workers(threads, terminal.progress)
+                found.scan, found.brain, Workers(threads, terminal.progress)
             )
             write_responses(staging, kernels, scan.gradients)
-        terminal.warn([*scan.warnings, *warnings])
+        terminal.warn([*scan.warnings, *found.warnings, *warnings])
         terminal.note(f"Wrote {output / 'response_{wm,gm,csf}.txt'}")

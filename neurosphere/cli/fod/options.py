@@ -47,8 +47,13 @@ Mask = Annotated[
     typer.Option(metavar="IMAGE", help="The brain. [default: found beside the scan, or computed]"),
 ]
 Shell = Annotated[
-    float | None, typer.Option(metavar="B", help="The shell to use, in s/mm², if the scan has several.")
+    list[float] | None,
+    typer.Option(metavar="B", help="A shell to use, in s/mm²; repeat it for several. [default: all]"),
 ]
+KeepOutliers = Annotated[
+    bool, typer.Option("--keep-outliers", help="Find and name damaged data, but repair nothing.")
+]
+Peaks = Annotated[bool, typer.Option("--peaks", help="Also write the three largest peaks, as sh2peaks does.")]
 Model = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A model that `train` wrote. [default: the shipped one]")
 ]
@@ -74,3 +79,9 @@ ResponseFiles = Annotated[
     tuple[Path, Path, Path] | None,
     typer.Option("--responses", metavar="WM GM CSF", help="MRtrix3 response files. [default: estimated]"),
 ]
+
+
+def recorded_shell(shells: list[float] | None) -> float | list[float] | None:
+    """For a sidecar, which has one shell as a plain number."""
+    distinct = sorted(set(shells or ()))
+    return distinct[0] if len(distinct) == 1 else distinct or None

@@ -15,15 +15,18 @@ from neurosphere.cli.fod.options import (
     Format,
     FormatName,
     Grad,
+    KeepOutliers,
     Mask,
     Model,
     Normalise,
+    Peaks,
     ResponseFiles,
     ResponseScaling,
     RuleName,
     ScalingName,
     ScanPath,
     Shell,
+    recorded_shell,
 )
 from neurosphere.cli.options import Device, Force, Output, Quiet, Threads, Version
 from neurosphere.cli.terminal import session
@@ -44,6 +47,8 @@ def predict(
     response_files: ResponseFiles = None,
     response_scaling: ResponseScaling = ScalingName.AUTO,
     normalise: Normalise = False,
+    keep_outliers: KeepOutliers = False,
+    peaks: Peaks = False,
     engine: Engine = EngineName.BUILTIN,
     image_format: Format = FormatName.NII_GZ,
     bvec_rule: BvecRule = RuleName.AUTO,
@@ -54,10 +59,11 @@ def predict(
     quiet: Quiet = False,
     version: Version = False,
 ) -> None:
-    """Predict multi-shell FODs from a single-shell scan.
+    """Predict the FODs of a long multi-shell scan from a short scan.
 
-    Writes wmfod.nii.gz (the prediction), lar_wmfod.nii.gz (SS3T-CSD), confidence.nii.gz, mask.nii.gz,
-    response_{wm,gm,csf}.txt, wmfod.json and report.html. FODs are in MRtrix3's basis and in scanner axes.
+    Writes wmfod.nii.gz, gm.nii.gz and csf.nii.gz (the prediction), lar_wmfod.nii.gz (SS3T-CSD, or MSMT-CSD of
+    several shells), confidence.nii.gz, mask.nii.gz, response_{wm,gm,csf}.txt, outliers.tsv, wmfod.json and
+    report.html. FODs are in MRtrix3's basis and in scanner axes.
 
     \b
     Examples:
@@ -80,13 +86,14 @@ def predict(
             "responses": response_files,
             "response-scaling": response_scaling != "auto",
             "normalise": normalise,
+            "keep-outliers": keep_outliers,
             "engine": engine != "builtin",
             "bvec-rule": bvec_rule != "auto",
             "b0-threshold": b0_threshold is not None,
         }
         if from_fod and (needless := [name for name, value in for_scans.items() if value]):
             raise ValueError(f"--from-fod takes no --{needless[0]}, which is for scans.")
-        names = Names.plain(image_format, from_fod=from_fod)
+        names = Names.plain(image_format, from_fod=from_fod, normalise=normalise, peaks=peaks)
         classical, responses = choose_engine(engine), None
         inputs = chain([source, mask] if from_fod else scan_and_mask(source, mask), response_files or ())
         with staged_output(output, force=force, names=names.all, inputs=inputs) as staging:
@@ -99,19 +106,25 @@ def predict(
                 scan = read_scan(
                     source, **tables, mask=mask, bvec_rule=bvec_rule.value, b0_threshold=b0_threshold
                 )
-                scan, affine = scan.single_shell(shell), scan.affine
-                responses = read_responses(response_files, scan.gradients) if response_files else None
+                affine = scan.affine
 
             from neurosphere.fod.deconvolution import Method
             from neurosphere.fod.networks.store import load_model
             from neurosphere.fod.outputs.files import Provenance, write_prediction
-            from neurosphere.fod.pipeline import enhance, predict_scan
+            from neurosphere.fod.pipeline import enhance, predict_scan, shells_for
             from neurosphere.parallel import Workers
 
             trained = load_model(model, signal=not from_fod, device=device)
-            workers, method = (
-                Workers(threads, terminal.progress),
-                Method(classical, responses, normalise, response_scaling.value),
+            if not from_fod:
+                scan = shells_for(scan, trained, shell)
+                responses = read_responses(response_files, scan.gradients) if response_files else None
+            workers = Workers(threads, terminal.progress)
+            method = Method(
+                classical,
+                responses,
+                normalise,
+                response_scaling.value,
+                quality="report" if keep_outliers else "repair",
             )
             found = (
                 enhance(voxels, trained, workers)
@@ -121,8 +134,9 @@ def predict(
             settings = {
                 **tables,
                 "mask": mask,
-                "shell": shell,
+                "shell": recorded_shell(shell),
                 "from_fod": from_fod,
+                "keep_outliers": keep_outliers,
                 "normalise": normalise,
                 "engine": engine,
                 "responses": response_files,
@@ -134,7 +148,7 @@ def predict(
             write_prediction(staging, found, origin, workers, names)
         terminal.warn(found.warnings)
         terminal.warn(leftovers(output, names.all, OUTPUT_PATTERNS) if force else [])
-        terminal.note(f"Wrote {output / names.fod}; check it in {output / names.report}")
+        terminal.note(f"Wrote {output / names.fod}; check it in {output / str(names.report)}")
 
 
 def demo(

@@ -13,10 +13,15 @@ from neurosphere.cli.fod.options import (
     EngineName,
     Format,
     FormatName,
+    KeepOutliers,
     Model,
     Normalise,
+    Peaks,
+    ResponseScaling,
     RuleName,
+    ScalingName,
     Shell,
+    recorded_shell,
 )
 from neurosphere.cli.studies import Level, Study, bids_app
 
@@ -33,6 +38,13 @@ _MEASURES = {
     "wm_share": "White-matter fraction",
     "response_sharpness": "Response sharpness",
     "mean_confidence": "Expected ACC",
+    "outlier_volumes": "Outlying volumes",
+    "outlier_slices": "Outlying slices",
+    "displaced_volumes": "Displaced volumes",
+    "replaced_fraction": "Fraction replaced",
+    "gain_range": "Range of gain",
+    "air_voxels": "Voxels of air",
+    "unusable_voxels": "Unusable voxels",
 }
 
 
@@ -44,7 +56,10 @@ def bids(
         bool,
         typer.Option("--group-responses", help="Deconvolve with the averages that the group level wrote."),
     ] = False,
+    response_scaling: ResponseScaling = ScalingName.AUTO,
     normalise: Normalise = False,
+    keep_outliers: KeepOutliers = False,
+    peaks: Peaks = False,
     model: Model = None,
     engine: Engine = EngineName.BUILTIN,
     image_format: Format = FormatName.NII_GZ,
@@ -83,7 +98,16 @@ def bids(
     from neurosphere.fod.networks.store import load_model
 
     choices = Choices(
-        shell, engine.value, normalise, image_format.value, bvec_rule.value, group_responses, b0_threshold
+        recorded_shell(shell),
+        engine.value,
+        normalise,
+        image_format.value,
+        bvec_rule.value,
+        group_responses=group_responses,
+        b0_threshold=b0_threshold,
+        response_scaling="none" if group_responses and response_scaling == "none" else None,
+        keep_outliers=keep_outliers or None,
+        peaks=peaks or None,
     )
     pipeline = FodPipeline(model and model.absolute(), load_model(model).checksum, study.device, choices)
     study.run_participants(pipeline, tasks)

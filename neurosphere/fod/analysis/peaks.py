@@ -11,7 +11,7 @@ from neurosphere.sphere.harmonics import real_harmonics
 MOST_PEAKS = 3
 PEAK_THRESHOLD = 0.3  # of a voxel's largest
 
-_CANDIDATES = 6
+_SPARE_CANDIDATES = 3
 _CHUNK = 4096
 _STENCIL = np.array([(0, 0), (1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, -1)])
 
@@ -24,34 +24,37 @@ def search_grid(count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return axes, real_harmonics(axes, LMAX, even=True).astype(np.float32), np.ascontiguousarray(nearest)
 
 
-def find_peaks(fods: np.ndarray, threshold: float = PEAK_THRESHOLD) -> tuple[np.ndarray, np.ndarray]:
-    """Give the three largest maxima of ``fods`` (voxels, 45) that reach ``threshold`` of the largest.
+def find_peaks(
+    fods: np.ndarray, threshold: float = PEAK_THRESHOLD, count: int = MOST_PEAKS
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give the ``count`` largest maxima of ``fods`` (voxels, 45) that reach ``threshold`` of the largest.
 
-    Returns unit axes (voxels, 3, 3) and amplitudes (voxels, 3), largest first, and zeros where there is none.
+    Returns unit axes (voxels, count, 3) and amplitudes (voxels, count), largest first, and zeros for none.
     """
-    axes, amplitudes = np.zeros((len(fods), MOST_PEAKS, 3)), np.zeros((len(fods), MOST_PEAKS))
+    axes, amplitudes = np.zeros((len(fods), count, 3)), np.zeros((len(fods), count))
     for start in range(0, len(fods), _CHUNK):
         rows = slice(start, start + _CHUNK)
-        axes[rows], amplitudes[rows] = _peaks(fods[rows], threshold)
+        axes[rows], amplitudes[rows] = _peaks(fods[rows], threshold, count)
     return axes, amplitudes
 
 
-def _peaks(fods: np.ndarray, threshold: float) -> tuple[np.ndarray, np.ndarray]:
+def _peaks(fods: np.ndarray, threshold: float, count: int) -> tuple[np.ndarray, np.ndarray]:
+    candidates = count + _SPARE_CANDIDATES
     grid, basis, nearest = search_grid(600)
     values = basis @ fods.T.astype(np.float32)
     summit = values > np.maximum(0.9 * threshold * values.max(axis=0), 0)
     for neighbour in nearest:
         summit &= values > values[neighbour]
     heights = np.where(summit, values, 0).T
-    best = np.argpartition(-heights, _CANDIDATES, axis=1)[:, :_CANDIDATES]
+    best = np.argpartition(-heights, candidates, axis=1)[:, :candidates]
     voxel, slot = np.nonzero(np.take_along_axis(heights, best, axis=1))
-    axes, amplitudes = np.zeros((len(fods), _CANDIDATES, 3)), np.zeros((len(fods), _CANDIDATES))
+    axes, amplitudes = np.zeros((len(fods), candidates, 3)), np.zeros((len(fods), candidates))
     axes[voxel, slot], amplitudes[voxel, slot] = _climb(fods[voxel], grid[best[voxel, slot]])
 
     # Two grid points on one ridge climb to the same summit.
     repeated = np.tril(np.abs(axes @ axes.transpose(0, 2, 1)) > np.cos(np.radians(8)), k=-1).any(axis=2)
     amplitudes[repeated | (amplitudes < threshold * amplitudes.max(axis=1, keepdims=True))] = 0
-    order = np.argsort(-amplitudes, axis=1)[:, :MOST_PEAKS]
+    order = np.argsort(-amplitudes, axis=1)[:, :count]
     amplitudes = np.take_along_axis(amplitudes, order, axis=1)
     return np.take_along_axis(axes, order[..., None], axis=1) * (amplitudes > 0)[..., None], amplitudes
 

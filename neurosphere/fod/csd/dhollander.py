@@ -8,6 +8,7 @@ from neurosphere.fod.csd.microstructure import typical_responses, zonal_basis
 from neurosphere.fod.csd.responses import SQRT_4PI, Responses, convolution_matrix, shell_numbers, signal_decay
 from neurosphere.fod.csd.solver import ConstrainedLeastSquares
 from neurosphere.fod.quality.tensor import fit_tensors
+from neurosphere.fod.voxels import MaskedScan
 from neurosphere.io.diffusion.gradients import Gradients
 from neurosphere.io.diffusion.scans import Scan
 from neurosphere.parallel import ALL_CORES, Workers
@@ -23,13 +24,17 @@ _LEAST_SHARPNESS = 0.6  # of a typical fibre response; real scans that hold a la
 def estimate_responses(
     scan: Scan, mask: np.ndarray, *, workers: Workers = ALL_CORES
 ) -> tuple[Responses, list[str]]:
-    """Estimate the three responses inside ``mask``.
+    """`responses_of` the core of ``mask``, with the scan as it is."""
+    return responses_of(MaskedScan.of(scan, eroded(mask)), workers)
+
+
+def responses_of(scan: MaskedScan, workers: Workers) -> tuple[Responses, list[str]]:
+    """Estimate the three responses.
 
     A tissue that the mask lacks, as in a small crop or a phantom, gets a typical response at the scan's
     intensity scale, and one of the returned warnings says so.
     """
-    gradients = scan.gradients
-    signals = scan.data[eroded(mask)]
+    signals, gradients = scan.signals, scan.gradients
     means = np.stack(
         [signals[:, shell.volumes].mean(axis=1, dtype=float) for shell in gradients.shells], axis=1
     )

@@ -6,55 +6,48 @@ import numpy as np
 from nibabel.affines import apply_affine
 
 from neurosphere.fod.csd.deconvolve import msmt_csd, ss3t_csd
+from neurosphere.fod.csd.dhollander import eroded, responses_of
 from neurosphere.fod.csd.normalise import bias_field
 from neurosphere.fod.csd.responses import Responses
 from neurosphere.fod.csd.tissues import Tissues
-from neurosphere.io.diffusion.scans import Scan
+from neurosphere.fod.voxels import MaskedScan
 from neurosphere.parallel import Workers
 
 
 class Engine(Protocol):
+    """``brain`` (X, Y, Z) is the part of the scan's mask that estimates come from."""
+
     #: A sentence for the methods text, or nothing.
     credit: str
 
-    def responses(self, scan: Scan, mask: np.ndarray, workers: Workers) -> tuple[Responses, list[str]]:
+    def responses(self, scan: MaskedScan, brain: np.ndarray, workers: Workers) -> tuple[Responses, list[str]]:
         """Estimate the three responses, and give any warnings."""
 
     def deconvolve(
-        self,
-        scan: Scan,
-        mask: np.ndarray,
-        responses: Responses,
-        workers: Workers,
-        directions: np.ndarray | None = None,
+        self, scan: MaskedScan, responses: Responses, workers: Workers, directions: np.ndarray | None = None
     ) -> Tissues:
         """SS3T-CSD on one shell, and MSMT-CSD on several."""
 
-    def bias(self, tissues: Tissues, mask: np.ndarray, affine: np.ndarray, workers: Workers) -> np.ndarray:
+    def bias(self, tissues: Tissues, scan: MaskedScan, brain: np.ndarray, workers: Workers) -> np.ndarray:
         """The field (voxels,) that multi-tissue normalisation divides by."""
 
 
 class Builtin:
     credit = ""
 
-    def responses(self, scan: Scan, mask: np.ndarray, workers: Workers) -> tuple[Responses, list[str]]:
-        from neurosphere.fod.csd.dhollander import estimate_responses
-
-        return estimate_responses(scan, mask, workers=workers)
+    def responses(self, scan: MaskedScan, brain: np.ndarray, workers: Workers) -> tuple[Responses, list[str]]:
+        return responses_of(scan.within(eroded(brain)), workers)
 
     def deconvolve(
-        self,
-        scan: Scan,
-        mask: np.ndarray,
-        responses: Responses,
-        workers: Workers,
-        directions: np.ndarray | None = None,
+        self, scan: MaskedScan, responses: Responses, workers: Workers, directions: np.ndarray | None = None
     ) -> Tissues:
         solve = ss3t_csd if len(scan.gradients.shells) == 2 else msmt_csd
-        return solve(scan.data[mask], scan.gradients, responses, directions=directions, workers=workers)
+        return solve(scan.signals, scan.gradients, responses, directions=directions, workers=workers)
 
-    def bias(self, tissues: Tissues, mask: np.ndarray, affine: np.ndarray, workers: Workers) -> np.ndarray:
-        return bias_field(tissues.amounts, apply_affine(affine, np.argwhere(mask)))
+    def bias(self, tissues: Tissues, scan: MaskedScan, brain: np.ndarray, workers: Workers) -> np.ndarray:
+        return bias_field(
+            tissues.amounts, apply_affine(scan.affine, np.argwhere(scan.mask)), brain[scan.mask]
+        )
 
 
 BUILTIN = Builtin()

@@ -1,4 +1,4 @@
-"""A study's average responses: a set for each b-value, in the output's folder ``group``."""
+"""A study's average responses: a set for each protocol, in the output's folder ``group``."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -14,7 +14,7 @@ from neurosphere.io.diffusion.gradients import SHELL_GAP, Gradients
 from neurosphere.io.files import listing
 from neurosphere.io.outputs import staged_output
 
-_FILE = re.compile(r"b(\d+)_response_(wm|gm|csf)\.txt")
+_FILE = re.compile(r"b(\d+(?:-\d+)*)_response_(wm|gm|csf)\.txt")
 
 
 def mean_response(responses: Sequence[np.ndarray]) -> np.ndarray:
@@ -24,24 +24,25 @@ def mean_response(responses: Sequence[np.ndarray]) -> np.ndarray:
     return (stack * factors[:, None, None]).mean(axis=0)
 
 
-def write_group_responses(folder: Path, records: Iterable[dict[str, Any]]) -> dict[int, int]:
-    """Average the scans' own estimates, and give the number of scans at each b-value."""
+def write_group_responses(folder: Path, records: Iterable[dict[str, Any]]) -> dict[str, int]:
+    """Average the scans' own estimates, and give the number of scans of each protocol, such as 1000-2000."""
     groups: list[list[dict[str, Any]]] = []
-    for record in sorted(records, key=_bval):
-        if not groups or _bval(record) - _bval(groups[-1][0]) > SHELL_GAP:
-            groups.append([])
-        groups[-1].append(record)
-    by_bval = {round(np.median([_bval(record) for record in group])): group for group in groups}
+    for record in sorted(records, key=_bvals):
+        alike = [group for group in groups if _distance(_bvals(group[0]), _bvals(record)) <= SHELL_GAP]
+        if alike:
+            alike[0].append(record)
+        else:
+            groups.append([record])
+    by_name = {_name(np.median([_bvals(record) for record in group], axis=0)): group for group in groups}
     with staged_output(folder, force=True, names=[]) as staging:
-        for (bval, group), tissue in product(by_bval.items(), TISSUES):
+        for (name, group), tissue in product(by_name.items(), TISSUES):
             mean = mean_response([record["EstimatedResponses"][tissue] for record in group])
-            np.savetxt(
-                staging / f"b{bval}_response_{tissue}.txt", mean, fmt="%.8g", header=f"Shells: 0,{bval}"
-            )
+            header = f"Shells: 0,{name.replace('-', ',')}"
+            np.savetxt(staging / f"b{name}_response_{tissue}.txt", mean, fmt="%.8g", header=header)
         stale = find_group_responses(folder).keys() - find_group_responses(staging).keys()
     for name in stale:
         (folder / name).unlink()
-    return {bval: len(group) for bval, group in by_bval.items()}
+    return {name: len(group) for name, group in by_name.items()}
 
 
 def find_group_responses(folder: Path) -> dict[str, Path]:
@@ -50,23 +51,34 @@ def find_group_responses(folder: Path) -> dict[str, Path]:
 
 
 def group_responses_for(inputs: dict[str, Path], gradients: Gradients) -> list[Path]:
-    """The WM, GM and CSF files for a task's shell, if its ``inputs`` hold any of the group's."""
-    bvals = {int(match[1]) for name in inputs if (match := _FILE.fullmatch(name))}
-    bval = gradients.shells[1].bval
-    if not bvals:
+    """The WM, GM and CSF files for a task's shells, if its ``inputs`` hold any of the group's."""
+    known = {
+        match[1]: [*map(float, match[1].split("-"))] for name in inputs if (match := _FILE.fullmatch(name))
+    }
+    if not known:
         return []
-    nearest = min(bvals, key=lambda each: abs(each - bval))
+    bvals = [shell.bval for shell in gradients.shells[1:]]
+    nearest = min(known, key=lambda name: _distance(known[name], bvals))
     names = [f"b{nearest}_response_{tissue}.txt" for tissue in TISSUES]
-    if abs(nearest - bval) > SHELL_GAP or not inputs.keys() >= set(names):
+    if _distance(known[nearest], bvals) > SHELL_GAP or not inputs.keys() >= set(names):
         raise mended_by(
             ValueError(
-                f"the group has no responses for b={bval:.0f}, only for {listing(sorted(bvals))}; "
-                "run this scan with its own, and then the group level again."
+                f"the group has no responses for b={_name(bvals)}, only for "
+                f"{listing(sorted(known, key=known.__getitem__))}; run this scan with its own, and then the "
+                "group level again."
             ),
             "group_responses",
         )
     return [inputs[name] for name in names]
 
 
-def _bval(record: dict[str, Any]) -> float:
-    return record["Quality"]["bval"]
+def _bvals(record: dict[str, Any]) -> list[float]:
+    return record.get("Shells") or [record["Quality"]["bval"]]
+
+
+def _distance(first: Sequence[float], second: Sequence[float]) -> float:
+    return np.abs(np.subtract(first, second)).max() if len(first) == len(second) else np.inf
+
+
+def _name(bvals: Iterable[float]) -> str:
+    return "-".join(f"{bval:.0f}" for bval in bvals)

@@ -14,9 +14,8 @@ from neurosphere.fod.csd.directions import spread_axes
 from neurosphere.fod.csd.mrtrix import Mrtrix, locate
 from neurosphere.fod.csd.responses import N_COEFFS, TISSUES, Responses, shell_numbers, tissue_matrix
 from neurosphere.fod.csd.tissues import Tissues
-from neurosphere.fod.voxels import on_grid
+from neurosphere.fod.voxels import MaskedScan, on_grid
 from neurosphere.io.diffusion.gradients import Gradients
-from neurosphere.io.diffusion.scans import Scan
 from neurosphere.io.tables import read_matrix
 from neurosphere.io.volumes.images import read_on_grid, write_image
 from neurosphere.io.volumes.mif import write_mif
@@ -30,24 +29,19 @@ class MrtrixEngine:
         for program in "dwi2fod", "dwi2response":
             locate(program)
 
-    def responses(self, scan: Scan, mask: np.ndarray, workers: Workers) -> tuple[Responses, list[str]]:
-        with _workspace(eroded(mask), scan.affine, workers) as space:
+    def responses(self, scan: MaskedScan, brain: np.ndarray, workers: Workers) -> tuple[Responses, list[str]]:
+        with _workspace(eroded(brain), scan.affine, workers) as space:
             files = [space.folder / f"{name}.txt" for name in TISSUES]
-            image = space.scan(scan.data[space.mask], scan.gradients)
+            image = space.scan(scan.within(space.mask).signals, scan.gradients)
             space.programs.dwi2response(image, files, mask=space.mask_file, erode=0)
             workers.progress("dwi2response", 1, 1)
             return Responses(*map(read_matrix, files)), []
 
     def deconvolve(
-        self,
-        scan: Scan,
-        mask: np.ndarray,
-        responses: Responses,
-        workers: Workers,
-        directions: np.ndarray | None = None,
+        self, scan: MaskedScan, responses: Responses, workers: Workers, directions: np.ndarray | None = None
     ) -> Tissues:
-        signals, gradients = scan.data[mask], scan.gradients
-        with _workspace(mask, scan.affine, workers) as space:
+        signals, gradients = scan.signals, scan.gradients
+        with _workspace(scan.mask, scan.affine, workers) as space:
             x, y, z = (spread_axes(300) if directions is None else directions).T
             np.savetxt(space.directions, np.column_stack([np.arctan2(y, x), np.arccos(z.clip(-1, 1))]))
             if len(gradients.shells) > 2:
@@ -57,13 +51,14 @@ class MrtrixEngine:
                 return Tissues(space.fit(signals, gradients, responses.by_tissue(), fork=True))
             return Tissues(_iterated_ss3t(space, signals, gradients, responses, workers))
 
-    def bias(self, tissues: Tissues, mask: np.ndarray, affine: np.ndarray, workers: Workers) -> np.ndarray:
-        with _workspace(mask, affine, workers) as space:
+    def bias(self, tissues: Tissues, scan: MaskedScan, brain: np.ndarray, workers: Workers) -> np.ndarray:
+        with _workspace(brain, scan.affine, workers) as space:
             pairs = [(space.folder / f"{name}.mif", space.folder / f"new-{name}.mif") for name in TISSUES]
             for (path, _), amount in zip(pairs, tissues.amounts.T, strict=True):
-                write_image(path, on_grid(amount, mask), affine)
+                write_image(path, on_grid(amount, scan.mask), scan.affine)
             space.programs.mtnormalise(pairs, mask=space.mask_file, field=space.folder / "field.mif")
-            return space.read(space.folder / "field.mif")
+            field = read_on_grid(space.folder / "field.mif", brain.shape, scan.affine)
+            return field[scan.mask].clip(field[brain].min(), field[brain].max())
 
 
 class _Workspace:

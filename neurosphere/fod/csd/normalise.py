@@ -12,7 +12,7 @@ _FEWEST_TO_BALANCE = 100
 _SPAN_PER_ORDER = 14.0  # mm of standard deviation along an axis; a whole brain has 25 to 40
 
 
-def bias_field(amounts: np.ndarray, positions: np.ndarray) -> np.ndarray:
+def bias_field(amounts: np.ndarray, positions: np.ndarray, brain: np.ndarray | None = None) -> np.ndarray:
     """The smooth field (voxels,) that, divided out, brings the balanced tissue sum to 1/√(4π).
 
     Parameters
@@ -22,12 +22,15 @@ def bias_field(amounts: np.ndarray, positions: np.ndarray) -> np.ndarray:
     positions : ndarray, shape (voxels, 3)
         Voxel centres in mm. A whole brain gets a cubic polynomial. A crop or slab gets a lower order along
         its short axes, where a cubic would follow the anatomy.
+    brain : ndarray of bool, shape (voxels,), optional
+        The voxels that it is fitted to. In the others it stays within the range that it has in these.
     """
-    usable = np.flatnonzero(amounts.sum(axis=1) > 0)
+    brain = np.ones(len(amounts), dtype=bool) if brain is None else brain
+    usable = np.flatnonzero(brain & (amounts.sum(axis=1) > 0))
     if not usable.size:
         return np.ones(len(amounts), dtype=np.float32)
     usable = usable[:: -(-len(usable) // _MOST_VOXELS)]
-    terms = _polynomial_terms(positions)
+    terms = _polynomial_terms(positions[brain])
     basis, tissues = terms(positions[usable]), amounts[usable].astype(float)
     # A tissue that is all but absent has no balance factor to be found.
     balanced = tissues.mean(axis=0) > 0.02 * tissues.sum(axis=1).mean()
@@ -45,7 +48,8 @@ def bias_field(amounts: np.ndarray, positions: np.ndarray) -> np.ndarray:
         weights = np.linalg.lstsq(chosen.T @ chosen, chosen.T @ logs, rcond=1e-9)[0]
         field = np.exp(basis @ weights)
     chunks = np.array_split(positions, -(-len(positions) // _MOST_VOXELS))
-    return np.concatenate([np.exp(terms(chunk) @ weights) for chunk in chunks], dtype=np.float32)
+    logs = np.concatenate([terms(chunk) @ weights for chunk in chunks])
+    return np.exp(logs.clip(logs[brain].min(), logs[brain].max())).astype(np.float32)
 
 
 def _inliers(values: np.ndarray, ranges: float) -> np.ndarray:

@@ -74,6 +74,22 @@ def signal_decay(response: np.ndarray) -> float:
     return float(np.log(response[0, 0] / response[1:, 0]).mean())
 
 
+def intensity_scale(signals: np.ndarray, gradients: Gradients, responses: Responses) -> float:
+    """The factor on ``responses`` under which the median voxel of ``signals`` holds one unit of tissue.
+
+    A voxel is the mixture of two tissues that has its attenuation in the lowest shell. That takes only means
+    over volumes, and no choice of voxels, so noise hardly moves the result.
+    """
+    b0, weighted = (signals[:, shell.volumes].mean(axis=1, dtype=float) for shell in gradients.shells[:2])
+    if not (lit := b0 > 0).any():
+        return 1.0
+    pure = np.array([response[:2, 0] for response in responses.by_tissue().values()]) / SQRT_4PI
+    pure = pure[np.argsort(pure[:, 1] / pure[:, 0])]
+    return float(
+        np.median(b0[lit] * np.interp(weighted[lit] / b0[lit], pure[:, 1] / pure[:, 0], 1 / pure[:, 0]))
+    )
+
+
 def read_responses(paths: Sequence[Path], gradients: Gradients) -> Responses:
     """Read the WM, GM and CSF files and check them against the scan's shells."""
     wm, gm, csf = (_read_response(Path(path), gradients) for path in paths)

@@ -1,4 +1,4 @@
-"""The charts of the FOD report: confidence, responses and shells."""
+"""The charts of the FOD report: confidence, outliers, responses and shells."""
 
 from collections.abc import Mapping
 
@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.polynomial.legendre import legvander
 from numpy.typing import NDArray
 
+from neurosphere.fod.quality.findings import Fault, Findings
 from neurosphere.io.diffusion.gradients import Gradients
 
 _Floats = NDArray[np.floating]
@@ -19,9 +20,35 @@ _INK = "#414c59"
 _TISSUES = {"wm": ("white matter", "#2b6cb0"), "gm": ("grey matter", "#2f855a"), "csf": ("CSF", "#c05621")}
 
 
-def confidence_colours(confidence: _Floats) -> _Floats:
+def colours(values: _Floats, name: str = "viridis") -> _Floats:
     """Colour values from 0 to 1."""
-    return colormaps["viridis"](confidence.astype(float))[..., :3]
+    return colormaps[name](values.astype(float))[..., :3]
+
+
+def plot_outliers(findings: Findings) -> Figure:
+    """Plot each slice of each volume over its prediction, and mark the outliers."""
+    assert findings.ratios is not None
+    figure = Figure(figsize=(11, 3.2))
+    axes = _axes(figure, (0.06, 0.16, 0.84, 0.8), "Volume", "Slice")
+    ratios = np.full((len(findings.ratios), findings.volumes.max() + 1), np.nan)
+    ratios[:, findings.volumes] = findings.ratios
+    for each in findings.outliers:  # what was repaired before the slices were judged
+        if each.ratio is not None or each.fault == Fault.BLANK:
+            ratios[slice(None) if each.slice is None else each.slice, each.volume] = each.ratio or 0
+    scale = colormaps["RdBu_r"].with_extremes(bad="#d5dae0")
+    image = axes.imshow(
+        ratios, scale, vmin=0.5, vmax=1.5, origin="lower", aspect="auto", interpolation="none"
+    )
+    marks = [(each.volume, len(ratios) if each.slice is None else each.slice) for each in findings.outliers]
+    axes.plot(
+        *np.reshape(marks, (-1, 2)).T, "o", markersize=4, color="#ffd23f", mec="k", mew=0.6, clip_on=False
+    )
+    for axis in axes.xaxis, axes.yaxis:
+        axis.set_major_locator(MaxNLocator(integer=True))
+    bar = figure.colorbar(image, figure.add_axes((0.92, 0.16, 0.015, 0.8)))
+    bar.set_label("Measured / predicted", color=_INK)
+    bar.ax.tick_params(colors=_INK, labelsize=9)
+    return figure
 
 
 def plot_confidence(confidence: _Floats) -> Figure:
@@ -30,9 +57,9 @@ def plot_confidence(confidence: _Floats) -> Figure:
     axes = _axes(figure, (0.06, 0.28, 0.92, 0.66), "Expected ACC", "Voxels (%)")
     counts, edges = np.histogram(confidence, bins=50, range=(0, 1))
     shares, centres = 100 * counts / counts.sum(), edges[:-1] + 0.01
-    colours, top = confidence_colours(centres), shares.max()
-    axes.vlines(centres, 0, shares, colors=colours.tolist(), linewidth=13)
-    axes.imshow(colours[None], extent=(0, 1, -0.16 * top, -0.04 * top), aspect="auto")
+    key, top = colours(centres), shares.max()
+    axes.vlines(centres, 0, shares, colors=key.tolist(), linewidth=13)
+    axes.imshow(key[None], extent=(0, 1, -0.16 * top, -0.04 * top), aspect="auto")
     axes.set(xlim=(0, 1), ylim=(-0.16 * top, 1.05 * top))
     return figure
 

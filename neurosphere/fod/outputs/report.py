@@ -6,18 +6,32 @@ from dataclasses import dataclass, replace
 import numpy as np
 from matplotlib import style
 from numpy.typing import NDArray
+from scipy.ndimage import binary_erosion
 
 from neurosphere.fod.outputs import glyphs, plots
+from neurosphere.fod.quality.findings import Findings
 from neurosphere.io.diffusion.gradients import Gradients
 from neurosphere.io.files import PathLike
 from neurosphere.reporting.pages import embed_figure, embed_pixels, write_page
 from neurosphere.reporting.planes import Stack, anatomical_stacks
 
-__all__ = ["ReportContent", "write_report"]
+__all__ = ["ReportContent", "ScanQuality", "write_report"]
 
 _Floats = NDArray[np.floating]
 
 _SLIVER = 0.15  # a view is left out if its shorter side is below this fraction of the best view's
+_STRONG_BIAS = 2.0
+_OUTLINE_ZOOM = 5
+
+
+@dataclass(frozen=True, eq=False)
+class ScanQuality:
+    """The quality stage's findings, the mean ``b0`` (X, Y, Z), and the ``bias`` field (V,)."""
+
+    findings: Findings
+    b0: _Floats
+    bias: _Floats
+    normalised: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +57,7 @@ class ReportContent:
         A table of settings and quality figures.
     methods : str
         The closing paragraph.
+    quality : ScanQuality or None
     """
 
     name: str
@@ -56,6 +71,7 @@ class ReportContent:
     warnings: Sequence[str]
     facts: Mapping[str, str]
     methods: str
+    quality: ScanQuality | None = None
 
 
 @dataclass(frozen=True)
@@ -98,15 +114,59 @@ def write_report(path: PathLike, content: ReportContent) -> None:
         "maps_before": [direction_map(before, stack, rows, room) for stack, rows in slices],
         "maps_after": [direction_map(after, stack, rows, room) for stack, rows in slices],
         "maps_confidence": [
-            _map(stack, rows, plots.confidence_colours(confidence[rows[rows >= 0]]), room)
-            for stack, rows in slices
+            _map(stack, rows, plots.colours(confidence[rows[rows >= 0]]), room) for stack, rows in slices
         ],
         "locator": replace(locator, outline=_inset(patch.window, whole.shape)),
         "glyphs_before": panels[0],
         "glyphs_after": panels[1],
         **_plots(confidence, content.responses, content.gradients),
+        "quality": content.quality and _quality(content, content.quality, slices, room),
     }
     write_page(path, "fod.outputs/report.html", context)
+
+
+def _quality(
+    content: ReportContent, quality: ScanQuality, slices: list[tuple[Stack, NDArray[np.int32]]], room: float
+) -> dict[str, object]:
+    findings, (low, high) = quality.findings, np.quantile(quality.bias, [0.01, 0.99])
+    field = np.log(quality.bias / np.sqrt(low * high)) / np.log(max(high / low, _STRONG_BIAS)) + 0.5
+    with style.context("default"):
+        outliers = None if findings.ratios is None else embed_figure(plots.plot_outliers(findings))
+
+    def maps(values: _Floats, colours: str) -> list[_Panel]:
+        return [
+            _map(stack, rows, plots.colours(values[rows[rows >= 0]], colours), room) for stack, rows in slices
+        ]
+
+    return {
+        "outliers": outliers,
+        "mask": _outlines(quality.b0, content.mask, content.affine, [stack.name for stack, _ in slices]),
+        "misfit": [] if findings.misfit is None else maps(findings.misfit / 4, "magma"),
+        "bias": maps(field, "coolwarm"),
+        "fold": float(high / low),
+        "strong": high / low > _STRONG_BIAS,
+        "normalised": quality.normalised,
+    }
+
+
+def _outlines(
+    b0: _Floats, mask: NDArray[np.bool_], affine: NDArray[np.float64], planes: list[str]
+) -> list[_Panel]:
+    """The b=0 image around the mask, with the mask's edge drawn on it."""
+    box = np.zeros_like(mask)
+    box[tuple(slice(max(index.min() - 6, 0), index.max() + 7) for index in np.nonzero(mask))] = True
+    grey, inside = np.sqrt(b0[box] / max(np.quantile(b0[mask], 0.98), 1e-30)), mask[box]
+    stacks, panels = [stack for stack in anatomical_stacks(box, affine) if stack.name in planes], []
+    room = max(_size(stack, stack.rows[0]).max() for stack in stacks)
+    for stack in stacks:
+        rows = replace(stack, rows=np.where(inside[stack.rows], stack.rows, -1)).central_slice()
+        rows = stack.rows[(stack.rows == rows.max()).any(axis=(1, 2)).argmax()]
+        zoomed = rows.repeat(_OUTLINE_ZOOM, axis=0).repeat(_OUTLINE_ZOOM, axis=1)
+        image = np.repeat(grey[zoomed][..., None], 3, axis=2)
+        image[inside[zoomed] & ~binary_erosion(inside[zoomed])] = 1, 0.25, 0.2
+        height, width = _size(stack, rows)
+        panels.append(_Panel(embed_pixels(image), stack.name, stack.labels, width / height, width / room))
+    return panels
 
 
 def _views(mask: NDArray[np.bool_], affine: NDArray[np.float64]) -> list[tuple[Stack, NDArray[np.int32]]]:

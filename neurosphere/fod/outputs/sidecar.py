@@ -18,4 +18,4 @@ def write_sidecar(
 ) -> None:
     record = {"format_version": FORMAT_VERSION, "neurosphere_version": __version__, "input": source}
     record |= {"settings": settings, "basis": BASIS, **details, "warnings": warnings}
-    path.write_text(json.dumps(record, indent=1, default=str), encoding="utf-8")
+    path.write_text(json.dumps(record, indent=1, default=str, allow_nan=False), encoding="utf-8")

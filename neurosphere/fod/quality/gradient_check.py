@@ -1,6 +1,7 @@
 """Does the frame of the FODs agree with the image's? Fibres change least along their own course, so a voxel
 should be most like the neighbours that it points at."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import permutations, product
 
@@ -28,8 +29,11 @@ class Misfit:
     advice: str
 
 
-def check_frame(voxels: Voxels) -> Misfit | None:
-    """Find a flip, swap or rotation under which fibres clearly continue better than as they are given."""
+def check_frame(voxels: Voxels, tables: Mapping[str, np.ndarray] | None = None) -> Misfit | None:
+    """Find a flip, swap or rotation under which fibres clearly continue better than as they are given.
+
+    The advice is spelt out for ``tables``, each a name and its axes (3, 3); by default FSL's and MRtrix3's.
+    """
     blocks = _evidence(voxels)
     if len(blocks) < _FEWEST_BLOCKS:
         return None
@@ -41,7 +45,8 @@ def check_frame(voxels: Voxels) -> Misfit | None:
         return None
 
     fixes = []
-    for table, frame in ("a .bvec file", _fsl_axes(voxels.axes)), ("an MRtrix3 table", np.eye(3)):
+    tables = tables or {"a .bvec file": _fsl_axes(voxels.axes), "an MRtrix3 table": np.eye(3)}
+    for table, frame in tables.items():
         orders = _signed_permutations()
         scores = _coherence(total, frame @ orders @ frame.T)
         if scores.max() > 0.85 * _coherence(total, best):

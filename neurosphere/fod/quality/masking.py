@@ -41,7 +41,7 @@ def brain_mask(scan: Scan) -> _Mask:
         )
     # The lowest shell stands furthest above the noise, if it has the directions to average fibres out.
     shell = next((shell for shell in shells if len(shell.volumes) >= 6), shells[-1])
-    b0, weighted = _mean_image(scan, b0_shell.volumes), _mean_image(scan, shell.volumes)
+    b0, weighted = mean_image(scan, b0_shell.volumes), mean_image(scan, shell.volumes)
     has_signal = (b0 > 0) & (weighted > 0)
     if not has_signal.any():
         raise ValueError(f"{scan.name} has no signal, so its automatic mask is empty; check it in a viewer.")
@@ -65,7 +65,7 @@ def brain_mask(scan: Scan) -> _Mask:
     return mask
 
 
-def _mean_image(scan: Scan, volumes: NDArray[np.intp]) -> _Image:
+def mean_image(scan: Scan, volumes: NDArray[np.intp]) -> _Image:
     total = np.zeros_like(scan.data[..., 0])
     for volume in volumes:
         total += scan.data[..., volume] / len(volumes)

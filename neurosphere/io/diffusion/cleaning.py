@@ -123,10 +123,13 @@ def _warnings(gradients: Gradients, levels: NDArray[np.float64]) -> list[str]:
             )
         if (blank := levels[shell.volumes] < 0.05 * np.median(levels[shell.volumes])).any():
             warnings.append(
-                f"Almost no signal in {blank.sum()} of the {len(blank)} volumes at b={shell.bval:.0f}, "
-                "which distorts every FOD; remove them from the scan and its gradient table."
+                f"Almost no signal in {blank.sum()} of the {len(blank)} volumes at b={shell.bval:.0f}."
             )
-    if levels[b0.volumes].min() < 0.9 * max(levels[shell.volumes].max() for shell in shells):
+    # One dark b=0 volume is a dropout, unless a weighted volume has its brightness.
+    usual = max(np.median(levels[shell.volumes]) for shell in shells)
+    brightest = max(levels[shell.volumes].max() for shell in shells)
+    exchanged = levels[b0.volumes].min() < 1.2 * usual and brightest > 1.4 * usual
+    if exchanged or levels[b0.volumes].max() < 0.9 * usual:
         warnings.append(
             "A diffusion-weighted volume is brighter than a b=0 volume; "
             "check that the gradient table is in the order of the volumes."

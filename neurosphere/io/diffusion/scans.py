@@ -40,6 +40,8 @@ class Scan:
         What was repaired, or looked wrong, while reading.
     bvec_rule : {"fsl", "qsiprep"}, optional
         By which the .bvec was read; None if the gradients came from elsewhere.
+    origins : array of int, shape (N,), optional
+        Each volume's place in its file, if some were left out.
     """
 
     data: NDArray[np.float32]
@@ -49,6 +51,13 @@ class Scan:
     name: str = "the scan"
     warnings: tuple[str, ...] = ()
     bvec_rule: BvecRule | None = None
+    origins: NDArray[np.intp] | None = None
+
+    @property
+    def file_volumes(self) -> NDArray[np.intp]:
+        """Each volume's number in the file, counting from 0, which is what messages call it."""
+        count = len(self.gradients.bvals)
+        return self.origins if self.origins is not None and len(self.origins) == count else np.arange(count)
 
     def select(self, volumes: ArrayLike) -> "Scan":
         """Keep the given volumes. If that is all of them, in order, the data are not copied.
@@ -65,7 +74,8 @@ class Scan:
         index = every[np.asarray(volumes)]
         if np.array_equal(index, every):
             return self
-        return replace(self, data=self.data[..., index], gradients=self.gradients.select(index))
+        gradients, origins = self.gradients.select(index), self.file_volumes[index]
+        return replace(self, data=self.data[..., index], gradients=gradients, origins=origins)
 
     def single_shell(self, bval: float | None = None) -> "Scan":
         """Keep the b=0 volumes and one shell.
@@ -202,7 +212,7 @@ def _read_values(image: StoredImage, table: Table, mask: PathLike | None, b0_thr
             raise ValueError(
                 f"{image.path} has no signal at b={shell.bval:.0f}{where}; check it in a viewer."
             )
-    return Scan(data, image.affine, gradients, inside, str(image.path), warnings, table.bvec_rule)
+    return Scan(data, image.affine, gradients, inside, str(image.path), warnings, table.bvec_rule, kept)
 
 
 def _with_b0_up_to(threshold: float, table: Table) -> tuple[NDArray[np.float64], list[str]]:
