@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from neurosphere.fod.simulation.acquisition import measure, shell_scheme, tissue_signal
+from neurosphere.fod.simulation.acquisition import compartments, measure, shell_scheme
 from neurosphere.fod.simulation.anatomy import random_anatomy
 from neurosphere.io import write_fsl_gradients, write_image
 
@@ -19,7 +19,7 @@ SNR = 20
 def write_subject(folder: Path, size: int, rng: np.random.Generator) -> None:
     gradients = shell_scheme({1000: 90, 2000: 90, 3000: 90}, 18, rng)
     anatomy = random_anatomy((size,) * 3, VOXEL_SIZE, rng)
-    data = 4000 * measure(tissue_signal(anatomy, gradients, rng), VOXEL_SIZE, SNR, rng)
+    data = 4000 * measure(compartments(anatomy, gradients, rng).signals(anatomy), VOXEL_SIZE, SNR, rng)[0]
     affine = np.diag([*VOXEL_SIZE, 1])
     affine[0] = [-VOXEL_SIZE[0], 0, 0, (size - 1) * VOXEL_SIZE[0]]  # stored from right to left
     folder.mkdir(parents=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from neurosphere.fod.simulation.subjects import random_subject
-from neurosphere.fod.training.preparation import Protocol, shorten
+from neurosphere.fod.training.preparation import Protocol, input_volumes
 from neurosphere.io import Scan, write_image
 
 FOD = "_model-neurosphere_param-fod_label-WM_dwimap"
@@ -16,7 +16,7 @@ FOD = "_model-neurosphere_param-fod_label-WM_dwimap"
 def small_scan(seed: int, size: int = 8) -> Scan:
     """A single-shell block of simulated brain, stored in LPS order."""
     subject = random_subject(np.random.default_rng(seed), size)
-    scan = shorten(subject.scan, Protocol(subject.bval))
+    scan = subject.scan.select(input_volumes(subject.scan, Protocol((subject.bval,))))
     affine = np.diag([*(np.linalg.norm(scan.affine[:3, :3], axis=0) * [-1, -1, 1]), 1])
     return replace(scan, data=scan.data[::-1, ::-1], affine=affine, mask=np.ones((size,) * 3, dtype=bool))
 

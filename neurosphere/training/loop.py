@@ -21,10 +21,10 @@ _VALIDATIONS = 12
 class Task(Protocol):
     """What is particular to a task."""
 
-    def batch(self, rng: np.random.Generator) -> tuple[list[Tensor], Tensor]:
+    def batch(self, rng: np.random.Generator) -> tuple[list[Tensor], Any]:
         """Draw a network's arguments and the targets."""
 
-    def loss(self, output: Any, targets: Tensor) -> Tensor: ...
+    def loss(self, output: Any, targets: Any) -> Tensor: ...
 
     def validate(self, network: nn.Module) -> tuple[dict[str, float], np.ndarray | None]:
         """Give figures on held-out data and, for the monitor, any errors (..., n_coeffs) of harmonics."""

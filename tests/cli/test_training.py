@@ -172,8 +172,8 @@ def test_bad_pairs_are_refused(pairs, tmp_path):
     pair = shutil.copytree(find_pairs(pairs)[0], tmp_path / "pair")
     (pair / "voxels.npy").write_bytes((pair / "voxels.npy").read_bytes()[:5000])
     assert_refused(["train", pair], tmp_path / "out", pair, "damaged")
-    (pair / "pair.json").write_text('{"format_version": 2}')
-    assert_refused(["train", pair], tmp_path / "out", pair, "version 2")
+    (pair / "pair.json").write_text('{"format_version": 3}')
+    assert_refused(["train", pair], tmp_path / "out", pair, "version 3")
 
 
 def test_there_may_be_more_pairs_than_a_shell_allows_open_files(pairs, tmp_path):

@@ -34,12 +34,13 @@ def prepare(
     ],
     output: Output,
     shell: Annotated[
-        float, typer.Option(metavar="B", help="The single-shell input's shell, in s/mm².")
-    ] = 1000,
+        list[float] | None,
+        typer.Option(metavar="B", help="The input's shell, in s/mm²; repeat for several. [default: 1000]"),
+    ] = None,
     directions: Annotated[
         list[int] | None,
         typer.Option(
-            min=8, metavar="N", help="How many of its directions; repeat for more pairs. [default: all]"
+            min=6, metavar="N", help="Directions of each shell; repeat for more pairs. [default: all]"
         ),
     ] = None,
     b0_volumes: Annotated[
@@ -66,8 +67,9 @@ def prepare(
         from neurosphere.fod.training.preparation import Protocol
         from neurosphere.parallel import Workers
 
-        protocols = [Protocol(shell, count, b0_volumes) for count in dict.fromkeys(directions or [])]
-        protocols = protocols or [Protocol(shell, None, b0_volumes)]
+        bvals = tuple(sorted(set(shell or [1000])))
+        protocols = [Protocol(bvals, count, b0_volumes) for count in dict.fromkeys(directions or [])]
+        protocols = protocols or [Protocol(bvals, None, b0_volumes)]
         subjects, failed = find_subjects(sources), []
         for subject in subjects:
             try:
@@ -162,7 +164,9 @@ def train(
         from neurosphere.training.processes import ProcessGroup
         from neurosphere.training.runs import Run
 
-        settings, start = training.settle_recipe(tables, init, recipe or "--set")
+        settings, start = training.settle_recipe(
+            tables, init, recipe or "--set", output / "checkpoint.safetensors"
+        )
         run = Run(output, ProcessGroup(device, processes, nodes, settings.training.mixed_precision), force)
         summary = training.train(data, settings, run, Workers(threads, terminal.progress), start)
         labels = {"acc_wm": "ACC in white matter", "acc_brain": "ACC in the whole brain"}

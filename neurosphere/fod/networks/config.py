@@ -20,6 +20,18 @@ class Gsno(Settings):
     branches: Branches = ("equivariant", "invariant", "anisotropic")
 
 
+class Multitissue(Settings):
+    """The network of the shipped model for scans: any protocol in, three tissues out."""
+
+    kind: Literal["multitissue"]
+    signal: Literal[True] = True
+    channels: Width = 24
+    hidden: Width = 24
+    blocks: int = Field(default=3, ge=1, le=32)
+    heads: int = Field(default=4, ge=0, le=16)
+    branches: Branches = ("equivariant",)
+
+
 class Ensemble(Settings):
     """The mean of several GSNOs, which pipelines/committee.py joins after they have been trained apart."""
 
@@ -65,6 +77,7 @@ def _family(table: Any) -> Any:
 
 Architecture = Annotated[
     Annotated[Gsno, Tag("gsno")]
+    | Annotated[Multitissue, Tag("multitissue")]
     | Annotated[Ensemble, Tag("committee")]
     | Annotated[Stacked, Tag("stacked")]
     | Annotated[Equivariant, Tag("equivariant")]
@@ -72,7 +85,9 @@ Architecture = Annotated[
     Discriminator(
         _family,
         custom_error_type="kind",
-        custom_error_message="kind should be 'gsno', 'committee', 'stacked', 'equivariant' or 'fodnet'",
+        custom_error_message=(
+            "kind should be 'multitissue', 'gsno', 'committee', 'stacked', 'equivariant' or 'fodnet'"
+        ),
     ),
 ]
 

@@ -44,9 +44,15 @@ class Coverage(Settings):
 
 
 def describe_scan(features: Features) -> dict[str, float]:
-    """The edge in mm of a cube of one voxel's volume and, where the signal is read, the protocol and SNR."""
+    """The edge in mm of a cube of one voxel's volume and, where the signal is read, the highest b-value, the
+    distinct directions of all shells, and the SNR."""
     scan = {"voxel_size": float(np.cbrt(abs(np.linalg.det(features.voxels.axes))))}
     if features.measured is not None:
-        shell = features.measured.gradients.shells[1]
-        scan |= {"bval": shell.bval, "directions": float(len(shell.volumes)), "snr": float(features.snr)}
+        gradients = features.measured.gradients
+        directions = sum(map(gradients.count_directions, gradients.shells[1:]))
+        scan |= {
+            "bval": gradients.shells[-1].bval,
+            "directions": float(directions),
+            "snr": float(features.snr),
+        }
     return scan

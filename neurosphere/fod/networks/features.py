@@ -18,9 +18,9 @@ SCALARS = 7
 PROTOCOL_SCALARS = 14
 FOD_UNIT = 0.35  # about the size of one coefficient of a fibre that fills its voxel
 
-_DEGREE = degrees(LMAX, even=True)
-_TYPICAL_COEFFICIENT = np.array([10.0, 0.12, 0.09, 0.05, 0.02])[_DEGREE // 2]  # l=0 is left free
-_SAMPLE = 20_000
+DEGREE = degrees(LMAX, even=True)
+TYPICAL_COEFFICIENT = np.array([10.0, 0.12, 0.09, 0.05, 0.02])[DEGREE // 2]  # l=0 is left free
+SAMPLE = 20_000
 
 
 class Inputs(NamedTuple):
@@ -56,7 +56,7 @@ class Features:
         nearest, signs = io_orientation(from_matvec(voxels.axes)).astype(int).T
         self._steps = steps[:, nearest] * signs
         self.measured = voxels.measurements if signal else None
-        lar = voxels.lar[voxels.sample(_SAMPLE)]
+        lar = voxels.lar[voxels.sample(SAMPLE)]
         self._protocol = np.zeros(PROTOCOL_SCALARS, dtype=np.float32)
         self._protocol[0] = np.log(abs(np.linalg.det(voxels.axes))) - np.log(8)
         if self.measured is None:
@@ -109,10 +109,10 @@ class Features:
             padded[shell.volumes] = matrix
             return padded
 
-        residual = _residual_basis(measured.gradients.directions[shell.volumes])
+        residual = residual_basis(measured.gradients.directions[shell.volumes])
         freedom = residual.shape[1]
         self._residual = from_shell(residual / np.sqrt(freedom))
-        sizes = np.linalg.norm(measured.signals[self.voxels.sample(_SAMPLE)] @ self._residual, axis=1)
+        sizes = np.linalg.norm(measured.signals[self.voxels.sample(SAMPLE)] @ self._residual, axis=1)
         solid = tissue >= 0.3 * self._typical
         noise = np.median(sizes[solid]) / np.sqrt(chdtri(freedom, 0.5) / freedom) if solid.any() else 0
         # The floor stands for all that convolution leaves out, and keeps noise-free phantoms in range.
@@ -121,13 +121,13 @@ class Features:
         self.snr = unit / self._noise
 
         design = convolution_matrix(measured.gradients, wm)[shell.volumes] / self._noise
-        inverse = np.linalg.solve(design.T @ design + np.diag(_TYPICAL_COEFFICIENT**-2), design.T)
+        inverse = np.linalg.solve(design.T @ design + np.diag(TYPICAL_COEFFICIENT**-2), design.T)
         self._deconvolution = from_shell(inverse.T / self._noise)
         self._resolution = (inverse @ design).astype(np.float32)
         self._b0_mean = np.zeros(len(measured.gradients.bvals), dtype=np.float32)
         self._b0_mean[b0.volumes] = 1 / (unit * len(b0.volumes))
 
-        resolved = np.bincount(_DEGREE // 2, np.diag(self._resolution)) / np.bincount(_DEGREE // 2)
+        resolved = np.bincount(DEGREE // 2, np.diag(self._resolution)) / np.bincount(DEGREE // 2)
         self._protocol[1:] = np.clip(
             [
                 2 * np.log(shell.bval / 1300),
@@ -147,8 +147,10 @@ class Features:
         )
 
 
-def _residual_basis(directions: np.ndarray) -> np.ndarray:
+def residual_basis(directions: np.ndarray) -> np.ndarray:
     """Orthonormal columns for what harmonics cannot fit, up to the highest degree that leaves two."""
-    lmax = max(degree for degree in (0, 2, 4, 6) if n_coefficients(degree, even=True) <= len(directions) - 2)
+    lmax = max(
+        [0, *(degree for degree in (2, 4, 6) if n_coefficients(degree, even=True) <= len(directions) - 2)]
+    )
     basis = real_harmonics(directions, lmax, even=True)
     return np.linalg.svd(basis)[0][:, basis.shape[1] :]

@@ -4,14 +4,14 @@ Tensors of harmonics are coefficient-major here, (45, scans, voxels, channels), 
 without a copy.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from neurosphere.fod.csd.responses import LMAX, N_COEFFS
+from neurosphere.fod.csd.responses import LMAX, N_COEFFS, SQRT_4PI
 from neurosphere.fod.networks.features import PROTOCOL_SCALARS, SCALARS
 from neurosphere.fod.voxels import STEPS
 from neurosphere.nn.directional import DirectionSelectiveOperator
@@ -23,36 +23,36 @@ from neurosphere.sphere.harmonics import degrees
 from neurosphere.sphere.transform import SphericalTransform
 
 _DEGREE = degrees(LMAX, even=True) // 2
-_DEGREE_INDEX = Constant(_DEGREE)
+DEGREE_INDEX = Constant(_DEGREE)
 _BY_DEGREE = Constant((_DEGREE[:, None] == range(5)).astype(float))
-_CONTEXT = 64
+CONTEXT = 64
 _ECHOES = 4  # channels that each block sees through the scan's own directions as well
 _GRID = Grid.healpix(4).hemisphere()
 
 
-def _spectral(operator: nn.Module, coefficients: Tensor) -> Tensor:
+def spectral(operator: Callable[[Tensor], Tensor], coefficients: Tensor) -> Tensor:
     return operator(coefficients.movedim(0, -1)).movedim(-1, 0)
 
 
-def _perceptron(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+def perceptron(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, hidden), nn.SiLU(), nn.Linear(hidden, outputs))
 
 
-def _degree_power(coefficients: Tensor) -> Tensor:
+def degree_power(coefficients: Tensor) -> Tensor:
     return coefficients.square() @ _BY_DEGREE.like(coefficients)
 
 
 class Neighbourhood(nn.Module):
     """Weighs each neighbour by how like the voxel it is, and gathers how it differs in each direction."""
 
-    def __init__(self, inputs: int, channels: int, heads: int) -> None:
+    def __init__(self, inputs: int, channels: int, heads: int, scalars: int = SCALARS) -> None:
         super().__init__()
-        self.pair = nn.Linear(4 * inputs + 2 * SCALARS + 6, 24)
-        self.setting = nn.Linear(_CONTEXT, 24)
+        self.pair = nn.Linear(4 * inputs + 2 * scalars + 6, 24)
+        self.setting = nn.Linear(CONTEXT, 24)
         self.score = nn.Linear(24, heads)
         self.gather = DirectionSelectiveOperator(inputs, channels, LMAX, heads=heads, even=True)
-        self.borders = nn.Linear(2 * SCALARS, channels, bias=False)
-        self.summary = nn.Linear(heads * (SCALARS + 4 * inputs + 1), _CONTEXT)
+        self.borders = nn.Linear(2 * scalars, channels, bias=False)
+        self.summary = nn.Linear(heads * (scalars + 4 * inputs + 1), CONTEXT)
 
     def forward(
         self, fods: Tensor, scalars: Tensor, present: Tensor, offsets: Tensor, context: Tensor
@@ -60,7 +60,7 @@ class Neighbourhood(nn.Module):
         """Give harmonics (45, scans, voxels, channels), and what to add to the context."""
         own, others, offsets = fods[:, :, :1], fods[:, :, 1:], offsets[:, None]
         change, contrast = others - own, scalars[:, :, 1:] - scalars[:, :, :1]
-        distance = 0.5 * torch.log(_degree_power(change)[..., :4] + 0.003).flatten(-2) + 1
+        distance = 0.5 * torch.log(degree_power(change)[..., :4] + 0.003).flatten(-2) + 1
         quadrupole = self.gather.harmonics(offsets)[..., 1:]
         length = offsets.norm(dim=-1).expand(others.shape[:3])
         shape, own_shape = others[..., -1, 1:6], own[..., -1, 1:6]
@@ -78,7 +78,7 @@ class Neighbourhood(nn.Module):
         scores = functional.pad(scores.masked_fill(~present[:, :, 1:, None], -1e4) - 1.5, (0, 0, 1, 0))
         gates = scores.softmax(dim=2)[:, :, 1:]
 
-        gathered = self.gather(2 * change, offsets, gates).movedim(-1, 0)
+        gathered = self.gather(change, offsets, 2 * gates).movedim(-1, 0)
         # Fibres run along the borders between tissues, or into the cortex across them.
         edges = torch.cat([contrast, contrast.abs()], dim=-1) * gates.mean(-1, keepdim=True)
         borders = self.borders(3 * quadrupole.mT @ edges).movedim(2, 0)
@@ -95,10 +95,10 @@ class Block(nn.Module):
         self.expand = FusedOperator(
             channels + _ECHOES, 2 * hidden, LMAX, branches=branches, even=True, isotropic=True
         )
-        self.steer = nn.Linear(_CONTEXT, 4 * hidden)
+        self.steer = nn.Linear(CONTEXT, 4 * hidden)
         self.sphere = SphericalTransform(_GRID, LMAX, even=True)
         self.contract = EquivariantOperator(hidden, channels, LMAX, even=True)
-        self.reflect = _perceptron(_CONTEXT + 2 * channels, _CONTEXT, _CONTEXT)
+        self.reflect = perceptron(CONTEXT + 2 * channels, CONTEXT, CONTEXT)
         with torch.no_grad():
             self.contract.weight.mul_(0.3)
             self.steer.weight.mul_(0.3)
@@ -109,17 +109,15 @@ class Block(nn.Module):
         echoes = torch.einsum("soi,isvc->osvc", resolution, state[..., :_ECHOES])
         gain, bias = self.steer(context).chunk(2, dim=-1)
         gain = (1 + gain) * torch.rsqrt(power.mean(dim=-1, keepdim=True) + 0.02)
-        hidden = _spectral(self.expand, torch.cat([state, echoes], dim=-1)) * (0.5 * gain)
-        value, gate = (
-            _spectral_synthesis(self.sphere, half) + offset
-            for half, offset in zip(hidden.chunk(2, dim=-1), bias.chunk(2, dim=-1), strict=True)
-        )
-        gated = self.sphere.analysis((value * functional.silu(gate)).movedim(0, -1))
+        hidden = spectral(self.expand, torch.cat([state, echoes], dim=-1)) * (0.5 * gain)
+        hidden[0] += SQRT_4PI * bias  # a constant on the sphere, at a hundredth of the cost
+        value, gate = (spectral(self.sphere.synthesis, half) for half in hidden.chunk(2, dim=-1))
+        if torch.is_grad_enabled():
+            value = value * functional.silu(gate)
+        else:
+            value *= functional.silu(gate, inplace=True)
+        gated = self.sphere.analysis(value.movedim(0, -1))
         return state + self.contract(gated).movedim(-1, 0), context
-
-
-def _spectral_synthesis(sphere: SphericalTransform, coefficients: Tensor) -> Tensor:
-    return sphere.synthesis(coefficients.movedim(0, -1)).movedim(-1, 0)
 
 
 class FodNetwork(nn.Module):
@@ -149,14 +147,14 @@ class FodNetwork(nn.Module):
         super().__init__()
         self.signal, self.steps = signal, STEPS
         inputs = 2 if signal else 1
-        self.describe = _perceptron(PROTOCOL_SCALARS + SCALARS + 5 * inputs, _CONTEXT, _CONTEXT)
+        self.describe = perceptron(PROTOCOL_SCALARS + SCALARS + 5 * inputs, CONTEXT, CONTEXT)
         self.embed = EquivariantOperator(inputs, channels, LMAX, even=True)
         self.neighbourhood = Neighbourhood(inputs, channels, heads) if heads else None
-        self.trust = nn.Linear(_CONTEXT, 5 * channels)
+        self.trust = nn.Linear(CONTEXT, 5 * channels)
         self.blocks = nn.ModuleList(Block(channels, hidden, branches) for _ in range(blocks))
         self.head = EquivariantOperator(channels, 1, LMAX, even=True)
-        self.volume = nn.Linear(_CONTEXT, 5)
-        self.confidence = _perceptron(_CONTEXT + channels + 5, 32, 1)
+        self.volume = nn.Linear(CONTEXT, 5)
+        self.confidence = perceptron(CONTEXT + channels + 5, 32, 1)
         with torch.no_grad():
             self.head.weight.mul_(0.3)
             self.trust.weight.mul_(0.3)
@@ -172,26 +170,26 @@ class FodNetwork(nn.Module):
         resolution: Tensor,
     ) -> tuple[Tensor, Tensor]:
         own = fods[:, :, 0]
-        spectrum = 0.5 * torch.log(_degree_power(own) + 0.003).flatten(-2) + 1
+        spectrum = 0.5 * torch.log(degree_power(own) + 0.003).flatten(-2) + 1
         protocol = protocol[:, None].expand(-1, own.shape[1], -1)
         context = self.describe(torch.cat([protocol, scalars[:, :, 0], spectrum], dim=-1))
-        state = _spectral(self.embed, own.movedim(-1, 0).contiguous())
+        state = spectral(self.embed, own.movedim(-1, 0).contiguous())
         if self.neighbourhood is not None:
             gathered, summary = self.neighbourhood(fods, scalars, present, offsets, context)
             state, context = state + gathered, context + summary
-        degree = _DEGREE_INDEX.like(state)
+        degree = DEGREE_INDEX.like(state)
         trust = 1 + self.trust(context).unflatten(-1, (5, -1)).movedim(2, 0)
         state = state * trust.index_select(0, degree)
         for block in self.blocks:
             state, context = block(state, context, resolution)
 
-        shape = _spectral(self.head, state)[..., 0].movedim(0, -1).float()
+        shape = spectral(self.head, state)[..., 0].movedim(0, -1).float()
         # As a factor, the context can all but silence a voxel and still keep its fibres' directions.
         fod = shape * 2 * torch.sigmoid(self.volume(context).float()).index_select(-1, degree)
         evidence = [
             context,
             torch.log(state.square().mean(dim=0) + 0.01),
-            torch.log(_degree_power(fod) + 1e-4) / 3,
+            torch.log(degree_power(fod) + 1e-4) / 3,
         ]
         return fod, self.confidence(torch.cat(evidence, dim=-1).detach())[..., 0].float()
 

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from neurosphere.fod.networks.baselines import PatchNetwork, StackedNetwork
-from neurosphere.fod.networks.config import Architecture, Ensemble, FodNet, Gsno
+from neurosphere.fod.networks.config import Architecture, Ensemble, FodNet, Gsno, Multitissue
 from neurosphere.fod.networks.coverage import Coverage
 from neurosphere.fod.networks.gsno import EnsembleNetwork, FodNetwork
+from neurosphere.fod.networks.tissue_network import TissueNetwork
 from neurosphere.nn.fused import ALL_BRANCHES
 from neurosphere.training.devices import choose_device
 from neurosphere.training.files import read_model, write_model
@@ -16,8 +17,9 @@ from neurosphere.training.settings import Settings, checked
 TASK = "fod"
 _WEIGHTS = Path(__file__).with_name("weights")
 VERSION_1_FADE = 0.7
+VERSION_1_SCAN_MODEL = _WEIGHTS / "scan-1.safetensors"
 
-Network = FodNetwork | EnsembleNetwork | StackedNetwork | PatchNetwork
+Network = TissueNetwork | FodNetwork | EnsembleNetwork | StackedNetwork | PatchNetwork
 
 
 class _Description(Settings, extra="ignore"):
@@ -45,10 +47,17 @@ class TrainedModel:
     @property
     def any_protocol(self) -> bool:
         """Whether it reads several shells together, and as few as 6 directions."""
-        return False
+        return isinstance(self.network, TissueNetwork)
+
+
+def fade_for(architecture: Architecture) -> float:
+    """Networks that predict the FOD alone need it to keep tracking out of grey matter."""
+    return 0.0 if isinstance(architecture, Multitissue) else VERSION_1_FADE
 
 
 def build_network(architecture: Architecture) -> Network:
+    if isinstance(architecture, Multitissue):
+        return TissueNetwork(**architecture.model_dump(exclude={"kind", "signal"}))
     if isinstance(architecture, Ensemble):
         members = [FodNetwork(**member.model_dump(exclude={"kind"})) for member in architecture.members]
         return EnsembleNetwork(members, architecture.softening)
@@ -66,7 +75,8 @@ def save_model(path: Path, model: TrainedModel) -> None:
     description = _Description(
         architecture=model.architecture, coverage=model.coverage, training=model.training, fade=model.fade
     )
-    write_model(path, TASK, description.model_dump(mode="json"), model.network)
+    version = {"format_version": 1 if model.fade == VERSION_1_FADE else 2}
+    write_model(path, TASK, description.model_dump(mode="json") | version, model.network)
 
 
 def load_model(path: Path | None, *, signal: bool = True, device: str = "cpu") -> TrainedModel:

@@ -1,5 +1,6 @@
 """What a scanner and the usual preprocessing make of a piece of tissue."""
 
+from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
@@ -26,8 +27,23 @@ def shell_scheme(shells: dict[float, int], b0_volumes: int, rng: np.random.Gener
     return Gradients(np.vstack(directions), np.repeat([0.0, *shells], [b0_volumes, *shells.values()]))
 
 
-def tissue_signal(anatomy: Anatomy, gradients: Gradients, rng: np.random.Generator) -> np.ndarray:
-    """The noise-free signal (X, Y, Z, volumes) of tissue with random microstructure; about 1 in WM at b=0."""
+@dataclass(frozen=True, eq=False)
+class Compartments:
+    """Noise-free signals (X, Y, Z, volumes): of the fibres there are, and of a voxel full of GM or of CSF."""
+
+    fibres: np.ndarray
+    gm: np.ndarray
+    csf: np.ndarray
+
+    def signals(self, anatomy: Anatomy) -> np.ndarray:
+        """What WM, GM and CSF each add to the signal, (3, X, Y, Z, volumes)."""
+        return np.stack([self.fibres, anatomy.gm[..., None] * self.gm, anatomy.csf[..., None] * self.csf])
+
+
+def compartments(
+    anatomy: Anatomy, gradients: Gradients, rng: np.random.Generator, *, infant: bool = False
+) -> Compartments:
+    """Draw a microstructure. White matter's signal is about 1 at b=0."""
     bvals, rows = np.array([shell.bval for shell in gradients.shells]), shell_numbers(gradients)
     fields = RandomFields(anatomy.gm.shape, anatomy.voxel_size, rng)
 
@@ -38,7 +54,10 @@ def tissue_signal(anatomy: Anatomy, gradients: Gradients, rng: np.random.Generat
     def fibres(parallel: float, perpendicular: float) -> np.ndarray:
         return anatomy.fod @ convolution_matrix(gradients, zeppelin(bvals, parallel, perpendicular)).T
 
-    if rng.random() < 0.12:
+    if infant:  # unmyelinated: much water between few axons
+        axons = varying(rng.uniform(0.15, 0.35), 0.25).clip(0, 0.7)
+        wm = axons * fibres(rng.uniform(1.8, 2.3), 0) + (1 - axons) * fibres(2.0, rng.uniform(1.0, 1.5))
+    elif rng.random() < 0.12:
         wm = fibres(rng.uniform(1.4, 1.9), rng.uniform(0.2, 0.45))
     else:
         axons = varying(rng.uniform(0.42, 0.7), 0.1).clip(0, 0.9)
@@ -50,8 +69,10 @@ def tissue_signal(anatomy: Anatomy, gradients: Gradients, rng: np.random.Generat
         fraction = varying(neurites, 0.15)
         return fraction * sticks + (1 - fraction) * np.exp(-1e-3 * bvals[rows] * varying(diffusivity, 0.09))
 
-    contrast = rng.uniform(0, 1.2)  # how T2-weighted the scan is
+    contrast = rng.uniform(0, 0.2 if infant else 1.2)  # how T2-weighted the scan is
     neurites, diffusivity = rng.uniform(0.1, 0.4), rng.uniform(0.8, 1.15)
+    if infant:
+        neurites, diffusivity = 0.5 * neurites, 1.2 * diffusivity
     cortex = varying(1 + contrast * rng.uniform(0.5, 1), 0.1) * grey(neurites, diffusivity)
     # Iron darkens deep nuclei and their cells are dense, so at low b they pass for white matter.
     nuclei = varying(1 + contrast * rng.uniform(-0.1, 0.5), 0.12)
@@ -60,11 +81,8 @@ def tissue_signal(anatomy: Anatomy, gradients: Gradients, rng: np.random.Generat
         ..., None
     ]
     csf = np.exp(-1e-3 * bvals[rows] * varying(rng.uniform(2.8, 3.3), 0.06))
-    return (
-        varying(1, 0.08) * wm
-        + anatomy.gm[..., None] * (deep * nuclei + (1 - deep) * cortex)
-        + varying(1 + contrast * rng.uniform(2.5, 5), 0.16) * anatomy.csf[..., None] * csf
-    )
+    gm = (0.8 if infant else 1) * (deep * nuclei + (1 - deep) * cortex)
+    return Compartments(varying(1, 0.08) * wm, gm, varying(1 + contrast * rng.uniform(2.5, 5), 0.16) * csf)
 
 
 def with_rician_noise(signal: np.ndarray, sigma: float | np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -72,8 +90,14 @@ def with_rician_noise(signal: np.ndarray, sigma: float | np.ndarray, rng: np.ran
     return np.hypot(signal + real, imaginary)
 
 
-def measure(signal: np.ndarray, voxel_size: np.ndarray, snr: float, rng: np.random.Generator) -> np.ndarray:
-    """Add a coil's bias, unsteadiness and noise, and then perhaps denoising and motion correction's blur."""
+def measure(
+    tissues: np.ndarray, voxel_size: np.ndarray, snr: float, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Add a coil's bias, unsteadiness and noise, and then perhaps denoising and motion correction's blur.
+
+    Gives the scan, and the ``tissues``' signals (3, X, Y, Z, volumes) with the bias and the blur alone.
+    """
+    signal = tissues.sum(axis=0)
     fields = RandomFields(signal.shape[:3], voxel_size, rng)
     # A small piece must span the brightness of a whole head, whose responses come from far away.
     bias = np.exp(rng.uniform(0, 0.3) * fields.scalar(70))[..., None]
@@ -91,11 +115,13 @@ def measure(signal: np.ndarray, voxel_size: np.ndarray, snr: float, rng: np.rand
         data = clean + sigma * rng.standard_normal(signal.shape, dtype=np.float32)
     if rng.random() < 0.35:
         data = _denoised(data, float(sigma.mean()))
+    tissues = tissues * bias
     if rng.random() < 0.6:
-        for axis in range(3):
+        for axis in -4, -3, -2:
             side = rng.uniform(0, 0.14)
-            data = convolve1d(data, [side, 1 - 2 * side, side], axis=axis, mode="nearest")
-    return data
+            kernel = [side, 1 - 2 * side, side]
+            data, tissues = (convolve1d(each, kernel, axis=axis, mode="nearest") for each in (data, tissues))
+    return data, tissues
 
 
 def _denoised(data: np.ndarray, sigma: float) -> np.ndarray:

@@ -44,11 +44,21 @@ class _Layout:
     hold: np.ndarray
 
 
-def random_anatomy(shape: tuple[int, ...], voxel_size: np.ndarray, rng: np.random.Generator) -> Anatomy:
-    """Draw tissue for a grid of ``shape``. One draw in eight is as clean as a textbook phantom."""
+def random_anatomy(
+    shape: tuple[int, ...],
+    voxel_size: np.ndarray,
+    rng: np.random.Generator,
+    *,
+    fibre_loss: bool = False,
+    atrophy: bool = False,
+) -> Anatomy:
+    """Draw tissue for a grid of ``shape``. One draw in eight is as clean as a textbook phantom.
+
+    With ``fibre_loss`` one bundle has degenerated along part of its course; ``atrophy`` widens CSF spaces.
+    """
     fields = RandomFields(tuple(_CELLS * size for size in shape), voxel_size / _CELLS, rng)
     disorder = 0.0 if rng.random() < 0.125 else rng.uniform(0.6, 1.4)
-    layout = _layout(fields, disorder)
+    layout = _layout(fields, disorder, rng.uniform(0.5, 2) if atrophy else 0)
     axes = _bundle_axes(rng)
     territory = np.stack([fields.scalar(rng.uniform(18, 50), axis) for axis in axes])
     grain = np.stack([fields.scalar(rng.uniform(5, 9), axis) for axis in axes])
@@ -60,6 +70,9 @@ def random_anatomy(shape: tuple[int, ...], voxel_size: np.ndarray, rng: np.rando
         8 * (tract - np.quantile(tract[layout.bundles > 0.9 * layout.bundles.max()], 0.85))
     )
     fractions = softmax(claims, axis=0)
+    if fibre_loss:
+        lost = rng.integers(3)
+        fractions[lost] *= 1 - rng.uniform(0.15, 1) * expit(6 * fields.scalar(40, axes[lost]) + 2)
     spread = disorder * rng.uniform(0.004, 0.018)
 
     fod = np.zeros((*shape, N_COEFFS))
@@ -82,14 +95,16 @@ def random_anatomy(shape: tuple[int, ...], voxel_size: np.ndarray, rng: np.rando
     return Anatomy(fod, (1 - csf - SQRT_4PI * fod[..., 0]).clip(0), csf, voxel_size, _pooled(layout.nuclei))
 
 
-def _layout(fields: RandomFields, disorder: float) -> _Layout:
+def _layout(fields: RandomFields, disorder: float, shrinkage: float) -> _Layout:
+    """``shrinkage`` is how far the tissue has withdrawn from the CSF, in mm."""
     rng = fields.rng
     sulci, sulcal_normal = _signed_distance(fields, fields.scalar(rng.uniform(28, 50)))
     # Sulci end where the deep white matter begins.
     depth = np.abs(sulci) + 6 * np.logaddexp(0, 3 * (fields.scalar(70) + rng.uniform(-1.2, 0.5))) / 3
-    depth -= rng.uniform(0.1, 1.1) * np.exp(0.7 * fields.scalar(25))
+    depth -= shrinkage + rng.uniform(0.1, 1.1) * np.exp(0.7 * fields.scalar(25))
     cavity = fields.scalar(55)
     ventricle, wall_normal = _signed_distance(fields, np.quantile(cavity, rng.uniform(0.82, 0.98)) - cavity)
+    ventricle -= shrinkage
     csf = np.maximum(fields.inside(-depth), fields.inside(-ventricle))
     below_cortex = depth - rng.uniform(2, 3.2) * np.exp(0.15 * fields.scalar(25))
     white = fields.inside(below_cortex / (1 + disorder))

@@ -7,6 +7,7 @@ import numpy as np
 
 from neurosphere.fod.csd.microstructure import zeppelin
 from neurosphere.fod.csd.responses import LMAX, convolution_matrix
+from neurosphere.fod.simulation.acquisition import Compartments
 from neurosphere.fod.simulation.anatomy import Anatomy
 from neurosphere.fod.simulation.fields import unit
 from neurosphere.io.diffusion.gradients import Gradients
@@ -45,11 +46,11 @@ def random_mosaic(shape: tuple[int, ...], voxel_size: np.ndarray, rng: np.random
     return Anatomy(fod[tile_of], fractions[tile_of][..., 3], fractions[tile_of][..., 4], voxel_size)
 
 
-def textbook_signal(anatomy: Anatomy, gradients: Gradients, rng: np.random.Generator) -> np.ndarray:
-    """The noise-free signal of Gaussian diffusion in each tissue, which is 1 in white matter at b=0."""
+def textbook_compartments(anatomy: Anatomy, gradients: Gradients, rng: np.random.Generator) -> Compartments:
+    """Gaussian diffusion in each tissue. White matter's signal is 1 at b=0."""
     bvals = np.array([shell.bval for shell in gradients.shells])
     fibre = convolution_matrix(gradients, zeppelin(bvals, rng.uniform(1.3, 2.0), rng.uniform(0.15, 0.45)))
     contrast = max(rng.uniform(-0.4, 1), 0)
     gm = (1 + 0.7 * contrast) * np.exp(-1e-3 * rng.uniform(0.7, 1.1) * gradients.bvals)
     csf = (1 + 3 * contrast) * np.exp(-1e-3 * rng.uniform(2.7, 3.3) * gradients.bvals)
-    return anatomy.fod @ fibre.T + anatomy.gm[..., None] * gm + anatomy.csf[..., None] * csf
+    return Compartments(anatomy.fod @ fibre.T, gm, csf)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from neurosphere.fod.csd.responses import LMAX, SQRT_4PI
-from neurosphere.fod.simulation.acquisition import shell_scheme, tissue_signal, with_rician_noise
+from neurosphere.fod.simulation.acquisition import compartments, shell_scheme, with_rician_noise
 from neurosphere.fod.simulation.anatomy import Anatomy
 from neurosphere.fod.simulation.fields import unit
 from neurosphere.io.diffusion.scans import Scan
@@ -73,6 +73,8 @@ def demo_phantom() -> tuple[Scan, Anatomy]:
     gm = (1 - csf - SQRT_4PI * fod[..., 0]).clip(0)
     truth = Anatomy(fod, gm * disc, csf * disc, np.full(3, _VOXEL_SIZE))
     gradients = shell_scheme({_BVAL: _DIRECTIONS}, 1, rng)
-    data = 1000 * with_rician_noise(tissue_signal(truth, gradients, rng), 1 / _SNR, rng)
+    data = 1000 * with_rician_noise(
+        compartments(truth, gradients, rng).signals(truth).sum(axis=0), 1 / _SNR, rng
+    )
     scan = Scan(data.astype(np.float32), np.diag([*truth.voxel_size, 1]), gradients, disc, "the phantom")
     return scan, replace(truth, fod=fod * np.exp(-0.015 * degree * (degree + 1)))

@@ -4,10 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from neurosphere.fod.simulation.acquisition import measure, shell_scheme, tissue_signal, with_rician_noise
+from neurosphere.fod.simulation.acquisition import compartments, measure, shell_scheme, with_rician_noise
 from neurosphere.fod.simulation.anatomy import Anatomy, random_anatomy
-from neurosphere.fod.simulation.fields import log_uniform
-from neurosphere.fod.simulation.mosaic import random_mosaic, textbook_signal
+from neurosphere.fod.simulation.fibre_maps import FibreMap
+from neurosphere.fod.simulation.fields import RandomFields, log_uniform
+from neurosphere.fod.simulation.lesions import LESIONS, with_lesion
+from neurosphere.fod.simulation.mosaic import random_mosaic, textbook_compartments
+from neurosphere.io.diffusion.gradients import Gradients
 from neurosphere.io.diffusion.scans import Scan
 
 BVALS = (700.0, 3000.0)
@@ -15,44 +18,67 @@ DIRECTIONS = (12, 90)
 SNR = (6.0, 70.0)
 VOXEL_SIZE = (1.25, 3.0)
 _B0_SIGNAL = 1000
-_MOSAICS = 0.1
+# The chance of each, for one subject.
+_MOSAIC, _LESION, _FIBRE_LOSS, _ATROPHY, _INFANT = 0.12, 0.25, 0.2, 0.1, 0.05
 
 
 @dataclass(frozen=True, eq=False)
 class SimulatedSubject:
-    """A three-shell ``scan``, ordinary in its shell at ``bval``. ``snr`` is white matter's at b=0."""
+    """A three-shell ``scan``, ordinary in its shell at ``bval``. ``snr`` is white matter's at b=0.
+
+    ``signals`` (3, X, Y, Z, volumes) is what WM, GM and CSF each add to the scan before its noise.
+    """
 
     scan: Scan
     anatomy: Anatomy
     bval: float
     snr: float
+    signals: np.ndarray
 
 
 def simulated_name(seed: int, number: int) -> str:
     return f"sim-{seed}-{number:04d}"
 
 
-def random_subject(rng: np.random.Generator, size: int = 14) -> SimulatedSubject:
-    """Draw tissue, a protocol and a noise level for a cube of ``size`` voxels a side."""
-    voxel_size = np.full(3, rng.triangular(VOXEL_SIZE[0], 2.3, VOXEL_SIZE[1] + 0.1))
-    if rng.random() < 0.15:
+def random_subject(
+    rng: np.random.Generator, size: int = 14, fibre_map: FibreMap | None = None
+) -> SimulatedSubject:
+    """Draw tissue, disease, a protocol and a noise level for a cube of ``size`` voxels a side."""
+    shape, voxel_size = (size,) * 3, np.full(3, rng.triangular(VOXEL_SIZE[0], 2.3, VOXEL_SIZE[1] + 0.1))
+    if fibre_map:
+        voxel_size = np.full(3, rng.uniform(1.8, 2.4))
+    elif rng.random() < 0.15:
         voxel_size *= np.array([0.8, 0.8, 1.2]) ** rng.uniform(0.5, 1.5)
+    bval, gradients = _random_protocol(rng)
+    snr = float(np.exp(rng.triangular(*np.log([SNR[0], 14, SNR[1]]))))
+    if rng.random() < _MOSAIC and not fibre_map:
+        anatomy = random_mosaic(shape, voxel_size, rng)
+        signals = textbook_compartments(anatomy, gradients, rng).signals(anatomy)
+        data = with_rician_noise(signals.sum(axis=0), 1 / snr, rng)
+    else:
+        fibre_loss, atrophy, infant = rng.random(3) < [_FIBRE_LOSS, _ATROPHY, _INFANT]
+        anatomy = (
+            fibre_map.random_crop(size, voxel_size, rng)
+            if fibre_map
+            else random_anatomy(shape, voxel_size, rng, fibre_loss=fibre_loss, atrophy=atrophy)
+        )
+        pure = compartments(anatomy, gradients, rng, infant=infant)
+        signals = pure.signals(anatomy)
+        for kind in (kind for kind in LESIONS if rng.random() < _LESION / (1 + (kind == "tumour"))):
+            anatomy, signals = with_lesion(kind, anatomy, signals, pure, RandomFields(shape, voxel_size, rng))
+        data, signals = measure(signals, voxel_size, snr, rng)
+    data, signals = ((_B0_SIGNAL * each).astype(np.float32) for each in (data, signals))
+    scan = Scan(data, np.diag([*voxel_size, 1]), gradients, np.ones(shape, dtype=bool), "simulation")
+    return SimulatedSubject(scan, anatomy, bval, snr, signals)
+
+
+def _random_protocol(rng: np.random.Generator) -> tuple[float, Gradients]:
     # Most scans are made near b=1000, and those gain most.
-    bval = round(rng.uniform(BVALS[0], 1300) if rng.random() < 0.65 else rng.uniform(1300, BVALS[1]), -1)
+    bval = round(rng.uniform(BVALS[0], 1300) if rng.random() < 0.7 else rng.uniform(1300, BVALS[1]), -1)
     count = round(log_uniform(rng, *DIRECTIONS))
     if bval < 1500:
-        others = [rng.uniform(1800, 2200), rng.uniform(2700, 3100)]
+        others = [rng.uniform(1800, 2200) if rng.random() < 0.75 else bval / 2, rng.uniform(2500, 3100)]
     else:
         others = [rng.uniform(700, 1100), rng.uniform(2800, 3100) if bval < 2400 else rng.uniform(1600, 2000)]
-    shells = {bval: count} | {round(other, -1): int(rng.choice([30, 45, 60, 90, 90])) for other in others}
-    gradients = shell_scheme(shells, 12, rng)
-    snr = float(np.exp(rng.triangular(*np.log([SNR[0], 13, SNR[1]]))))
-    if rng.random() < _MOSAICS:
-        anatomy = random_mosaic((size,) * 3, voxel_size, rng)
-        data = with_rician_noise(textbook_signal(anatomy, gradients, rng), 1 / snr, rng)
-    else:
-        anatomy = random_anatomy((size,) * 3, voxel_size, rng)
-        data = measure(tissue_signal(anatomy, gradients, rng), voxel_size, snr, rng)
-    data = (_B0_SIGNAL * data).astype(np.float32)
-    scan = Scan(data, np.diag([*voxel_size, 1]), gradients, np.ones(data.shape[:3], dtype=bool), "simulation")
-    return SimulatedSubject(scan, anatomy, bval, snr)
+    shells = {bval: count} | {round(other, -1): int(rng.choice([30, 45, 60, 90])) for other in others}
+    return bval, shell_scheme(shells, 10, rng)

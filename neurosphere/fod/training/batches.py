@@ -8,8 +8,10 @@ from torch import Tensor
 
 from neurosphere.fod.csd.responses import SQRT_4PI
 from neurosphere.fod.networks.config import Sampling
-from neurosphere.fod.networks.features import Features, Inputs
-from neurosphere.fod.networks.inference import stack_inputs
+from neurosphere.fod.networks.features import Inputs
+from neurosphere.fod.networks.inference import features_for, stack_inputs
+from neurosphere.fod.networks.store import Network
+from neurosphere.fod.training.loss import Targets
 from neurosphere.fod.training.pairs import Pair
 
 _CANDIDATES = 3
@@ -18,18 +20,18 @@ _CANDIDATES = 3
 class Batches:
     """Draws from ``pairs`` in proportion to ``weights``; the same generator state gives the same batch."""
 
-    def __init__(
-        self, pairs: Sequence[Pair], weights: np.ndarray, shape: Sampling, *, signal: bool, steps: np.ndarray
-    ) -> None:
+    def __init__(self, pairs: Sequence[Pair], weights: np.ndarray, shape: Sampling, network: Network) -> None:
         self.pairs, self.shape, self._chances = pairs, shape, weights / weights.sum()
-        self.features = [Features(pair.voxels, signal=signal, steps=steps) for pair in pairs]
-        self._steps = steps
+        self.features = [features_for(network, pair.voxels) for pair in pairs]
+        self._steps = network.steps
 
-    def __call__(self, rng: np.random.Generator) -> tuple[list[Tensor], Tensor]:
-        """Give the network's arguments, and the targets (scans * voxels, 47) in its units."""
+    def __call__(self, rng: np.random.Generator) -> tuple[list[Tensor], Targets]:
+        """Give the network's arguments, and the targets in its units."""
         chosen = rng.choice(len(self.pairs), self.shape.scans, p=self._chances)
-        inputs, targets = zip(*(self._draw(number, rng) for number in chosen), strict=True)
-        return stack_inputs(inputs), torch.from_numpy(np.concatenate(targets))
+        inputs, tissues = zip(*(self._draw(number, rng) for number in chosen), strict=True)
+        hidden = [self.pairs[number].hidden for number in chosen]
+        views = [None if view is None else torch.from_numpy(view).float() for view in hidden]
+        return stack_inputs(inputs), Targets(torch.from_numpy(np.stack(tissues)), views)
 
     def _draw(self, number: int, rng: np.random.Generator) -> tuple[Inputs, np.ndarray]:
         pair, count = self.pairs[number], self.shape.voxels
@@ -58,5 +60,5 @@ def _disturbed(around: np.ndarray, steps: np.ndarray, total: int, rng: np.random
         np.where(ragged, -1, others),
         strangers,
     ]
-    around[:, 1:] = np.select([luck < limit for limit in (0.04, 0.08, 0.11, 0.16)], choices, others)
+    around[:, 1:] = np.select([luck < limit for limit in (0.03, 0.2, 0.23, 0.27)], choices, others)
     return around

@@ -10,7 +10,8 @@ import numpy as np
 
 from neurosphere.fod.simulation.subjects import random_subject, simulated_name
 from neurosphere.fod.training.pairs import PAIR_FILES, write_pair
-from neurosphere.fod.training.preparation import Protocol, simulated_pair, training_pairs
+from neurosphere.fod.training.preparation import Protocol, training_pairs
+from neurosphere.fod.training.simulated import simulated_pair
 from neurosphere.io import read_scan, write_image, write_scan
 from neurosphere.io.diffusion.subjects import find_scan
 from neurosphere.io.outputs import staged_output

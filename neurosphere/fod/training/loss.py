@@ -7,6 +7,7 @@ with faint ripples, which is useless for tracking, so the size of degrees 2 to 8
 """
 
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from torch.nn import functional
 
 from neurosphere.fod.analysis.metrics import MATCH_DEGREES
 from neurosphere.fod.analysis.peaks import MOST_PEAKS, PEAK_THRESHOLD, search_grid
-from neurosphere.fod.csd.responses import SQRT_4PI
+from neurosphere.fod.csd.responses import N_COEFFS, SQRT_4PI
 from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.networks.config import LossWeights
 from neurosphere.fod.networks.features import FOD_UNIT
@@ -23,6 +24,47 @@ from neurosphere.sphere._tensors import Constant
 
 _AXES = 300
 _CAP_DEGREES, _RIM_DEGREES = 17.0, (24.0, 32.0)
+
+
+class Targets(NamedTuple):
+    """``tissues`` (scans, voxels, 47), and for each scan its pair's ``hidden`` matrix, if it has one."""
+
+    tissues: Tensor
+    hidden: list[Tensor | None]
+
+
+def batch_loss(found: Tensor, confidence: Tensor, targets: Targets, weights: LossWeights) -> Tensor:
+    """The mean over scans, for FODs (scans, voxels, 45) or three tissues (scans, voxels, 47)."""
+    known = [number for number, view in enumerate(targets.hidden) if view is None]
+    total = 0 * confidence.sum()  # keeps every weight in the graph, as several processes need
+    if known:
+        loss = fod_loss if found.shape[-1] == N_COEFFS else tissue_loss
+        rows, logits, reference = (each[known].flatten(0, 1) for each in (found, confidence, targets.tissues))
+        total = total + len(known) * torch.stack(list(loss(rows, logits, reference, weights).values())).sum()
+    for fods, target, view in zip(found, targets.tissues, targets.hidden, strict=True):
+        if view is not None:
+            true = Tissues(target)
+            signal, true_signal = (each[:, 1:N_COEFFS] @ view.T for each in (fods, target))
+            agreement = functional.cosine_similarity(signal, true_signal, dim=1, eps=1e-8)
+            total = total + ((0.25 + true.density / true.total.clamp(min=1e-6)) * (1 - agreement)).mean()
+    return total / len(found)
+
+
+def tissue_loss(
+    tissues: Tensor, confidence: Tensor, reference: Tensor, weights: LossWeights
+) -> dict[str, Tensor]:
+    """As `fod_loss`, for three ``tissues`` (V, 47). The FOD's shape is judged apart from its density."""
+    found, true = Tissues(tissues), Tissues(reference)
+    density = true.density.clamp(min=0.1)[:, None]
+    shape, true_shape = (each.wm / each.density.clamp(min=1e-9)[:, None] * density for each in (found, true))
+    terms = fod_loss(shape, confidence, torch.cat([true_shape, reference[:, N_COEFFS:]], dim=1), weights)
+    # Where there is much CSF, the network's unit is small.
+    unit = true.total.clamp(min=0.8).sqrt()
+    errors = [
+        functional.smooth_l1_loss(getattr(found, name) / unit, getattr(true, name) / unit, beta=0.03)
+        for name in ("density", "gm", "csf")
+    ]
+    return terms | {"density": weights.density * (errors[0] + 0.2 * (errors[1] + errors[2]))}
 
 
 def fod_loss(fod: Tensor, confidence: Tensor, reference: Tensor, weights: LossWeights) -> dict[str, Tensor]:

@@ -17,25 +17,33 @@ from neurosphere.fod.voxels import Measurements, Voxels
 from neurosphere.io.diffusion.gradients import Gradients
 from neurosphere.io.files import refuse_stand_in
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PAIR_FILES = ("pair.json", "voxels.npy", "index.npy")
 
 
 @dataclass(frozen=True, eq=False)
 class Pair:
-    """A single-shell input with its multi-shell reference.
+    """An input scan with its multi-shell reference.
 
     Attributes
     ----------
     subject : str
         Pairs of one subject stay on one side of a split.
     har : Tissues
-        The high-angular-resolution fit by MSMT-CSD, each tissue in units of the single-shell response.
+        The high-angular-resolution fit by MSMT-CSD, each tissue in units of the input's response.
+    hidden : ndarray, shape (directions, 44), optional
+        Where there is no reference: what is known of the FOD's shape, as a linear map of degrees 2 to 8, such
+        as to the signal of directions that the input lacks. ``har`` is then only some FOD that agrees there.
     """
 
     subject: str
     voxels: Voxels
     har: Tissues
+    hidden: np.ndarray | None = None
+
+    @property
+    def single_shell(self) -> bool:
+        return self.voxels.measurements is None or len(self.voxels.measurements.gradients.shells) == 2
 
 
 def write_pair(folder: Path, pair: Pair) -> None:
@@ -55,11 +63,12 @@ def write_pair(folder: Path, pair: Pair) -> None:
     for name, values in columns.items():
         table[name] = values
     description = {
-        "format_version": FORMAT_VERSION,
+        "format_version": 1 if pair.single_shell and pair.hidden is None else FORMAT_VERSION,
         "subject": pair.subject,
         "axes": voxels.axes.tolist(),
         "directions": measured.gradients.directions.tolist(),
         "bvals": measured.gradients.bvals.tolist(),
+        "hidden": None if pair.hidden is None else pair.hidden.tolist(),
         "responses": {
             tissue: response.tolist() for tissue, response in measured.responses.by_tissue().items()
         },
@@ -125,4 +134,5 @@ def _pair(folder: Path, description: dict[str, Any]) -> Pair:
     responses = Responses(**{tissue: np.array(rows) for tissue, rows in description["responses"].items()})
     measured = Measurements(table["signal"], gradients, responses)
     voxels = Voxels(table["position"], index, np.array(description["axes"]), Tissues(table["lar"]), measured)
-    return Pair(description["subject"], voxels, Tissues(table["har"]))
+    hidden = np.array(description["hidden"]) if description.get("hidden") else None
+    return Pair(description["subject"], voxels, Tissues(table["har"]), hidden)

@@ -1,6 +1,7 @@
 """Train a FOD network on prepared pairs."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,24 +15,25 @@ from neurosphere.fod.analysis.evaluation import score_pairs
 from neurosphere.fod.analysis.metrics import acc, compare, white_matter
 from neurosphere.fod.csd.responses import LMAX
 from neurosphere.fod.csd.tissues import Tissues
-from neurosphere.fod.networks.config import Recipe
+from neurosphere.fod.networks.config import Multitissue, Recipe
 from neurosphere.fod.networks.coverage import Coverage, describe_scan
-from neurosphere.fod.networks.features import Features
-from neurosphere.fod.networks.inference import run_network
+from neurosphere.fod.networks.inference import features_for, run_network
 from neurosphere.fod.networks.store import (
     TASK,
-    VERSION_1_FADE,
+    VERSION_1_SCAN_MODEL,
     Network,
     TrainedModel,
     build_network,
+    fade_for,
     load_model,
     save_model,
 )
 from neurosphere.fod.training.batches import Batches
-from neurosphere.fod.training.loss import fod_loss
+from neurosphere.fod.training.loss import Targets, batch_loss
 from neurosphere.fod.training.pairs import Pair, open_pairs, scans_digest
 from neurosphere.parallel import Workers
 from neurosphere.training.checkpoints import RunState
+from neurosphere.training.files import read_stored
 from neurosphere.training.loop import fit
 from neurosphere.training.muon import Muon
 from neurosphere.training.runs import Run, describe_run
@@ -41,24 +43,25 @@ from neurosphere.training.splitting import split_subjects
 _VALIDATION_VOXELS = 2400
 
 
-class _FodLessons:
+class _FodTask:
     def __init__(self, batches: Batches, held_out: Sequence[Pair], recipe: Recipe, network: Network) -> None:
         self.batch, self._weights = batches, recipe.loss
+        self._fade = fade_for(recipe.network)
+        held_out = [pair for pair in held_out if pair.hidden is None] or held_out
         held_out = held_out[:: -(-len(held_out) // 40)]
         self._held_out = [
-            (Features(pair.voxels, signal=network.signal, steps=network.steps), rows, pair.har[rows])
+            (features_for(network, pair.voxels), rows, pair.har[rows])
             for pair in held_out
             for rows in [np.arange(len(pair.voxels))[pair.voxels.sample(_VALIDATION_VOXELS // len(held_out))]]
         ]
 
-    def loss(self, output: tuple[Tensor, Tensor], targets: Tensor) -> Tensor:
-        fod, confidence = (tensor.flatten(0, 1) for tensor in output)
-        return torch.stack(list(fod_loss(fod, confidence, targets, self._weights).values())).sum()
+    def loss(self, output: tuple[Tensor, Tensor], targets: Targets) -> Tensor:
+        return batch_loss(*output, targets, self._weights)
 
     def validate(self, network: Any) -> tuple[dict[str, float], np.ndarray]:
         fods = np.vstack(
             [
-                run_network(network, scan, rows, Workers(1), fade=VERSION_1_FADE)[0]
+                run_network(network, scan, rows, Workers(1), fade=self._fade)[0].wm
                 for scan, rows, _ in self._held_out
             ]
         )
@@ -70,14 +73,24 @@ class _FodLessons:
 
 
 def settle_recipe(
-    tables: dict[str, Any], init: str | None, source: object
+    tables: dict[str, Any], init: str | None, source: object, checkpoint: Path | None = None
 ) -> tuple[Recipe, TrainedModel | None]:
-    """Check a recipe and load the model to start from, ``"shipped"`` or a path, which sets the network."""
+    """Check a recipe and load the model to start from, ``"shipped"`` or a path, which sets the network.
+
+    A ``checkpoint`` that began with the first release's default network or shipped model goes on with it.
+    """
+    network, begun = tables.get("network", {}), None
+    with suppress(ValueError, OSError):  # resuming reports a bad checkpoint
+        stored = checkpoint and read_stored(checkpoint, "checkpoint", TASK)
+        begun = stored and stored.description["identity"]["network"]["kind"]
+    if isinstance(network, dict) and network.get("signal", True) is True and begun != "gsno":
+        tables = tables | {"network": {"kind": "multitissue"} | network}
     recipe = checked(Recipe, tables, source)
     if init is None:
         return recipe, None
-    start = load_model(None, signal=recipe.network.signal) if init == "shipped" else load_model(Path(init))
-    for key in recipe.network.model_fields_set:
+    shipped = VERSION_1_SCAN_MODEL if begun == "committee" and recipe.network.signal else None
+    start = load_model(shipped, signal=recipe.network.signal) if init == "shipped" else load_model(Path(init))
+    for key in network:
         if (asked := getattr(recipe.network, key)) != (found := getattr(start.architecture, key, None)):
             raise ValueError(
                 f"{source} sets network.{key} to {asked}, but the model {start.name} has {found}."
@@ -88,8 +101,12 @@ def settle_recipe(
 def train(
     data: Sequence[Path], recipe: Recipe, run: Run, workers: Workers, start: TrainedModel | None = None
 ) -> dict[str, Any]:
-    """Train from ``start``'s weights or from scratch. The leading process writes, and gives the summary."""
+    """Train from ``start``'s weights or from scratch. Rank 0 writes, and gives the summary."""
     sources = [open_pairs(source) for source in data]
+    if not isinstance(recipe.network, Multitissue):
+        sources = [[pair for pair in source if pair.single_shell] for source in sources]
+    if not any(sources):
+        raise ValueError(f"all the pairs have several shells, and a {recipe.network.kind} network reads one.")
     pairs = [pair for source in sources for pair in source]
     split = split_subjects((pair.subject for pair in pairs), recipe.split)
     training, validation, test = (
@@ -110,16 +127,20 @@ def train(
     run.resume(state)
     run.group.launch()
 
-    batches = Batches(training, chances, recipe.data, signal=network.signal, steps=network.steps)
-    lessons = _FodLessons(batches, validation or training, recipe, network)
-    fit(state, lessons, recipe.training, run.checkpoint, run.group, workers.progress)
+    batches = Batches(training, chances, recipe.data, network)
+    task = _FodTask(batches, validation or training, recipe, network)
+    fit(state, task, recipe.training, run.checkpoint, run.group, workers.progress)
     if not run.group.is_rank_zero:
         return {}
 
     record, summary = describe_run(state, recipe, split, sum(each.numel() for each in network.parameters()))
     coverage = (start.coverage if start else Coverage()).including(map(describe_scan, batches.features))
     model = TrainedModel(
-        network.eval(), recipe.network, coverage, [*(start.training if start else []), record]
+        network.eval(),
+        recipe.network,
+        coverage,
+        [*(start.training if start else []), record],
+        fade=fade_for(recipe.network),
     )
     if test:
         summary["test"] = score_pairs(test, model, workers)

@@ -1,16 +1,18 @@
 """The networks before training, and what training minimises."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 from scipy.spatial.transform import Rotation
 
-from neurosphere.fod.networks.config import Equivariant, FodNet, Gsno, LossWeights, Stacked
+from neurosphere.fod.networks.config import Equivariant, FodNet, Gsno, LossWeights, Multitissue, Stacked
 from neurosphere.fod.networks.features import FOD_UNIT, Features
-from neurosphere.fod.networks.inference import run_network, stack_inputs
+from neurosphere.fod.networks.inference import features_for, run_network, stack_inputs
 from neurosphere.fod.networks.store import build_network
 from neurosphere.fod.training.loss import fod_loss
-from neurosphere.fod.training.preparation import simulated_pair
+from neurosphere.fod.training.pairs import read_pair
 from neurosphere.sphere import rotate
 from neurosphere.sphere.harmonics import degrees, real_harmonics
 from tests.equivariance import relative_error
@@ -18,7 +20,7 @@ from tests.equivariance import relative_error
 
 @pytest.fixture(scope="module")
 def voxels():
-    return simulated_pair(7, 0, 8).voxels
+    return read_pair(Path(__file__).parents[2] / "release/stored/version-1/pairs/sim-0-0000").voxels
 
 
 def built(architecture):
@@ -26,34 +28,37 @@ def built(architecture):
     return build_network(architecture).eval()
 
 
-def turning_error(network, voxels, *, offsets_too):
+def equivariance_error(network, voxels, *, offsets_too):
     features = Features(voxels, signal=False, steps=network.steps)
     inputs, _ = features(features.around(np.arange(100, 200)))
-    turn = Rotation.random(rng=1).as_matrix()
-    turned = inputs._replace(fods=rotate(inputs.fods, turn, even=True).astype(np.float32))
+    rotation = Rotation.random(rng=1).as_matrix()
+    rotated = inputs._replace(fods=rotate(inputs.fods, rotation, even=True).astype(np.float32))
     if offsets_too:
-        turned = turned._replace(offsets=(inputs.offsets @ turn.T).astype(np.float32))
+        rotated = rotated._replace(offsets=(inputs.offsets @ rotation.T).astype(np.float32))
     with torch.no_grad():
-        before, after = (network(*stack_inputs([each]))[0] for each in (inputs, turned))
-    return relative_error(after, rotate(before, turn, even=True))
+        before, after = (network(*stack_inputs([each]))[0] for each in (inputs, rotated))
+    return relative_error(after, rotate(before, rotation, even=True))
 
 
-def test_the_network_turns_with_the_head_and_minds_where_neighbours_lie(voxels):
+def test_the_network_is_equivariant_and_minds_where_neighbours_lie(voxels):
     """The gate is sampled on a grid, so the network is not exact as its operators are."""
     network = built(Gsno(signal=False))
-    assert turning_error(network, voxels, offsets_too=True) < 0.07
-    assert turning_error(network, voxels, offsets_too=False) > 0.2
+    assert equivariance_error(network, voxels, offsets_too=True) < 0.07
+    assert equivariance_error(network, voxels, offsets_too=False) > 0.2
 
 
-def test_a_3d_convolution_does_not_turn_with_the_head(voxels):
-    assert turning_error(built(FodNet(kind="fodnet", channels=8, patch=9)), voxels, offsets_too=True) > 0.1
+def test_a_3d_convolution_is_not_equivariant(voxels):
+    assert (
+        equivariance_error(built(FodNet(kind="fodnet", channels=8, patch=9)), voxels, offsets_too=True) > 0.1
+    )
 
 
-def test_a_voxels_result_does_not_depend_on_its_chunk(voxels):
-    network, features = built(Gsno()), Features(voxels, signal=True)
+@pytest.mark.parametrize("architecture", [Gsno(), Multitissue(kind="multitissue")])
+def test_a_voxels_result_does_not_depend_on_its_chunk(voxels, architecture):
+    features = features_for(network := built(architecture), voxels)
     rows = np.random.default_rng(0).permutation(len(voxels))[:50]
     assert (
-        relative_error(run_network(network, features, rows)[0], run_network(network, features)[0][rows])
+        relative_error(run_network(network, features, rows)[0].wm, run_network(network, features)[0].wm[rows])
         < 1e-5
     )
 

@@ -5,9 +5,14 @@ from dipy.sims.voxel import single_tensor
 from numpy.testing import assert_allclose
 from scipy.stats import kstest, rice
 
+from neurosphere.fod.analysis.peaks import find_peaks
 from neurosphere.fod.csd.microstructure import zeppelin
 from neurosphere.fod.csd.responses import convolution_matrix
-from neurosphere.fod.simulation.acquisition import shell_scheme, with_rician_noise
+from neurosphere.fod.simulation.acquisition import compartments, shell_scheme, with_rician_noise
+from neurosphere.fod.simulation.anatomy import random_anatomy
+from neurosphere.fod.simulation.fibre_maps import FibreMap
+from neurosphere.fod.simulation.fields import RandomFields
+from neurosphere.fod.simulation.lesions import LESIONS, with_lesion
 from neurosphere.fod.simulation.subjects import random_subject
 from neurosphere.sphere.harmonics import real_harmonics
 
@@ -35,3 +40,36 @@ def test_any_subject_is_physical_and_within_the_stated_ranges(seed):
     shell = subject.scan.single_shell(subject.bval).gradients.shells[1]
     assert 700 <= shell.bval <= 3000
     assert 12 <= len(shell.volumes) <= 90
+
+
+@pytest.mark.parametrize("kind", LESIONS)
+def test_a_lesion_takes_as_much_signal_from_the_fibres_as_it_takes_fibres(kind):
+    rng, shape, size = np.random.default_rng(3), (8, 8, 8), np.full(3, 2.0)
+    healthy, gradients = random_anatomy(shape, size, rng), shell_scheme({1000: 12}, 1, rng)
+    pure = compartments(healthy, gradients, rng)
+    before = pure.signals(healthy)
+    diseased, after = with_lesion(kind, healthy, before, pure, RandomFields(shape, size, rng))
+    assert (diseased.wm < 0.95 * healthy.wm).any()
+    assert_allclose(after[0, ..., 0] * healthy.wm, before[0, ..., 0] * diseased.wm, atol=1e-9)
+    assert (after[2].sum() > before[2].sum()) == (kind == "oedema")
+
+
+def test_atrophy_widens_the_csf_spaces_and_fibre_loss_thins_white_matter():
+    def mean(tissue, **disease):
+        drawn = (
+            random_anatomy((8, 8, 8), np.full(3, 2.5), np.random.default_rng(n), **disease) for n in range(8)
+        )
+        return np.mean([getattr(each, tissue) for each in drawn])
+
+    assert mean("csf", atrophy=True) > 1.2 * mean("csf")
+    assert mean("wm", fibre_loss=True) < 0.97 * mean("wm")
+
+
+def test_a_crop_of_a_fibre_map_follows_its_fibres():
+    peaks = np.zeros((14, 14, 14, 1, 3))
+    peaks[..., 0, 1] = np.linspace(0.5, 1, 14)
+    crop = FibreMap(peaks, np.zeros(peaks.shape[:3])).random_crop(
+        8, np.full(3, 2.0), np.random.default_rng(0)
+    )
+    assert abs(find_peaks(crop.fod.reshape(-1, 45))[0][:, 0, 1]).min() > 0.95
+    assert_allclose(crop.wm + crop.gm + crop.csf, 1, atol=1e-5)

@@ -1,0 +1,49 @@
+"""Targets without a reference scan, and the loss of the three-tissue network."""
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+
+from neurosphere.fod.csd.responses import SQRT_4PI
+from neurosphere.fod.csd.tissues import Tissues
+from neurosphere.fod.networks.config import LossWeights
+from neurosphere.fod.simulation.phantom import demo_phantom
+from neurosphere.fod.training.loss import Targets, batch_loss, tissue_loss
+from neurosphere.fod.training.pairs import read_pair, write_pair
+from neurosphere.fod.training.preparation import Protocol, hidden_direction_pair, input_volumes
+from neurosphere.fod.training.simulated import simulated_pair
+
+
+def test_hidden_directions_favour_the_true_fibres(tmp_path):
+    scan, truth = demo_phantom()
+    write_pair(tmp_path, hidden_direction_pair("phantom", scan, input_volumes(scan, Protocol((1000,), 20))))
+    pair, wm = read_pair(tmp_path), truth.wm[scan.mask] > 0.7
+    assert (pair.hidden.shape, pair.voxels.measurements.signals.shape[1]) == ((10, 44), 21)
+    targets = Targets(torch.tensor(pair.har[wm].coefficients)[None], [torch.tensor(pair.hidden).float()])
+
+    def loss(fods):
+        return batch_loss(torch.tensor(fods).float()[None], torch.zeros(1, len(fods)), targets, LossWeights())
+
+    true = truth.fod[scan.mask][wm]
+    assert loss(true) < loss(pair.voxels.lar.wm[wm]) < 0.3 * loss(np.random.default_rng(0).permutation(true))
+
+
+def test_a_wrong_density_costs_nothing_in_the_terms_of_shape():
+    true = torch.tensor(simulated_pair(7, 0, 8).har.coefficients) * SQRT_4PI
+    thinned = true.clone()
+    Tissues(thinned).wm.mul_(0.5)
+    right, wrong = (
+        tissue_loss(each, torch.zeros(len(true)), true, LossWeights()) for each in (true, thinned)
+    )
+    assert right.pop("density") == 0
+    assert wrong.pop("density") > 0.1
+    assert_allclose(list(wrong.values()), list(right.values()), atol=1e-5)
+
+
+@pytest.mark.parametrize("number", range(4))
+def test_simulated_targets_are_finite_and_about_as_large_as_the_inputs_fit(number):
+    pair = simulated_pair(11, number, 8)
+    assert np.isfinite(pair.har.coefficients).all()
+    assert pair.har.amounts.min() >= 0
+    assert np.median(pair.har.total / pair.voxels.lar.total) == pytest.approx(1, abs=0.25)
