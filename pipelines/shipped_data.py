@@ -14,7 +14,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter, zoom
 
 from neurosphere.fod.csd.responses import N_COEFFS, SQRT_4PI, shell_numbers
-from neurosphere.fod.deconvolution import Method, deconvolve_scan, mask_of
+from neurosphere.fod.deconvolution import deconvolve_scan, mask_of
 from neurosphere.fod.networks.inference import predict_voxels
 from neurosphere.fod.networks.store import VERSION_1_SCAN_MODEL, load_model
 from neurosphere.fod.simulation.acquisition import with_rician_noise
@@ -23,6 +23,7 @@ from neurosphere.fod.simulation.fields import RandomFields
 from neurosphere.fod.simulation.lesions import lesion_extent
 from neurosphere.fod.training.pairs import Pair, write_pair
 from neurosphere.fod.training.preparation import (
+    AS_GIVEN,
     Protocol,
     hidden_direction_pair,
     input_volumes,
@@ -61,10 +62,12 @@ def joined_slices(folder: Path) -> Scan:
 
 def reference_pairs(scan: Scan) -> Iterator[Pair]:
     """Healthy, and with part of the signal replaced by that of CSF or GM and the lost noise put back."""
-    reference = deconvolve_scan(scan)
+    reference = deconvolve_scan(scan, AS_GIVEN)
     for variant, protocol in enumerate(PROTOCOLS):
         yield paired(
-            "slices", deconvolve_scan(scan.select(input_volumes(scan, protocol, variant))), reference
+            "slices",
+            deconvolve_scan(scan.select(input_volumes(scan, protocol, variant)), AS_GIVEN),
+            reference,
         )
     noise = np.median(scan.data[scan.mask][:, scan.gradients.shells[0].volumes].std(axis=1))
     tissue = reference.tissues.total * SQRT_4PI
@@ -77,12 +80,12 @@ def reference_pairs(scan: Scan) -> Iterator[Pair]:
             extent = lesion_extent(RandomFields(scan.mask.shape, np.full(3, 2.0), rng), worst)[..., None]
             pure = intensity[..., None] * response[shell_numbers(scan.gradients), 0] / SQRT_4PI
             data, left = (1 - extent) * data + extent * pure, left * (1 - extent)
-        given = Method(responses=reference.responses, response_scaling="none")
+        given = replace(AS_GIVEN, responses=reference.responses, response_scaling="none")
         target = deconvolve_scan(replace(scan, data=data.astype(np.float32)), given)
         noisy = abs(data + 0.8 * noise * np.sqrt(1 - left**2) * rng.standard_normal(data.shape))
         part = replace(scan, data=noisy.astype(np.float32)).select(input_volumes(scan, protocol, variant))
         responses = rows_for(reference.responses, scan.gradients, part.gradients) if variant % 2 else None
-        yield paired("slices", deconvolve_scan(part, Method(responses=responses)), target)
+        yield paired("slices", deconvolve_scan(part, replace(AS_GIVEN, responses=responses)), target)
 
 
 def hidden_pairs(folder: Path) -> Iterator[Pair]:
@@ -107,14 +110,14 @@ def distilled_pairs(folder: Path) -> Iterator[Pair]:
             affine, mask = scan.affine * np.append(1 / factors, 1), zoom(mask, factors, order=0)
             scan = replace(scan, data=np.stack(volumes, axis=-1), affine=affine)
         scan = replace(scan, mask=slab_of(mask, offset, 7))
-        whole = deconvolve_scan(scan, Method(quality="skip"))
+        whole = deconvolve_scan(scan, AS_GIVEN)
         found, _, figures = predict_voxels(teacher, whole.voxels())
         sigma = whole.responses.wm[0, 0] / SQRT_4PI / figures["snr"]
         yield Pair(name.replace("/", "-"), whole.voxels(), found, np.eye(N_COEFFS - 1))
         for variant, count in enumerate(counts):
             part = scan.select(input_volumes(scan, Protocol((figures["bval"],), count), variant))
             noisy = with_rician_noise(part.data, variant * sigma, rng).astype(np.float32)
-            start = deconvolve_scan(replace(part, data=noisy), Method(quality="skip"))
+            start = deconvolve_scan(replace(part, data=noisy), AS_GIVEN)
             yield Pair(name.replace("/", "-"), start.voxels(), found, np.eye(N_COEFFS - 1))
 
 

@@ -9,11 +9,14 @@ from neurosphere.errors import mended_by
 from neurosphere.fod.csd.directions import choose_spread
 from neurosphere.fod.csd.responses import N_COEFFS, Responses, convolution_matrix
 from neurosphere.fod.csd.tissues import Tissues
-from neurosphere.fod.deconvolution import Deconvolution, deconvolve_scan, mask_of
+from neurosphere.fod.deconvolution import Deconvolution, Method, deconvolve_scan, mask_of
 from neurosphere.fod.training.pairs import Pair
 from neurosphere.io.diffusion.gradients import Gradients
 from neurosphere.io.diffusion.scans import Scan
 from neurosphere.parallel import ALL_CORES, Workers
+
+#: Repairs could give an input and its reference different masks.
+AS_GIVEN = Method(quality="skip")
 
 
 @dataclass(frozen=True)
@@ -54,9 +57,9 @@ def training_pairs(
         raise ValueError(f"{scan.name} has one shell, and the targets to train on need two or more.")
     subsets = [input_volumes(scan, protocol, variant) for variant, protocol in protocols.items()]
     scan = replace(scan, mask=mask_of(scan))
-    reference = deconvolve_scan(scan, workers=workers)
+    reference = deconvolve_scan(scan, AS_GIVEN, workers)
     for volumes in subsets:
-        yield paired(subject, deconvolve_scan(scan.select(volumes), workers=workers), reference)
+        yield paired(subject, deconvolve_scan(scan.select(volumes), AS_GIVEN, workers), reference)
 
 
 def paired(subject: str, start: Deconvolution, reference: Deconvolution) -> Pair:
@@ -84,7 +87,7 @@ def rows_for(responses: Responses, whole: Gradients, part: Gradients) -> Respons
 
 def hidden_direction_pair(subject: str, scan: Scan, shown: np.ndarray, workers: Workers = ALL_CORES) -> Pair:
     """A pair from a single-shell scan alone: the volumes ``shown`` must predict the signal of the others."""
-    start = deconvolve_scan(scan.select(shown), workers=workers)
+    start = deconvolve_scan(scan.select(shown), AS_GIVEN, workers)
     hidden = np.setdiff1d(scan.gradients.shells[1].volumes, shown)
     design = convolution_matrix(scan.gradients, start.responses.wm)[hidden, 1:]
     design -= design.mean(axis=0)  # the mean is the isotropic tissues' too

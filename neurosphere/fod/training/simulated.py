@@ -13,7 +13,7 @@ from neurosphere.fod.simulation.fibre_maps import FibreMap
 from neurosphere.fod.simulation.fields import log_uniform
 from neurosphere.fod.simulation.subjects import SimulatedSubject, random_subject, simulated_name
 from neurosphere.fod.training.pairs import Pair
-from neurosphere.fod.training.preparation import rows_for
+from neurosphere.fod.training.preparation import AS_GIVEN, rows_for
 from neurosphere.parallel import Workers
 
 _SEVERAL_SHELLS, _FEW_DIRECTIONS, _LOST_VOLUMES = 0.2, 0.1, 0.1
@@ -25,7 +25,7 @@ def simulated_pair(seed: int, number: int, size: int, fibre_map: FibreMap | None
     """Simulate one subject, the same for the same arguments, and prepare it as a real one would be."""
     rng = np.random.default_rng([seed, number])
     subject = random_subject(rng, size, fibre_map)
-    reference = deconvolve_scan(subject.scan, workers=_ALONE)
+    reference = deconvolve_scan(subject.scan, AS_GIVEN, _ALONE)
     volumes = _random_volumes(subject, rng)
     start = _input_fit(volumes, reference, rng)
     target = _target(subject, reference.tissues.wm, start.responses, volumes)
@@ -87,4 +87,4 @@ def _input_fit(volumes: np.ndarray, whole: Deconvolution, rng: np.random.Generat
         impurity = rng.uniform(0.02, 0.2)
         mixed = rng.uniform(0.7, 1) * ((1 - impurity) * responses.gm + impurity * responses.csf)
         responses = replace(responses, gm=mixed)
-    return deconvolve_scan(scan, Method(responses=responses, response_scaling="none"), _ALONE)
+    return deconvolve_scan(scan, Method(responses=responses, response_scaling="none", quality="skip"), _ALONE)

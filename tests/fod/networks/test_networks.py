@@ -20,7 +20,8 @@ from tests.equivariance import relative_error
 
 @pytest.fixture(scope="module")
 def voxels():
-    return read_pair(Path(__file__).parents[2] / "release/stored/version-1/pairs/sim-0-0000").voxels
+    """Stored, since a sampled gate's error depends on its input, and the simulator changes."""
+    return read_pair(Path(__file__).with_name("pair")).voxels
 
 
 def built(architecture):
