@@ -18,7 +18,7 @@ from neurosphere.cortex.networks.store import choose_model
 from neurosphere.cortex.pipeline import parcellate
 from neurosphere.cortex.registration.warps import random_displacement, warped
 from neurosphere.io.meshes.labels import write_labels
-from neurosphere.io.meshes.surfaces import write_vertex_map
+from neurosphere.io.meshes.maps import write_vertex_map
 
 
 def main() -> None:

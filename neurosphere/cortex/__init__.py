@@ -1,4 +1,4 @@
-"""Cortical parcellation from a sphere and its folding, with no registration beforehand."""
+"""From a white surface or a sphere to its registration with fsaverage, and the labels of any atlas."""
 
 import lazy_loader
 

@@ -6,19 +6,26 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from neurosphere.cortex.analysis.morphometry import OPTIONAL
-from neurosphere.cortex.networks.store import TrainedModel, choose_model
-from neurosphere.cortex.outputs.files import label_subject, write_results
+from neurosphere.cortex.analysis.morphometry import is_cortex
+from neurosphere.cortex.outputs.files import write_results
 from neurosphere.cortex.outputs.names import Names
-from neurosphere.cortex.surfaces.subjects import REQUIRED, HemisphereFiles, find_file, find_hemisphere
+from neurosphere.cortex.outputs.results import Atlas, Job, Result, choose_atlases, label_subject
+from neurosphere.cortex.registration.atlases import AtlasReader
+from neurosphere.cortex.surfaces.layouts import subject_folder
+from neurosphere.cortex.surfaces.resample import resample_values
+from neurosphere.cortex.surfaces.standard import MESHES, is_fs_lr, target_sphere
+from neurosphere.cortex.surfaces.subjects import OPTIONAL, find_hemisphere
 from neurosphere.io.bids import entities_of, folder_for, named, naming_fault, read_bidsignore
 from neurosphere.io.files import listing
-from neurosphere.io.tsv import write_tsv
-from neurosphere.parallel import silent
+from neurosphere.io.meshes.maps import write_vertex_map
+from neurosphere.io.meshes.surfaces import Mesh
+from neurosphere.io.tsv import read_records, write_tsv
 from neurosphere.studies.selection import Selection
 from neurosphere.studies.tasks import Task, refused
 from neurosphere.studies.trained import TrainedPipeline
 
+#: The group's tables, and the column of a subject's regions that each holds.
+TABLES = {"thickness": "mean_thickness_mm", "area": "area_mm2", "volume": "grey_volume_mm3"}
 _SUBJECTS_DIRS = (
     ".",
     "sourcedata/freesurfer",
@@ -66,6 +73,11 @@ def find_subjects(
     return [*tasks.values(), *unmet], [*selection.warnings, *notes]
 
 
+def folders_in(root: Path) -> list[Path]:
+    """Where a study may hold FreeSurfer's templates."""
+    return [folder for name in _SUBJECTS_DIRS for folder in sorted((root / name).glob("fsaverage*/surf"))]
+
+
 def _folders(home: Path) -> list[Path]:
     folders = []
     for subject in sorted(home.glob("sub-?*/")):
@@ -88,38 +100,80 @@ def _task(folder: Path, entities: dict[str, str], atlas: str, hemis: Sequence[st
     task = Task(named(entities), folder_for(entities, "anat") / f"{named(entities)}_seg-{atlas}_dseg.json")
     try:
         for hemi in hemis:
-            extras = {kind: path for kind in OPTIONAL if (path := find_file(folder, hemi, kind))}
-            paths = find_hemisphere(folder, hemi).paths | {
-                kind: path for kind, path in extras.items() if path.is_file() and path.stat().st_size
-            }
-            task.inputs.update({f"{hemi}.{kind}": path for kind, path in paths.items()})
+            paths = find_hemisphere(folder, hemi).paths
+            # The maps that pial stands in for, or comes with, already show when it has changed.
+            unwatched = {"volume", "pial"} if "thickness" in paths else {"volume"}
+            task.inputs.update(
+                (f"{hemi}.{kind}", path)
+                for kind, path in paths.items()
+                if kind not in OPTIONAL
+                or (kind not in unwatched and path.is_file() and path.stat().st_size)
+                or (kind == "white" and "sphere" not in paths)
+            )
     except (ValueError, OSError) as error:
         return replace(task, fault=str(error))
     return task
 
 
 @dataclass(frozen=True)
+class BidsNames(Names):
+    stem: str = ""
+
+    def parcellation(self, hemi: str, atlas: str) -> list[str]:
+        endings = "dseg.annot", "dseg.label.gii", "desc-confidence_probseg.shape.gii", "morph.stats"
+        return [self.of(hemi, f"seg-{atlas_label(atlas)}_{ending}") for ending in endings]
+
+    def registration(self, hemi: str) -> list[str]:
+        return [self.of(hemi, f"space-fsaverage_desc-reg_sphere.{ending}") for ending in ("reg", "surf.gii")]
+
+    def made(self, hemi: str, part: str) -> str:
+        return self.of(hemi, f"{part}.{'surf' if part == 'sphere' else 'shape'}.gii")
+
+    def of(self, hemi: str, ending: str) -> str:
+        return f"{self.stem}_hemi-{hemi[0].upper()}_{ending}"
+
+
+@dataclass(frozen=True)
 class CortexPipeline(TrainedPipeline):
+    """``source`` is the ``atlas`` as it was asked for, perhaps a file. Thickness goes to the ``targets``."""
+
     atlas: str
-    hemis: list[str]
+    source: str
+    reader: AtlasReader
+    targets: Sequence[str] = ()
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"atlas": self.atlas, "hemispheres": self.hemis, "model_sha256": self.checksum}
+        settings = {
+            "atlas": self.atlas,
+            "hemispheres": list(self.reader.hemis),
+            "model_sha256": self.checksum,
+        }
+        return settings | ({"targets": [Path(each).name for each in self.targets]} if self.targets else {})
 
-    def load(self, device: str) -> TrainedModel:
-        return choose_model(self.model, self.atlas, device)
+    def spheres(self) -> dict[tuple[str, str], Mesh]:
+        """The targets', by hemisphere and BIDS's entities."""
+        found = [
+            (hemi, *target_sphere(each, hemi, self.reader.near))
+            for each in self.targets
+            for hemi in self.reader.hemis
+        ]
+        return {(hemi, _space(path, len(mesh.vertices))): mesh for hemi, path, mesh in found}
 
-    def process(self, model: TrainedModel, threads: int, task: Task, folder: Path) -> dict[str, Any]:
-        files = []
-        for hemi in self.hemis:
-            paths = {kind: task.inputs[f"{hemi}.{kind}"] for kind in REQUIRED}
-            files.append(HemisphereFiles(task.name, hemi, paths, paths["sphere"].parent))
-        results = label_subject(files, [each.read() for each in files], model, silent)
-        summary = write_results(folder, results, model, task.name, self._names(task.name))
-        labels = results[0].parcellation.labels
-        colours = (f"#{bytes(colour).hex()}" for colour in labels.colours)
-        if all(result.parcellation.labels.names == labels.names for result in results):
+    def load(self, device: str) -> Atlas:
+        return choose_atlases([self.source], self.model, device, self.reader)[self.atlas]
+
+    def process(self, model: Atlas, threads: int, task: Task, folder: Path) -> dict[str, Any]:
+        first, job = next(iter(task.inputs.values())), Job({self.atlas: model})
+        subject = subject_folder(first.parent)
+        files = [find_hemisphere(subject, hemi) for hemi in self.reader.hemis]
+        results = label_subject(files, [each.prepare() for each in files], job)
+        seg = f"{task.name}_seg-{atlas_label(self.atlas)}"
+        names = BidsNames(f"{seg}_regions.tsv", f"{seg}_report.html", None, task.name)
+        summary = write_results(folder, results, job, task.name, names)
+        labels, *others = (result.parcellations[self.atlas].labels for result in results)
+        if all(each.names == labels.names for each in others):
+            colours = (f"#{bytes(colour).hex()}" for colour in labels.colours)
             rows = zip(range(len(labels.names)), labels.names, colours, strict=True)
             write_tsv(folder / task.sidecar.with_suffix(".tsv").name, ["index", "name", "color"], rows)
         return {
@@ -128,20 +182,51 @@ class CortexPipeline(TrainedPipeline):
             "Quality": {
                 f"{hemi}_{key}": found[key]
                 for hemi, found in summary["hemispheres"].items()
-                for key in ("vertices", "template_correlation", "mean_confidence")
+                for key in ("vertices", "template_correlation", "misfit_fraction", "mean_confidence")
             },
-            "Warnings": summary["warnings"],
+            "Warnings": [
+                *summary["warnings"],
+                *(text for each in results for text in self._resample(each, folder, names)),
+            ],
         }
 
-    def _names(self, stem: str) -> Names:
-        seg = f"seg-{atlas_label(self.atlas)}"
-        endings = "dseg.annot", "dseg.label.gii", "desc-confidence_probseg.shape.gii"
-        return Names(
-            {
-                hemi: [f"{stem}_hemi-{hemi[0].upper()}_{seg}_{each}" for each in endings]
-                for hemi in self.hemis
-            },
-            regions=f"{stem}_{seg}_regions.tsv",
-            report=f"{stem}_{seg}_report.html",
-            sidecar=None,
-        )
+    def _resample(self, result: Result, folder: Path, names: BidsNames) -> list[str]:
+        if (thickness := result.morphometry.maps.get("thickness")) is None:
+            return [
+                f"{result.hemi} has neither thickness nor a pial surface, so nothing was resampled."
+            ] * bool(self.targets)
+        for (hemi, space), mesh in self.spheres().items():
+            if hemi == result.hemi:
+                white = result.morphometry.surfaces.get("white")
+                values = resample_values(thickness, result.registered.sphere, mesh, "adaptive", white)
+                write_vertex_map(folder / names.of(hemi, f"{space}_thickness.shape.gii"), values, hemi)
+        return []
+
+
+def _space(path: Path, count: int) -> str:
+    average = count in MESHES.values() and count != MESHES["fs_LR_32k"] and not is_fs_lr(path)
+    space = "fsaverage" if average else "fsLR" if is_fs_lr(path) or count == MESHES["fs_LR_32k"] else "custom"
+    return f"space-{space}_den-{round(count / 1000)}k"
+
+
+def write_group_tables(folder: Path, stem: str, sidecars: dict[str, Path]) -> list[Path]:
+    """A row for each subject and a column for each region, named as aparcstats2table names them."""
+    cells: dict[str, dict[str, dict[str, str]]] = {}
+    for name, sidecar in sidecars.items():
+        path = sidecar.with_name(sidecar.name.replace("_dseg.json", "_regions.tsv"))
+        rows = [row for _, row in read_records(path, ["hemi", "region", "index"])]
+        rows = [row for row in rows if is_cortex(row | {"index": int(row["index"])})]
+        cells[name] = {f"{row['hemi']}_{row['region']}": row for row in rows}
+    places = {
+        region: (row["hemi"], int(row["index"])) for each in cells.values() for region, row in each.items()
+    }
+    regions, written = sorted(places, key=places.__getitem__), []
+    for measure, column in TABLES.items():
+        table = [
+            [name, *(each.get(region, {}).get(column, "n/a") for region in regions)]
+            for name, each in cells.items()
+        ]
+        if any(cell != "n/a" for row in table for cell in row[1:]):
+            written.append(folder / f"{stem}_{measure}.tsv")
+            write_tsv(written[-1], ["name", *(f"{region}_{measure}" for region in regions)], table)
+    return written

@@ -4,20 +4,17 @@ from pathlib import Path
 
 import numpy as np
 from nibabel.freesurfer import write_geometry
-from nilearn.datasets import fetch_surf_fsaverage
 from scipy.spatial.transform import Rotation
 
 from neurosphere.cortex.surfaces.hemisphere import HEMIS, Hemisphere
-from neurosphere.io.meshes.surfaces import read_mesh, read_vertex_map, write_vertex_map
-
-
-def _file(hemi: str, kind: str) -> Path:
-    return Path(fetch_surf_fsaverage("fsaverage5")[f"{kind}_{HEMIS[hemi]}"])
+from neurosphere.cortex.surfaces.standard import fsaverage5_file
+from neurosphere.io.meshes.maps import read_vertex_map, write_vertex_map
+from neurosphere.io.meshes.surfaces import read_mesh
 
 
 def fsaverage5(hemi: str) -> Hemisphere:
-    sphere = read_mesh(_file(hemi, "sphere"))
-    curv, sulc = (read_vertex_map(_file(hemi, kind)) for kind in ("curv", "sulc"))
+    sphere = read_mesh(fsaverage5_file(hemi, "sphere"))
+    curv, sulc = (read_vertex_map(fsaverage5_file(hemi, kind)) for kind in ("curv", "sulc"))
     return Hemisphere(hemi, sphere.vertices, sphere.faces, curv=curv, sulc=sulc, subject="fsaverage5")
 
 
@@ -27,9 +24,9 @@ def write_rotated_subject(folder: Path, seed: int) -> dict[str, float]:
     rotations = dict(zip(HEMIS, Rotation.random(2, rng=seed), strict=True))
     for hemi, rotation in rotations.items():
         for kind in "sphere", "white":
-            mesh = read_mesh(_file(hemi, kind))
+            mesh = read_mesh(fsaverage5_file(hemi, kind))
             vertices = rotation.apply(mesh.vertices) if kind == "sphere" else mesh.vertices
             write_geometry(folder / f"surf/{hemi}.{kind}", vertices, mesh.faces, "created by neurosphere")
         for kind, name in ("curv", "curv"), ("sulc", "sulc"), ("thick", "thickness"):
-            write_vertex_map(folder / f"surf/{hemi}.{name}", read_vertex_map(_file(hemi, kind)))
+            write_vertex_map(folder / f"surf/{hemi}.{name}", read_vertex_map(fsaverage5_file(hemi, kind)))
     return {hemi: float(np.degrees(rotation.magnitude())) for hemi, rotation in rotations.items()}

@@ -10,17 +10,19 @@ from typing import Any, Self
 from warnings import warn
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from neurosphere.cortex.analysis.metrics import compare
+from neurosphere.cortex.analysis.metrics import dice
 from neurosphere.cortex.networks.config import Recipe
 from neurosphere.cortex.networks.store import TrainedModel, load_model, save_model, shipped_path
 from neurosphere.cortex.pipeline import Parcellation, parcellate
 from neurosphere.cortex.surfaces.hemisphere import HEMIS, Hemisphere, checked_on, known_labels
-from neurosphere.cortex.surfaces.subjects import find_hemisphere, hemi_of
+from neurosphere.cortex.surfaces.layouts import hemi_of, plain_stem
+from neurosphere.cortex.surfaces.subjects import find_hemisphere
 from neurosphere.io.files import PathLike
 from neurosphere.io.meshes.labels import Labels, read_labels
 from neurosphere.parallel import silent
@@ -35,8 +37,8 @@ Targets = Sequence[Labels | PathLike | ArrayLike] | None
 class Parcellator(BaseEstimator):
     """Label the vertices of cortical spheres, however they are rotated.
 
-    A sample of ``X`` is a `Hemisphere`, or the path of a sphere such as ``surf/lh.sphere``. A subject's
-    folder stands for two samples, left and right. Results are lists, with an array for each hemisphere.
+    A sample of ``X`` is a `Hemisphere`, or a path such as ``surf/lh.sphere`` or ``surf/lh.white``. A
+    subject's folder stands for two, left and right. Results are lists, with an array for each hemisphere.
 
     Parameters
     ----------
@@ -109,6 +111,7 @@ class Parcellator(BaseEstimator):
         return cls.load(shipped_path(atlas), device=device)
 
     @classmethod
+    @torch.inference_mode(False)  # its tables are shared with the registration, which needs gradients
     def load(cls, path: PathLike, *, device: str = "auto") -> Self:
         """Load a model that `save` or ``neurosphere-cortex train`` wrote.
 
@@ -141,6 +144,7 @@ class Parcellator(BaseEstimator):
         check_is_fitted(self)
         save_model(Path(path), self._model)
 
+    @torch.inference_mode(False)
     def fit(self, X: Hemispheres, y: Targets = None) -> Self:
         """Train a new model.
 
@@ -213,9 +217,7 @@ class Parcellator(BaseEstimator):
             The mean `dice` of the hemispheres, from 0 to 1.
         """
         check_is_fitted(self)
-        return fmean(
-            compare(self._parcellate(each).labels, known_labels(each)).dice for each in self._labelled(X, y)
-        )
+        return fmean(dice(self._parcellate(each).labels, known_labels(each)) for each in self._labelled(X, y))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -230,7 +232,7 @@ class Parcellator(BaseEstimator):
     def _parcellate(self, hemisphere: Hemisphere) -> Parcellation:
         check_is_fitted(self)
         found = parcellate(hemisphere, self._model)
-        for warning in found.warnings:
+        for warning in *hemisphere.warnings, *found.warnings:
             warn(warning, stacklevel=3)
         return found
 
@@ -255,7 +257,7 @@ class Parcellator(BaseEstimator):
             raise ValueError(f"expected hemispheres with a labelling each, got {len(hemispheres)}{given}")
         for number, hemisphere in enumerate(hemispheres):
             hemisphere.subject = hemisphere.subject or f"X[{number}]"
-            hemisphere.labels = known_labels(hemisphere) if y is None else _labels(y[number])
+            hemisphere.labels = known_labels(hemisphere) if y is None else _labels(y[number], hemisphere.side)
             checked_on(hemisphere, hemisphere.labels.indices, f"y[{number}]")
         return hemispheres
 
@@ -269,13 +271,14 @@ def _hemispheres(X: Hemispheres, atlas: str | None = None) -> list[Hemisphere]:
             raise TypeError(f"expected a Hemisphere or a path as a sample, got {type(sample).__name__}")
         elif (path := Path(sample)).is_file() and (hemi := hemi_of(path)):
             subject = path.parent.parent if path.parent.name == "surf" else path.parent
-            found.append(find_hemisphere(subject, hemi, atlas, {"sphere": path}).read())
+            given = {"white" if "white" in plain_stem(path) else "sphere": path}
+            found.append(find_hemisphere(subject, hemi, atlas, given).read())
         else:
             found += [find_hemisphere(path, hemi, atlas).read() for hemi in HEMIS]
     return found
 
 
-def _labels(target: Labels | PathLike | ArrayLike) -> Labels:
+def _labels(target: Labels | PathLike | ArrayLike, hemi: str) -> Labels:
     if isinstance(target, Labels):
         return target
-    return read_labels(target) if isinstance(target, str | os.PathLike) else Labels.from_values(target)
+    return read_labels(target, hemi) if isinstance(target, str | os.PathLike) else Labels.from_values(target)

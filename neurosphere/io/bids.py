@@ -20,6 +20,7 @@ _IGNORED = (
     *("/group", "/logs", "*.html"),
     *("*_dwimap.*", "*.mif", "*.mif.gz", "*_outliers.tsv"),
     *("*.annot", "*.shape.gii", "*_regions.tsv"),
+    *("*.surf.gii", "*_sphere.reg", "*.stats"),
 )
 _MOST_BYTES = 2**22
 

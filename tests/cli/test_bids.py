@@ -188,7 +188,8 @@ def test_freesurfer_subjects_are_labelled_and_summarised(tmp_path):
     write_rotated_subject(home / "sub-01_ses-2", 0)
     for name in "sub-02", "bert", "fsaverage":
         shutil.copytree(home / "sub-01_ses-2", home / name)
-    (home / "sub-02/surf/rh.sulc").unlink()
+    for name in "rh.sulc", "rh.white":
+        (home / "sub-02/surf" / name).unlink()
     result = cortex.invoke("bids", tmp_path / "study", out, "participant")
     assert result.exit_code == 1
     for phrase in "1 finished, 0 kept, 1 failed", "rh.sulc does not exist", "sub-LABEL: bert.":

@@ -16,8 +16,10 @@ from nilearn.surface import load_surf_data
 from numpy.testing import assert_allclose, assert_array_equal
 
 from neurosphere.cortex.outputs.names import Names
+from neurosphere.cortex.surfaces.subjects import find_hemisphere
 from neurosphere.fod.networks import store as fod_models
-from neurosphere.io.meshes.surfaces import read_mesh, read_vertex_map, write_vertex_map
+from neurosphere.io.meshes.maps import read_vertex_map, write_vertex_map
+from neurosphere.io.meshes.surfaces import read_mesh
 from neurosphere.sphere import Grid
 from tests.commands import cortex, names
 
@@ -68,7 +70,11 @@ def test_accuracy_by_an_independent_scorer(data, tmp_path, atlas):
 
 
 def test_the_outputs_agree_with_each_other(demo):
-    assert names(demo) == {"subject", *Names.plain("aparc", ["lh", "rh"]).all}
+    assert names(demo) == {
+        "subject",
+        *Names().shared(),
+        *Names().own([find_hemisphere(demo / "subject", hemi) for hemi in ("lh", "rh")], ["aparc"]),
+    }
     labels, _, regions = freesurfer.read_annot(demo / "rh.aparc.annot")
     assert_array_equal(load_surf_data(demo / "rh.aparc.label.gii"), labels)
     (row,) = (
@@ -140,6 +146,7 @@ def test_bad_files_are_refused(subject, tmp_path):
     cortex.assert_refused(["predict", subject], out, surf / "rh.curv", "100 values", "10,242")
     shutil.copy(surf / "lh.white", surf / "lh.sphere")
     cortex.assert_refused(["predict", subject], out, surf / "lh.sphere", "not a sphere")
+    (surf / "lh.white").unlink()
     (surf / "lh.curv").rename(surf / "lh.curv.pial")
     cortex.assert_refused(["predict", subject], out, surf / "lh.curv", "does not exist")
 

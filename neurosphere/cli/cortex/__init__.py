@@ -4,7 +4,7 @@ from neurosphere.cli.application import application
 from neurosphere.cli.cortex import evaluation, prediction, resampling, studies, training
 
 app = application(
-    "Label cortical spheres from their folding, with no registration beforehand.",
+    "From a white surface or a sphere to sphere.reg, any atlas and its statistics.",
     ["neurosphere-cortex demo -o demo", "neurosphere-cortex predict $SUBJECTS_DIR/bert -o out"],
     [
         prediction.predict,

@@ -75,6 +75,7 @@ def evaluate(
                 scores = score_hemispheres(study, trained, terminal.progress)
             if staging:
                 write_scores(staging, scores)
+        terminal.warn(warning for each in scores.values() for warning in each.warnings)
         terminal.result(score_lines(summarise(scores)))
 
 

@@ -18,12 +18,26 @@ class Hemi(StrEnum):
 
 
 Sides = Annotated[Hemi, typer.Option("--hemi", help="Which hemispheres.")]
+_SHIPPED = "aparc (Desikan-Killiany), aparc.a2009s (Destrieux) or aparc.DKTatlas"
 ShippedAtlas = Annotated[
-    str | None,
+    str | None, typer.Option("--atlas", metavar="NAME", help=f"{_SHIPPED}. [default: aparc]")
+]
+Atlases = Annotated[
+    list[str] | None,
     typer.Option(
         "--atlas",
-        metavar="NAME",
-        help="aparc (Desikan-Killiany) or aparc.a2009s (Destrieux). [default: aparc]",
+        metavar="NAME|FILE",
+        help=f"{_SHIPPED}; or an annot, label GIFTI or dlabel on fsaverage or fs_LR. Repeatable. "
+        "[default: aparc]",
+    ),
+]
+AtlasSphere = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--atlas-sphere",
+        metavar="FILE",
+        help="An atlas file's sphere, in register with fsaverage. Repeatable. "
+        "[default: beside it, or FreeSurfer's]",
     ),
 ]
 Model = Annotated[

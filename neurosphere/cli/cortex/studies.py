@@ -1,13 +1,23 @@
 """``bids``."""
 
-from neurosphere.cli.cortex.options import Hemi, Model, ShippedAtlas, Sides
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from neurosphere.cli.cortex.options import Atlases, AtlasSphere, Hemi, Model, Sides
 from neurosphere.cli.studies import Level, Study, bids_app
+
+if TYPE_CHECKING:
+    from neurosphere.studies.tasks import Task
 
 _MEASURES = {
     f"{hemi}_{key}": f"{label}, {word}"
     for key, label in (
         ("vertices", "Vertices"),
         ("template_correlation", "Correlation with the template"),
+        ("misfit_fraction", "Fraction that misfits"),
         ("mean_confidence", "Mean confidence"),
     )
     for hemi, word in (("lh", "left"), ("rh", "right"))
@@ -15,28 +25,75 @@ _MEASURES = {
 
 
 @bids_app("FreeSurfer's derivatives, or a study that holds them.")
-def bids(study: Study, hemi: Sides = Hemi.both, atlas: ShippedAtlas = None, model: Model = None) -> None:
-    """Label every FreeSurfer subject of a BIDS study, or summarise their quality.
+def bids(
+    study: Study,
+    hemi: Sides = Hemi.both,
+    atlas: Atlases = None,
+    atlas_sphere: AtlasSphere = None,
+    model: Model = None,
+    target: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME|FILE",
+            help="Also resample thickness to fsaverage[5|6], fs_LR_32k or a sphere. Repeatable.",
+        ),
+    ] = None,
+) -> None:
+    """Register, label and measure every FreeSurfer subject of a BIDS study, or tabulate them.
 
     A bad subject is listed at the end and stops no other. Running the command again does only what failed,
-    was killed or is outdated. The group level writes seg-ATLAS_quality.{tsv,html} to OUT/group.
+    was killed or is outdated. The group level writes seg-ATLAS_quality.{tsv,html} and
+    seg-ATLAS_{thickness,area,volume}.tsv to OUT/group.
 
     \b
     Examples:
       neurosphere-cortex bids derivatives/freesurfer derivatives/neurosphere participant --jobs 4
+      neurosphere-cortex bids derivatives/freesurfer derivatives/neurosphere participant --target fsaverage
       neurosphere-cortex bids derivatives/freesurfer derivatives/neurosphere group
     """
-    from neurosphere.cortex.bids import CortexPipeline, atlas_label, find_subjects
-    from neurosphere.cortex.networks.store import choose_model
+    from neurosphere.cortex.bids import CortexPipeline, atlas_label, find_subjects, folders_in
+    from neurosphere.cortex.outputs.results import choose_atlases
+    from neurosphere.cortex.registration.atlases import AtlasReader, FileAtlas
 
-    trained = choose_model(model, atlas, "cpu")
-    atlas = trained.description.atlas
-    tasks, warnings = find_subjects(study.root, study.selection("t1w", "anat"), atlas, hemi.sides)
-    study.terminal.warn(warnings)
-    if study.level is Level.GROUP:
-        study.run_group(tasks, f"seg-{atlas_label(atlas)}_quality", "Parcellations of a study", _MEASURES)
-    else:
-        pipeline = CortexPipeline(
-            model and model.absolute(), trained.checksum, study.device, atlas, hemi.sides
-        )
-        study.run_participants(pipeline, tasks)
+    reader = AtlasReader(hemi.sides, [path.absolute() for path in atlas_sphere or []], folders_in(study.root))
+    targets = [str(Path(each).absolute()) if Path(each).is_file() else each for each in target or []]
+    atlases, failed = choose_atlases(atlas or [], model, "cpu", reader), False
+    if len(set(map(atlas_label, atlases))) < len(atlases):
+        raise ValueError(f"two of {', '.join(atlases)} are one label in BIDS; rename one.")
+    for name, each in atlases.items():
+        tasks, warnings = find_subjects(study.root, study.selection("t1w", "anat"), name, hemi.sides)
+        study.terminal.warn(warnings)
+        if study.level is Level.GROUP:
+            _tabulate(study, tasks, f"seg-{atlas_label(name)}")
+            continue
+        if isinstance(each, FileAtlas):
+            own, source, reading = None, str(each.hemis[hemi.sides[0]].path.absolute()), reader
+        else:
+            own = model.absolute() if model and name == next(iter(atlases)) else None
+            source, reading = name, AtlasReader(reader.hemis, near=reader.near)
+        pipeline = CortexPipeline(own, each.checksum, study.device, name, source, reading, targets)
+        pipeline.spheres()  # a missing one is refused before any subject
+        try:
+            study.run_participants(pipeline, tasks)
+        except typer.Exit:
+            failed = True
+    if failed:
+        raise typer.Exit(1)
+
+
+def _tabulate(study: Study, tasks: Sequence["Task"], stem: str) -> None:
+    from neurosphere.cortex.bids import write_group_tables
+    from neurosphere.io.outputs import staged_output
+
+    records = study.run_group(tasks, f"{stem}_quality", "Parcellations of a study", _MEASURES)
+    written = {name for record in records for name in record["Outputs"]}
+    sidecars = {
+        task.name: study.output / task.sidecar
+        for task in tasks
+        if f"{task.name}_{stem}_regions.tsv" in written
+    }
+    if not study.dry_run:
+        with staged_output(study.output / "group", force=True, names=[]) as staging:
+            tables = write_group_tables(staging, stem, sidecars)
+        for path in tables:
+            study.terminal.note(f"Wrote {study.output / 'group' / path.name}")

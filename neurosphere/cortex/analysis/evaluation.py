@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from neurosphere.cortex.analysis.metrics import Scores, compare, summarise
 from neurosphere.cortex.surfaces.hemisphere import Hemisphere, known_labels
-from neurosphere.cortex.surfaces.subjects import find_file
+from neurosphere.cortex.surfaces.layouts import find_file, hemi_of
 from neurosphere.errors import mended_by
 from neurosphere.io.meshes.labels import read_labels
 from neurosphere.io.meshes.surfaces import checked_map
@@ -45,7 +45,8 @@ def score_files(found: Path, true: Path, atlas: str, hemis: Sequence[str]) -> di
         )
     scores = {}
     for name, (first, second) in pairs.items():
-        labels, reference = read_labels(first), read_labels(second)
+        hemi = hemi_of(first) or hemi_of(second) or (hemis[0] if len(hemis) == 1 else hemi_of(Path(name)))
+        labels, reference = read_labels(first, hemi), read_labels(second, hemi)
         checked_map(labels.indices, first, len(reference.indices), second)
         scores[name] = compare(labels, reference, second)
     return scores

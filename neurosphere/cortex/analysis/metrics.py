@@ -3,9 +3,10 @@
 import os
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any, Literal, overload
+from warnings import warn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +19,11 @@ LabelsLike = Labels | PathLike | ArrayLike
 
 BACKGROUND = "unknown"
 _NOT_CORTEX = ("unknown", "corpuscallosum", "medial_wall", "???")
+# DKT gives these regions of Desikan-Killiany to their neighbours.
+_NOT_IN_DKT, _IN_BOTH = (
+    {"bankssts", "frontalpole", "temporalpole"},
+    {"superiortemporal", "parsorbitalis", "insula"},
+)
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,7 @@ class Scores:
     """``confusion`` counts vertices by their true and their predicted region."""
 
     confusion: Counter[tuple[str, str]]
+    warnings: tuple[str, ...] = ()
 
     @property
     def regions(self) -> dict[str, float]:
@@ -55,9 +62,11 @@ def plain_name(name: str) -> str:
 
     >>> plain_name("L_insula"), plain_name("ctx-rh-insula"), plain_name("Medial_wall")
     ('insula', 'insula', 'unknown')
+    >>> plain_name("G&S_subcentral")  # as FreeSurfer 6 spells it
+    'G_and_S_subcentral'
     """
-    name = re.sub(r"^([LR]_|ctx[-_][lr]h[-_])", "", name)
-    return BACKGROUND if name.lower() in _NOT_CORTEX else name
+    name = re.sub(r"^([LR]_|ctx[-_][lr]h[-_])", "", name).replace("&", "_and_")
+    return BACKGROUND if name.lower() in _NOT_CORTEX or name.startswith("Background+") else name
 
 
 def _confusion(found: Labels, true: Labels) -> Counter[tuple[str, str]]:
@@ -75,7 +84,19 @@ def compare(found: Labels, true: Labels, source: object = "the reference") -> Sc
         raise ValueError(
             f"{source} shares no region's name with the prediction; check that both are one atlas."
         )
-    return scores
+    return replace(scores, warnings=(*found.warnings, *true.warnings, *_mixed_protocols(scores, source)))
+
+
+def _mixed_protocols(scores: Scores, source: object) -> list[str]:
+    true, found = map(set, zip(*scores.confusion, strict=True))
+    counts = [len(each & _NOT_IN_DKT) for each in (true, found)]
+    if not (true & found) >= _IN_BOTH or min(counts) > 0 or max(counts) < 2:
+        return []
+    first, second = ("Desikan-Killiany", "DKT")[:: 1 if counts[0] else -1]
+    return [
+        f"{source} follows the {first} protocol and the prediction {second}. Their regions share names "
+        "but not borders, so Dice is too low; compare within one atlas."
+    ]
 
 
 @overload
@@ -122,6 +143,8 @@ def dice(predicted: LabelsLike, reference: LabelsLike, *, per_region: bool = Fal
     scores = compare(found, true) if table else Scores(_confusion(found, true))
     if not scores.regions:
         raise ValueError("expected a reference with a region, got background alone")
+    for warning in scores.warnings:
+        warn(warning, stacklevel=2)
     return scores.regions if per_region else scores.dice
 
 

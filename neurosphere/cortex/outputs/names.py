@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
+
+from neurosphere.cortex.surfaces.hemisphere import PARTS
+from neurosphere.cortex.surfaces.subjects import HemisphereFiles
 
 #: What ``predict`` may have left in a folder, for any hemisphere and atlas.
 OUTPUT_PATTERNS = ("?h.*.label.gii",)
@@ -10,18 +12,41 @@ OUTPUT_PATTERNS = ("?h.*.label.gii",)
 
 @dataclass(frozen=True)
 class Names:
-    """The files of a parcellation. Each hemisphere has labels as .annot and GIFTI, and confidence."""
+    """FreeSurfer's names, where it has one."""
 
-    sides: dict[str, list[str]]
     regions: str = "regions.tsv"
     report: str = "report.html"
     sidecar: str | None = "parcellation.json"
 
-    @classmethod
-    def plain(cls, atlas: str, sides: Sequence[str]) -> "Names":
-        endings = "annot", "label.gii", "confidence.shape.gii"
-        return cls({hemi: [f"{hemi}.{atlas}.{ending}" for ending in endings] for hemi in sides})
+    def parcellation(self, hemi: str, atlas: str) -> list[str]:
+        """The labels as annot and GIFTI, their confidence, and their statistics."""
+        return [
+            f"{hemi}.{atlas}.{ending}" for ending in ("annot", "label.gii", "confidence.shape.gii", "stats")
+        ]
 
-    @property
-    def all(self) -> list[str]:
-        return [*chain(*self.sides.values()), *filter(None, [self.regions, self.sidecar, self.report])]
+    def registration(self, hemi: str) -> list[str]:
+        return [f"{hemi}.sphere.reg", f"{hemi}.sphere.reg.surf.gii"]
+
+    def made(self, hemi: str, part: str) -> str:
+        return f"{hemi}.{part}"
+
+    def volume(self, atlas: str) -> list[str]:
+        """The image, its lookup table, and the table that numbers its regions from 1."""
+        return [f"{atlas}.nii.gz", f"{atlas}.lut.txt", f"{atlas}.nodes.txt"]
+
+    def own(self, files: Sequence[HemisphereFiles], atlases: Sequence[str]) -> list[str]:
+        """The files that belong to one hemisphere each."""
+        return [
+            name
+            for each in files
+            for name in (
+                *(name for atlas in atlases for name in self.parcellation(each.hemi, atlas)),
+                *self.registration(each.hemi),
+                *(self.made(each.hemi, part) for part in PARTS if part not in each.paths),
+            )
+        ]
+
+    def shared(self, volumes: Sequence[str] = ()) -> list[str]:
+        """The files that cover both hemispheres."""
+        tables = filter(None, [self.regions, self.sidecar, self.report])
+        return [*tables, *(name for atlas in volumes for name in self.volume(atlas))]

@@ -1,11 +1,59 @@
 """Lateral and medial pictures of a surface. Matplotlib's 3D axes would take a minute over a native mesh."""
 
 import numpy as np
+import torch
+from matplotlib import colormaps
 
+from neurosphere.cortex.pipeline import Parcellation
+from neurosphere.cortex.registration.fsaverage import RegisteredSphere
+from neurosphere.cortex.registration.template import fsaverage_template
+from neurosphere.cortex.surfaces.hemisphere import HEMIS
+from neurosphere.cortex.surfaces.topology import border
 from neurosphere.io.meshes.surfaces import Mesh
+from neurosphere.reporting.pages import embed_pixels
 
+CONFIDENCE_COLOURS = colormaps["viridis"]
+_OUTLINE, _MISFIT, _LESION = np.array([[0.1, 0.45, 0.95], [0.95, 0.15, 0.1], [0.7, 0.3, 0.9]])
 _WIDTH, _HEIGHT = 560, 400
 _MOST_DIVISIONS = 24
+
+
+def pictures_of(
+    registered: RegisteredSphere, parcellations: dict[str, Parcellation], shape: Mesh | None
+) -> dict[str, str]:
+    """Embedded images by their captions, such as "Left lateral labels of aparc"."""
+    hemisphere = registered.hemisphere
+    # Sulci are darkened, so that borders can be checked against them on a smooth surface too.
+    depth = hemisphere.sulc * (-1 if registered.quality["sulc_negated"] else 1)
+    deep = (depth > np.median(depth))[:, None]
+    colours = {"registration": _registration_colours(registered, np.where(deep, 0.62, 0.95))}
+    for atlas, found in parcellations.items():
+        colours[f"labels of {atlas}"] = (
+            np.where(deep, 0.8, 1) * np.array(found.labels.colours)[found.labels.indices] / 255
+        )
+        colours[f"confidence of {atlas}"] = CONFIDENCE_COLOURS(found.confidence)[:, :3]
+    outward, title = -1 if hemisphere.side == "lh" else 1, HEMIS[hemisphere.side].capitalize()
+    views = {
+        name: View(shape or registered.sphere, sign * outward)
+        for name, sign in (("lateral", 1), ("medial", -1))
+    }
+    return {
+        f"{title} {name} {kind}": embed_pixels(view.paint(values))
+        for kind, values in colours.items()
+        for name, view in views.items()
+    }
+
+
+def _registration_colours(registered: RegisteredSphere, shade: np.ndarray) -> np.ndarray:
+    hemisphere, misfit = registered.hemisphere, registered.misfit[:, None]
+    average = (
+        fsaverage_template(hemisphere.side).mean(torch.from_numpy(registered.sphere.vertices))[0].numpy()
+    )
+    colours = shade * (1 - misfit + misfit * _MISFIT)
+    if hemisphere.lesion is not None:
+        colours[hemisphere.lesion] = shade[hemisphere.lesion] * _LESION
+    colours[border(average > 0, registered.sphere.faces) & (average > 0)] = _OUTLINE
+    return colours
 
 
 class View:
@@ -16,7 +64,12 @@ class View:
         seen = centred[:, [1, 2, 0]] * [towards, -1, towards]  # rightward, downward, towards the eye
         seen *= 0.96 * min(np.array([_WIDTH, _HEIGHT]) / np.ptp(seen[:, :2], axis=0).clip(1e-9))
         seen[:, :2] += [_WIDTH / 2, _HEIGHT / 2]
-        face, weights = _samples(seen[mesh.faces, :2])
+        a, b, c = seen.astype(np.float32)[mesh.faces.T]
+        normals = np.cross(b - a, c - a)
+        # The mesh is closed and evenly wound, so the triangles that face one way hide the others.
+        front = np.flatnonzero(normals[:, 2] * np.einsum("ij,ij->", a, normals) > 0)
+        face, weights = _samples(seen[mesh.faces[front], :2])
+        face = front[face]
         x, y, depth = np.einsum("nk,nki->in", weights, seen.astype(np.float32)[mesh.faces[face]])
         order = np.argsort(depth)
         nearest = np.full((_HEIGHT, _WIDTH), -1)
@@ -24,7 +77,7 @@ class View:
         self._covered, nearest = nearest >= 0, nearest[nearest >= 0]
         corners, weights = mesh.faces[face[nearest]], weights[nearest]
         self._vertex = corners[np.arange(len(corners)), weights.argmax(axis=1)]
-        self._light = 0.45 + 0.55 * (weights * _facing(seen, mesh.faces)[corners]).sum(axis=1)
+        self._light = 0.45 + 0.55 * (weights * _facing(normals, mesh.faces, len(seen))[corners]).sum(axis=1)
 
     def paint(self, colours: np.ndarray) -> np.ndarray:
         """Turn the vertices' colours (n, 3), from 0 to 1, into a picture on white."""
@@ -46,12 +99,10 @@ def _samples(triangles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate(faces), np.concatenate(weights)
 
 
-def _facing(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
-    """How squarely the surface faces the eye at each vertex, whichever way its triangles are wound."""
-    a, b, c = vertices[faces.T]
-    normals = np.cross(b - a, c - a)
+def _facing(normals: np.ndarray, faces: np.ndarray, count: int) -> np.ndarray:
+    """How squarely the surface faces the eye at each vertex."""
     seen, whole = (
-        np.bincount(faces.ravel(), np.repeat(area, 3), len(vertices))
+        np.bincount(faces.ravel(), np.repeat(area, 3), count)
         for area in (np.abs(normals[:, 2]), np.linalg.norm(normals, axis=1))
     )
     return seen / whole.clip(1e-20)

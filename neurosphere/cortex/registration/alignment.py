@@ -10,7 +10,7 @@ from neurosphere.cortex.networks.config import Alignment
 from neurosphere.cortex.registration.fields import Field, healpix_points
 from neurosphere.cortex.registration.rigid import best_rotations
 from neurosphere.cortex.registration.template import moments
-from neurosphere.cortex.registration.warps import fit_displacement, fit_rotation, warped
+from neurosphere.cortex.registration.warps import fit_displacement, fit_rotation, unwarped, warped
 
 _GROUP_NSIDE = 32
 
@@ -29,17 +29,31 @@ class Registration:
         """Where the template's ``points`` (n, 3) lie on the subject's sphere."""
         return (points if self.displacement is None else warped(points, self.displacement)) @ self.rotation
 
+    def origins(self, places: Tensor) -> Tensor:
+        """The inverse of `places`: where the subject's ``places`` (n, 3) lie on the template."""
+        wanted = places @ self.rotation.T
+        return wanted if self.displacement is None else unwarped(wanted, self.displacement)
+
+
+def rough_rotation(folding: Field, mean: Field) -> tuple[Field, Tensor, float, bool]:
+    """Give the folding with FreeSurfer's sign, its rotation, their match, and whether it was negated."""
+    as_given, reversed_ = best_rotations(folding, mean)
+    negated = reversed_[0] > as_given[0]
+    match, rotation = reversed_ if negated else as_given
+    return (
+        Field(-folding.coefficients) if negated else folding,
+        torch.tensor(rotation).float(),
+        match,
+        negated,
+    )
+
 
 def register(folding: Field, template: tuple[Field, Field] | None, settings: Alignment) -> Registration:
     """Register to a ``template`` of mean and variance; with none, leave the sphere as it lies."""
     if template is None:
         return Registration(folding, torch.eye(3))
-    as_given, reversed_ = best_rotations(folding, template[0])
-    negated = reversed_[0] > as_given[0]
-    match, start = reversed_ if negated else as_given
-    if negated:
-        folding = Field(-folding.coefficients)
-    rotation = fit_rotation(folding, *template, torch.tensor(start).float())
+    folding, start, match, negated = rough_rotation(folding, template[0])
+    rotation = fit_rotation(folding, *template, start)
     displacement = (
         fit_displacement(folding, *template, rotation, settings.stiffness)
         if settings.method == "nonrigid"

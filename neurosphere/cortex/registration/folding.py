@@ -7,18 +7,25 @@ from neurosphere.cortex.registration.fields import Field
 from neurosphere.cortex.surfaces.hemisphere import Hemisphere
 from neurosphere.sphere import Grid, MeshResampler
 
-_NSIDE = 64
+NSIDE = 64
 _SATURATION = 2.5  # in standard deviations
 
 
 def folding_of(hemisphere: Hemisphere) -> Field:
-    """Curvature takes the sign that agrees with sulcal depth; which way is in, registration tells."""
     sphere = hemisphere.sphere
-    resampler = MeshResampler(sphere.vertices, Grid.healpix(_NSIDE), faces=sphere.faces)
-    sulc, curv = (
-        _standardised(resampler.values(each.astype(float))) for each in (hemisphere.sulc, hemisphere.curv)
-    )
-    return Field.from_healpix(torch.tensor(np.stack([sulc, np.copysign(1, sulc @ curv) * curv])).float())
+    resampler = MeshResampler(sphere.vertices, Grid.healpix(NSIDE), faces=sphere.faces)
+    return folding_from(resampler.values(np.array([hemisphere.sulc, hemisphere.curv], dtype=float)))
+
+
+def folding_from(maps: np.ndarray, kept: np.ndarray | slice = slice(None)) -> Field:
+    """From sulc and curv on HEALPix, (2, pixels). Pixels that are not ``kept`` get the mean, 0.
+
+    Curvature takes the sign that agrees with sulcal depth; which way is in, registration tells.
+    """
+    sulc, curv = (_standardised(each[kept]) for each in maps)
+    values = np.zeros(maps.shape, dtype=np.float32)
+    values[:, kept] = sulc, np.copysign(1, sulc @ curv) * curv
+    return Field.from_healpix(torch.from_numpy(values))
 
 
 def _standardised(values: np.ndarray) -> np.ndarray:

@@ -1,16 +1,42 @@
-"""The mean folding of a group and its variance, held by a Herglotz-NET."""
+"""Folding templates: the shipped one in fsaverage's frame, and a model's own, held by a Herglotz-NET."""
 
 from collections.abc import Sequence
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from pathlib import Path
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from neurosphere.cortex.registration.fields import Field, healpix_points
 from neurosphere.nn import HerglotzNet
 
+FSAVERAGE_FILE = Path(__file__).with_name("fsaverage.safetensors")
+LOBES = ("frontal lobe", "parietal lobe", "temporal lobe", "occipital lobe", "cingulate cortex", "insula")
 _NSIDE = 32
 _build = partial(HerglotzNet, n_atoms=100, omega0=15.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Fsaverage:
+    """The ``mean`` and ``variance`` of sulc and curv, and the ``white`` surface in mm.
+
+    ``cortex`` is 0 on the medial wall and 1 elsewhere, and ``lobes`` has such a map for each of `LOBES`.
+    """
+
+    mean: Field
+    variance: Field
+    white: Field
+    cortex: Field
+    lobes: Field
+
+
+@cache
+def fsaverage_template(hemi: str) -> Fsaverage:
+    """What pipelines/fsaverage_template.py built."""
+    arrays = load_file(FSAVERAGE_FILE)
+    return Fsaverage(*(Field(arrays[f"{hemi}.{name}"]) for name in Fsaverage.__annotations__))
 
 
 class Template(nn.Module):

@@ -1,7 +1,6 @@
 """Smooth warps of the sphere: fitted to a template, or drawn at random."""
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 import torch
@@ -14,9 +13,13 @@ from neurosphere.sphere import degrees
 # From coarse to fine: the blur in degrees, the HEALPix nside, and the warp's highest degree.
 _STAGES = ((8.0, 8, 8), (4.0, 16, 16), (2.0, 16, 32), (1.0, 32, 40))
 _ITERATIONS = 20
+_INVERSION_STEPS, _INVERSION_TOLERANCE = 100, 3e-5  # radians
 _CHANNEL_WEIGHTS = torch.tensor([[1.0], [0.5]])  # sulc, curv
 _VARIANCE_FLOOR = 0.1
 _SMOOTHNESS = 1.75  # a displacement of degree l costs about (l²)^this
+
+#: The error of a map, given where the template's points (n, 3) lie on it.
+Misfit = Callable[[Tensor], Tensor]
 
 
 def displaced(points: Tensor, displacement: Tensor) -> Tensor:
@@ -30,10 +33,22 @@ def warped(points: Tensor, displacement: Field) -> Tensor:
     return displaced(points, displacement(points).T)
 
 
+def unwarped(places: Tensor, displacement: Field) -> Tensor:
+    """The points that `warped` takes to ``places``, by damped fixed-point iteration."""
+    points, pending = places.clone(), torch.arange(len(places))
+    for step in range(_INVERSION_STEPS):
+        error = places[pending] - warped(points[pending], displacement)
+        # Where the warp stretches much, only short steps converge.
+        points[pending] = functional.normalize(points[pending] + error / (1 + step / 20), dim=-1)
+        if not len(pending := pending[error.square().sum(dim=-1) > _INVERSION_TOLERANCE**2]):
+            break
+    return points
+
+
 def fit_rotation(moving: Field, mean: Field, variance: Field, start: Tensor) -> Tensor:
     """Refine the matrix ``start``, which rotates ``moving`` onto the template."""
     points = healpix_points(16)
-    misfit = _misfit(moving, mean, variance, points, 4.0)
+    misfit = folding_misfit(moving, mean, variance, points, 4.0)
 
     def rotation(vector: Tensor) -> Tensor:
         return torch.matrix_exp(torch.linalg.cross(0.1 * vector.expand(3, 3), torch.eye(3))) @ start
@@ -47,9 +62,9 @@ def fit_displacement(
     """Find how far (3 channels) each point of the template must move to meet its match in the rotated map."""
     displacement = torch.zeros(3, 0)
     for blur, nside, lmax in _STAGES:
-        misfit = _misfit(moving, mean, variance, healpix_points(nside), blur)
-        rotated = partial(_rotated, misfit, rotation)
-        displacement = _fit_stage(rotated, displacement, nside, lmax, stiffness)
+        misfit = folding_misfit(moving, mean, variance, healpix_points(nside), blur)
+        energy, unit = stage_energy(misfit, rotation, nside, lmax, stiffness)
+        displacement = unit * _minimise(energy, padded(displacement, len(unit)) / unit)
     return Field(displacement)
 
 
@@ -62,38 +77,43 @@ def random_displacement(rng: np.random.Generator, size: float) -> Field:
     return Field(torch.tensor(spread * rng.normal(size=(3, len(degree)))).float())
 
 
-def _rotated(misfit: Callable[[Tensor], Tensor], rotation: Tensor, points: Tensor) -> Tensor:
-    return misfit(points @ rotation)
+def stage_energy(
+    misfit: Misfit, rotation: Tensor, nside: int, lmax: int, stiffness: float, rest: Tensor | None = None
+) -> tuple[Callable[[Tensor], Tensor], Tensor]:
+    """The energy of a displacement's harmonics (3, n), and the units in which it takes them.
 
-
-def _fit_stage(
-    misfit: Callable[[Tensor], Tensor], start: Tensor, nside: int, lmax: int, stiffness: float
-) -> Tensor:
+    The displacement's cost is measured from ``rest``, or from none.
+    """
     transform, points, degree = healpix_transform(nside, lmax), healpix_points(nside), degrees(lmax)
     # Degrees 0 and 1 rotate, squeeze and slide the whole sphere, and are free.
     cost = stiffness * (1 + (degree * (degree + 1) - 2).clip(0) / 20) ** _SMOOTHNESS * (degree > 1)
     cost = torch.tensor(cost).float()
     unit = 0.1 * (1 + cost / 50).rsqrt()  # makes all directions about equally steep
+    origin = 0 if rest is None else padded(rest, len(cost))
 
     def energy(scaled: Tensor) -> Tensor:
         displacement = scaled * unit
-        return (
-            misfit(displaced(points, transform.synthesis(displacement).T))
-            + (cost * displacement.square()).sum()
-        )
+        places = displaced(points, transform.synthesis(displacement).T) @ rotation
+        return misfit(places) + (cost * (displacement - origin).square()).sum()
 
-    return unit * _minimise(energy, functional.pad(start, (0, len(cost) - start.shape[1])) / unit)
+    return energy, unit
 
 
-def _misfit(
-    moving: Field, mean: Field, variance: Field, points: Tensor, blur: float
-) -> Callable[[Tensor], Tensor]:
+def padded(harmonics: Tensor, count: int) -> Tensor:
+    return functional.pad(harmonics, (0, count - harmonics.shape[1]))
+
+
+def folding_misfit(
+    moving: Field, mean: Field, variance: Field, points: Tensor, blur: float, weights: Tensor | float = 1
+) -> Misfit:
     """The error of ``moving`` at some places against the template at ``points``. Steady folds count most."""
     moving, target = moving.blurred(blur), mean.blurred(blur)(points)
-    weights = _CHANNEL_WEIGHTS / (variance.blurred(blur + 2)(points).clamp(min=0.02) + _VARIANCE_FLOOR)
+    spread = variance.blurred(blur + 2)(points).clamp(min=0.02) + _VARIANCE_FLOOR
+    weights = weights * _CHANNEL_WEIGHTS / spread
     return lambda places: (weights * (moving(places) - target).square()).sum(dim=0).mean()
 
 
+@torch.enable_grad()
 def _minimise(energy: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:
     values = start.clone().requires_grad_()
     optimiser = torch.optim.LBFGS(

@@ -1,10 +1,12 @@
 """One hemisphere's sphere and folding, checked."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from neurosphere.cortex.surfaces.topology import check_closed, outward_faces
 from neurosphere.io.meshes.labels import Labels
 from neurosphere.io.meshes.surfaces import Mesh, checked_map, checked_mesh
 from neurosphere.sphere.meshes import vertex_areas
@@ -12,6 +14,7 @@ from neurosphere.sphere.meshes import vertex_areas
 __all__ = ["Hemisphere"]
 
 HEMIS = {"lh": "left", "rh": "right"}
+PARTS = ("sphere", "curv", "sulc")
 FEWEST_VERTICES = 500
 _RADIUS_TOLERANCE = 0.02
 
@@ -29,6 +32,8 @@ class Hemisphere:
         Its triangles.
     curv, sulc : array_like, shape (n,)
         Mean curvature and sulcal depth, in any unit and with either sign.
+    white : array_like, shape (n, 3), optional
+        The white surface's coordinates in mm, in any pose. They improve the registration and the labels.
     subject : str
         Training keeps the hemispheres of one subject in one part of a split.
     sources : mapping, optional
@@ -40,7 +45,21 @@ class Hemisphere:
         Of unit radius about the origin.
     labels : Labels or None
         The known parcellation, if `read_hemisphere` was asked for one.
+    white : Mesh or None
+        The white surface, on the sphere's triangles.
+    lesion : ndarray of bool, shape (n,), or None
+        Set it to leave vertices out of the registration.
+    made : tuple of str
+        Which of ``"sphere"``, ``"curv"`` and ``"sulc"`` were made from the white surface.
+    warnings : tuple of str
+        Of its files.
     """
+
+    # Pickles of the first release lack these.
+    white: Mesh | None = None
+    lesion: np.ndarray | None = None
+    made: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     def __init__(
         self,
@@ -50,17 +69,50 @@ class Hemisphere:
         *,
         curv: ArrayLike,
         sulc: ArrayLike,
+        white: ArrayLike | None = None,
         subject: str = "",
         sources: Mapping[str, object] | None = None,
     ) -> None:
         if side not in HEMIS:
             raise ValueError(f"expected side as 'lh' or 'rh', got {side!r}")
         self.side, self.subject = side, subject
-        self.sources = {name: str((sources or {}).get(name, name)) for name in ("sphere", "curv", "sulc")}
+        self.sources = {name: str((sources or {}).get(name, name)) for name in PARTS}
         mesh = checked_mesh(np.asarray(vertices), np.asarray(faces), self.sources["sphere"])
         self.sphere = unit_sphere(mesh, self.sources["sphere"])
         self.curv, self.sulc = self._folding(curv, "curv"), self._folding(sulc, "sulc")
         self.labels: Labels | None = None
+        if white is not None:
+            checked_on(self, np.asarray(white)[..., 0], "white")
+            self.white = checked_mesh(np.asarray(white), mesh.faces, "white")
+
+    @classmethod
+    def from_white(
+        cls, side: str, vertices: ArrayLike, faces: ArrayLike, *, subject: str = ""
+    ) -> "Hemisphere":
+        """Make curv, sulc and a sphere from a white surface, with FreeSurfer's signs and scales.
+
+        Parameters
+        ----------
+        side : {"lh", "rh"}
+            Which hemisphere it is.
+        vertices : array_like, shape (n, 3)
+            In mm, in any pose that is not mirrored.
+        faces : array_like of int, shape (n_faces, 3)
+            Of one closed surface without handles, in any winding.
+        subject : str
+            As for `Hemisphere`.
+
+        Returns
+        -------
+        Hemisphere
+
+        References
+        ----------
+        Fischl, Sereno and Dale (1999). Cortical surface-based analysis II: inflation, flattening, and a
+        surface-based coordinate system. NeuroImage 9, 195-207.
+        """
+        white = checked_white(checked_mesh(np.asarray(vertices), np.asarray(faces), "white"), "white")
+        return completed(side, white, {}, subject, {})
 
     def __len__(self) -> int:
         return len(self.sphere.vertices)
@@ -73,6 +125,46 @@ class Hemisphere:
         if np.ptp(np.quantile(values, [0.16, 0.84])) == 0:
             raise ValueError(f"{self.sources[name]} has one value nearly everywhere, so it is no {name} map.")
         return values
+
+
+def checked_white(mesh: Mesh, source: object) -> Mesh:
+    """Refuse a surface that cannot become a sphere, and wind any other outwards."""
+    _check_size(mesh, source)
+    check_closed(mesh, source)
+    radii = np.linalg.norm(_centred(mesh), axis=1)
+    if not radii.std() > _RADIUS_TOLERANCE * radii.mean():
+        raise ValueError(f"{source} is a sphere, which has no folding; give the white surface.")
+    return Mesh(mesh.vertices, outward_faces(mesh))
+
+
+def completed(
+    side: str, white: Mesh, known: Mapping[str, Any], subject: str, sources: Mapping[str, object]
+) -> Hemisphere:
+    """Make from ``white`` whichever of the sphere, curv and sulc are not ``known``."""
+    from neurosphere.cortex.surfaces.geometry import smoothed_curvature
+    from neurosphere.cortex.surfaces.inflation import inflate, spherical_map
+
+    parts = dict(known)
+    if "curv" not in known:
+        parts["curv"] = smoothed_curvature(white)
+    if not {"sphere", "sulc"} <= known.keys():
+        inflated, depth = inflate(white)
+        parts.setdefault("sulc", depth)
+        if "sphere" not in known:
+            parts["sphere"] = spherical_map(white, inflated)
+    made = tuple(name for name in PARTS if name not in known)
+    sources = {name: f"the {name} made from {sources.get('white', 'white')}" for name in made} | dict(sources)
+    hemisphere = Hemisphere(
+        side,
+        parts["sphere"],
+        white.faces,
+        curv=parts["curv"],
+        sulc=parts["sulc"],
+        subject=subject,
+        sources=sources,
+    )
+    hemisphere.white, hemisphere.made = white, made
+    return hemisphere
 
 
 def known_labels(hemisphere: Hemisphere) -> Labels:
@@ -88,15 +180,8 @@ def checked_on(hemisphere: Hemisphere, values: np.ndarray, source: object) -> np
 
 def unit_sphere(mesh: Mesh, source: object) -> Mesh:
     """Centre and scale a spherical mesh, and refuse any other."""
-    if len(mesh.vertices) < FEWEST_VERTICES:
-        raise ValueError(
-            f"{source} has {len(mesh.vertices)} vertices; at least {FEWEST_VERTICES} are needed."
-        )
-    # Vertices crowd where the cortex is folded, so their mean is not the centre.
-    points = mesh.vertices - mesh.vertices.mean(axis=0, dtype=float)
-    points /= np.abs(points).max() or 1
-    design = np.column_stack([2 * points, np.ones(len(points))])
-    points -= np.linalg.lstsq(design, np.square(points).sum(axis=1))[0][:3]
+    _check_size(mesh, source)
+    points = _centred(mesh)
     radii = np.linalg.norm(points, axis=1)
     if not radii.std() < _RADIUS_TOLERANCE * radii.mean():
         raise ValueError(
@@ -111,3 +196,18 @@ def unit_sphere(mesh: Mesh, source: object) -> Mesh:
             f"and cover {cover:.1%} of it."
         )
     return Mesh(points.astype(np.float32), mesh.faces)
+
+
+def _check_size(mesh: Mesh, source: object) -> None:
+    if len(mesh.vertices) < FEWEST_VERTICES:
+        raise ValueError(
+            f"{source} has {len(mesh.vertices)} vertices; at least {FEWEST_VERTICES} are needed."
+        )
+
+
+def _centred(mesh: Mesh) -> np.ndarray:
+    """About the sphere that fits best. Vertices crowd where the cortex is folded, so not their mean."""
+    points = mesh.vertices - mesh.vertices.mean(axis=0, dtype=float)
+    points /= np.abs(points).max() or 1
+    design = np.column_stack([2 * points, np.ones(len(points))])
+    return points - np.linalg.lstsq(design, np.square(points).sum(axis=1))[0][:3]

@@ -1,17 +1,16 @@
-"""A cortical map resampled to other points, by interpolation or through a Herglotz-NET."""
+"""A cortical map resampled to other points: by interpolation, by area, or through a Herglotz-NET."""
 
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from scipy.sparse import csr_array, diags_array
 
-from neurosphere.io.meshes.labels import Labels
 from neurosphere.io.meshes.surfaces import Mesh
-from neurosphere.nn import HerglotzNet, SphericalRegressor
 from neurosphere.sphere import MeshResampler
 
+METHODS = ("interpolate", "adaptive", "area")
 _HELD_OUT = 0.05
-_NETWORK = partial(HerglotzNet, n_atoms=100, omega0=20.0)
 
 
 @dataclass(frozen=True)
@@ -21,38 +20,76 @@ class Fitting:
     device: str
 
 
+def interpolation(source: Mesh, points: np.ndarray) -> csr_array:
+    """The matrix (points, vertices) of barycentric weights."""
+    found = MeshResampler(source.vertices, points, faces=source.faces)
+    rows = np.arange(0, found.weights.size + 1, 3)
+    return csr_array(
+        (found.weights.ravel(), found.vertices.ravel(), rows), (len(points), len(source.vertices))
+    )
+
+
 def resample_values(
-    values: np.ndarray, source: Mesh, target: np.ndarray, fitting: Fitting, *, herglotz: bool
-) -> tuple[np.ndarray, dict[str, float]]:
-    """Give the values at ``target`` (n, 3), and each method's RMS error on vertices that it was not shown."""
+    values: np.ndarray, source: Mesh, target: Mesh, method: str, white: Mesh | None = None
+) -> np.ndarray:
+    """Map (..., source vertices) to (..., target vertices), between unit spheres that are in register.
+
+    ``area`` divides each vertex's value among the targets, and so keeps the sum. ``adaptive`` is the mean
+    that those fractions of each vertex's area give: Workbench's ADAP_BARY_AREA. Areas are the ``white``
+    surface's, or else the spheres'.
+    """
+    if method not in METHODS:
+        raise ValueError(f"expected the method {', '.join(METHODS)}, got {method!r}")
+    gather = interpolation(source, target.vertices)
+    if method == "interpolate":
+        return (gather @ values.T).T
+    scatter = interpolation(target, source.vertices).T.tocsr()
+    # Where the target is the coarser, interpolation would pass over most vertices.
+    coarser = ((scatter > 0) > (gather > 0)).sum(axis=1) > 0
+    weights = diags_array(coarser.astype(float)) @ scatter + diags_array((~coarser).astype(float)) @ gather
+    shape = target if white is None else Mesh(gather @ white.vertices, target.faces)
+    weights = diags_array(shape.vertex_areas() + 1e-12) @ weights
+    fractions = weights @ diags_array(1 / weights.sum(axis=0))
+    if method == "area":
+        return (fractions @ values.T).T
+    areas = (white or source).vertex_areas() + 1e-12
+    return (fractions @ (values * areas).T).T / (fractions @ areas)
+
+
+def voted(values: np.ndarray, source: Mesh, points: np.ndarray) -> np.ndarray:
+    return MeshResampler(source.vertices, points, faces=source.faces).labels(values)
+
+
+def held_out_error(values: np.ndarray, source: Mesh, seed: int, *, vote: bool) -> float:
+    """Of vertices that the mesh is rebuilt without: the RMS error, or the fraction that a vote gets wrong."""
+    held, kept = _hold_out(len(values), seed)
+    resampler = MeshResampler(source.vertices[kept], source.vertices[held])
+    if vote:
+        return float(np.mean(resampler.labels(values[kept]) != values[held]))
+    return _rms(resampler.values(values[kept]) - values[held])
+
+
+def through_herglotz(
+    values: np.ndarray, source: Mesh, points: np.ndarray, fitting: Fitting
+) -> tuple[np.ndarray, float]:
+    """Give the values at ``points``, and the RMS error on the vertices that `held_out_error` holds out."""
+    from neurosphere.nn import HerglotzNet, SphericalRegressor
+    from neurosphere.training.devices import choose_device
+
     held, kept = _hold_out(len(values), fitting.seed)
-    points = source.vertices
     network = SphericalRegressor(
-        _NETWORK,
+        partial(HerglotzNet, n_atoms=100, omega0=20.0),
         n_steps=fitting.steps,
         batch_size=1024,
         learning_rate=2e-3,
-        device=fitting.device,
+        device=str(choose_device(fitting.device)),
         random_state=fitting.seed,
-    ).fit(points[kept], values[kept])
-    guesses = {
-        "interpolate": MeshResampler(points[kept], points[held]).values(values[kept]),
-        "herglotz": network.predict(points[held]),
-    }
-    errors = {
-        method: float(np.sqrt(np.mean(np.square(guess - values[held])))) for method, guess in guesses.items()
-    }
-    if herglotz:
-        return network.predict(target), errors
-    return MeshResampler(points, target, faces=source.faces).values(values), errors
+    ).fit(source.vertices[kept], values[kept])
+    return network.predict(points), _rms(network.predict(source.vertices[held]) - values[held])
 
 
-def resample_labels(labels: Labels, source: Mesh, target: np.ndarray, seed: int) -> tuple[Labels, float]:
-    """Give the labels at ``target`` by vote, and the fraction of held-out vertices that a vote gets wrong."""
-    held, kept = _hold_out(len(labels.indices), seed)
-    guess = MeshResampler(source.vertices[kept], source.vertices[held]).labels(labels.indices[kept])
-    resampled = MeshResampler(source.vertices, target, faces=source.faces).labels(labels.indices)
-    return Labels(resampled, labels.names, labels.colours), float(np.mean(guess != labels.indices[held]))
+def _rms(errors: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(np.square(errors))))
 
 
 def _hold_out(count: int, seed: int) -> list[np.ndarray]:

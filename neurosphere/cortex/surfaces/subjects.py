@@ -1,55 +1,106 @@
 """Finding a subject's surface files, and the subjects of a study."""
 
-import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from os.path import normpath
 from pathlib import Path
 
-from neurosphere.cortex.surfaces.hemisphere import HEMIS, Hemisphere, checked_on
+import numpy as np
+
+from neurosphere.cortex.surfaces.hemisphere import (
+    HEMIS,
+    PARTS,
+    Hemisphere,
+    checked_on,
+    checked_white,
+    completed,
+    unit_sphere,
+)
+from neurosphere.cortex.surfaces.layouts import find_file, hemi_named, is_warped, subject_folder, usual_path
 from neurosphere.io.files import PathLike, listing
 from neurosphere.io.meshes.labels import read_labels
-from neurosphere.io.meshes.surfaces import is_vtk, read_mesh, read_vertex_map
+from neurosphere.io.meshes.maps import read_vertex_map
+from neurosphere.io.meshes.surfaces import Mesh, checked_map, is_vtk, read_mesh
 from neurosphere.io.tsv import read_records
 from neurosphere.parallel import Progress
 
 __all__ = ["read_hemisphere"]
 
-REQUIRED = ("sphere", "curv", "sulc")
-_FOLDERS = ("surf", "label", ".", "anat", "MNINonLinear/Native", "T1w/Native")
-_HEMI_WORDS = {"lh": "lh", "l": "lh", "left": "lh", "rh": "rh", "r": "rh", "right": "rh"}
+#: Files that are used if they are there.
+OPTIONAL = ("white", "pial", "inflated", "area", "thickness", "volume")
 
 
 @dataclass(frozen=True)
 class HemisphereFiles:
-    """``paths`` has the `REQUIRED` keys and perhaps ``"labels"``. ``folder`` may hold other surfaces."""
+    """``paths`` has all of `PARTS` or else ``"white"``; and perhaps ``"labels"`` and any of `OPTIONAL`."""
 
     subject: str
     hemi: str
     paths: dict[str, Path] = field(hash=False)
-    folder: Path | None = None
+    warnings: tuple[str, ...] = ()
 
     def read(self) -> Hemisphere:
-        mesh = read_mesh(self.paths["sphere"])
-        curv, sulc = (read_vertex_map(self.paths[name], name) for name in ("curv", "sulc"))
+        return self.prepare()()
+
+    def prepare(self) -> Callable[[], Hemisphere]:
+        """Read and check the files now. The result does the slow part: making what they lack."""
+        paths = self.paths
+        known = {name: read_vertex_map(paths[name], name, self.hemi) for name in PARTS[1:] if name in paths}
+        if all(name in paths for name in PARTS):
+            whole = self._labelled(self._whole(known))
+            return lambda: whole
+        white = checked_white(read_mesh(paths["white"]), paths["white"])
+        if "sphere" in paths:
+            sphere = unit_sphere(read_mesh(paths["sphere"]), paths["sphere"])
+            _on_mesh(white, sphere, paths["white"], paths["sphere"])
+            known["sphere"] = sphere.vertices
+        for name in known.keys() - {"sphere"}:
+            checked_map(known[name], paths[name], len(white.vertices), paths["white"])
+        return lambda: self._labelled(completed(self.hemi, white, known, self.subject, paths))
+
+    def _whole(self, maps: dict[str, np.ndarray]) -> Hemisphere:
+        """A bad white surface is left out with a warning, since the labels can do without."""
+        paths, mesh = self.paths, read_mesh(self.paths["sphere"])
         hemisphere = Hemisphere(
             self.hemi,
             mesh.vertices,
             mesh.faces,
-            curv=curv,
-            sulc=sulc,
+            curv=maps["curv"],
+            sulc=maps["sulc"],
             subject=self.subject,
-            sources=self.paths,
+            sources=paths,
         )
+        if "white" in paths:
+            try:
+                hemisphere.white = _on_mesh(read_mesh(paths["white"]), mesh, paths["white"], paths["sphere"])
+            except (ValueError, OSError) as error:
+                hemisphere.warnings = (f"{error} It was left out.",)
+        return hemisphere
+
+    def _labelled(self, hemisphere: Hemisphere) -> Hemisphere:
+        hemisphere.warnings += self.warnings
         if "labels" in self.paths:
-            hemisphere.labels = read_labels(self.paths["labels"])
+            hemisphere.labels = read_labels(self.paths["labels"], self.hemi)
             checked_on(hemisphere, hemisphere.labels.indices, self.paths["labels"])
+            hemisphere.warnings += hemisphere.labels.warnings
         return hemisphere
 
 
+def _on_mesh(surface: Mesh, other: Mesh, source: Path, name: Path) -> Mesh:
+    """``surface`` with the ``other``'s triangles, which may differ from its own in order and winding."""
+    checked_map(surface.vertices[:, 0], source, len(other.vertices), name)
+    moved = Mesh(surface.vertices, other.faces)
+    if not np.array_equal(surface.faces, other.faces) and (
+        moved.vertex_areas().sum() > 1.1 * surface.vertex_areas().sum()
+    ):
+        raise ValueError(
+            f"{source} and {name} have different triangles; check that they are one hemisphere's."
+        )
+    return moved
+
+
 def read_hemisphere(subject: PathLike, side: str, *, atlas: str | None = None) -> Hemisphere:
-    """Read a hemisphere's sphere, curv and sulc from a subject's folder.
+    """Read a subject's hemisphere. A missing sphere, curv or sulc is made from its white surface.
 
     Parameters
     ----------
@@ -67,40 +118,6 @@ def read_hemisphere(subject: PathLike, side: str, *, atlas: str | None = None) -
     return find_hemisphere(Path(subject), side, atlas).read()
 
 
-def hemi_named(word: str) -> str | None:
-    return _HEMI_WORDS.get(word.lower())
-
-
-def hemi_of(path: Path) -> str | None:
-    """The hemisphere that a file's name gives, if it gives one."""
-    hemis = {hemi_named(word.removeprefix("hemi-")) for word in re.split(r"[._]", path.name)} - {None}
-    return hemis.pop() if len(hemis) == 1 else None
-
-
-def find_file(subject: Path, hemi: str, kind: str) -> Path | None:
-    """Look for ``kind``, such as ``"sulc"`` or an atlas, under FreeSurfer's, HCP's and BIDS's names."""
-    word, letter = "curv(ature)?" if kind == "curv" else re.escape(kind), hemi[0].upper()
-    gifti = r"\.(surf|shape|func|label)\.gii"
-    patterns = (
-        rf"{hemi}\.{word}(\.annot)?",
-        rf"{hemi}\.{word}({gifti}|\.gii)",
-        rf"{hemi}\.{word}\.(vtk|vtp|mgh|mgz)",
-        rf"([^.].*\.)?{letter}\.{word}(\.native|\.\d+k_fs_LR)?{gifti}",
-        rf"sub-.*_hemi-{letter}_{word}{gifti}",
-    )
-    files = [
-        path for name in _FOLDERS if (subject / name).is_dir() for path in sorted((subject / name).iterdir())
-    ]
-    for pattern in patterns:
-        found = [path for path in files if re.fullmatch(pattern, path.name)]
-        if len(candidates := [path for path in found if path.parent == found[0].parent]) > 1:
-            names = listing(path.name for path in candidates)
-            raise ValueError(f"{found[0].parent} has several files that could be {hemi}.{kind}: {names}.")
-        if found:
-            return found[0]
-    return None
-
-
 def find_hemisphere(
     subject: Path, hemi: str, atlas: str | None = None, given: dict[str, Path] | None = None
 ) -> HemisphereFiles:
@@ -109,18 +126,38 @@ def find_hemisphere(
     if not subject.is_dir():
         cause = "is not a folder" if subject.exists() else "does not exist"
         raise FileNotFoundError(f"{subject} {cause}; give a subject's folder, such as FreeSurfer's.")
-    paths = dict(given or {})
-    for key, kind in ({name: name for name in REQUIRED} | ({"labels": atlas} if atlas else {})).items():
-        path = paths.get(key) or find_file(subject, hemi, kind)
-        if path is None and key in ("curv", "sulc") and is_vtk(paths["sphere"]):
-            path = paths["sphere"]
-        if path is None:
-            inner, name = ("label", f"{hemi}.{kind}.annot") if key == "labels" else ("surf", f"{hemi}.{kind}")
-            usual = subject / inner / name if (subject / inner).is_dir() else subject / name
+    paths, warnings = dict(given or {}), []
+    for kind in PARTS:
+        if path := paths.get(kind) or find_file(subject, hemi, kind):
+            paths[kind] = path
+    for kind in OPTIONAL:
+        try:
+            if path := paths.get(kind) or find_file(subject, hemi, kind):
+                paths[kind] = path
+        except ValueError as error:
+            if kind == "white" and "sphere" not in paths:
+                raise
+            warnings.append(f"{error} They were left out.")
+    if "sphere" in paths and is_vtk(paths["sphere"]) and "white" not in paths:
+        paths = dict.fromkeys(PARTS, paths["sphere"]) | paths
+    if "white" in paths and is_warped(paths["white"]):
+        warnings.append(
+            f"{paths['white']} is warped to MNI space, so areas and volumes are not the subject's own; "
+            "those are in HCP's T1w folder."
+        )
+    if "white" not in paths and (missing := [kind for kind in PARTS if kind not in paths]):
+        usual = usual_path(subject, "surf", f"{hemi}.{missing[0]}")
+        raise FileNotFoundError(f"{usual} does not exist in any format, nor {hemi}.white to make it from.")
+    if atlas and "labels" not in paths:
+        if (path := find_file(subject, hemi, atlas)) is None:
+            usual = usual_path(subject, "label", f"{hemi}.{atlas}.annot")
             raise FileNotFoundError(f"{usual} does not exist, nor a GIFTI or VTK file in its place.")
-        paths[key] = path
-    whole = Path(normpath(subject.absolute()))
-    return HemisphereFiles(whole.parent.name if whole.name in _FOLDERS else whole.name, hemi, paths, subject)
+        paths["labels"] = path
+    return HemisphereFiles(subject_folder(subject).name, hemi, paths, tuple(warnings))
+
+
+def _has_surface(subject: Path, hemi: str) -> bool:
+    return bool(find_file(subject, hemi, "sphere") or find_file(subject, hemi, "white"))
 
 
 def read_study(source: Path, atlas: str, hemis: Sequence[str], progress: Progress) -> list[Hemisphere]:
@@ -139,28 +176,27 @@ def find_study(source: Path, atlas: str, hemis: Sequence[str]) -> list[Hemispher
         inner = [path for path in sorted(source.iterdir()) if path.is_dir()]
         # FreeSurfer links its templates into every SUBJECTS_DIR.
         inner = [path for path in inner if not path.name.startswith((".", "fsaverage"))]
-        subjects = [source] if any(find_file(source, hemi, "sphere") for hemi in hemis) else inner
+        subjects = [source] if any(_has_surface(source, hemi) for hemi in hemis) else inner
         found = [
             find_hemisphere(subject, hemi, atlas)
             for subject in subjects
             for hemi in hemis
-            if find_file(subject, hemi, "sphere")
+            if _has_surface(subject, hemi)
         ]
     if not found:
-        raise ValueError(f"{source} has no subject with a sphere for {' or '.join(hemis)}.")
+        raise ValueError(f"{source} has no subject with a sphere or white surface for {' or '.join(hemis)}.")
     return found
 
 
 def _read_manifest(path: Path) -> list[HemisphereFiles]:
-    columns, found = ("subject", "hemi", *REQUIRED, "labels"), []
+    columns, found = ("subject", "hemi", *PARTS, "labels"), []
     for line, cells in read_records(path, columns):
         if empty := [name for name in columns if not cells[name]]:
             raise ValueError(f"{path}, line {line}, has no {listing(empty)}.")
         if (hemi := hemi_named(cells["hemi"])) is None:
             raise ValueError(f"{path}, line {line}, has the hemi {cells['hemi']!r}; expected lh or rh.")
-        paths = {
-            name: path.parent / Path(cells[name].replace("\\", "/")).expanduser() for name in columns[2:]
-        }
+        named = [name for name in (*columns[2:], "white") if cells.get(name, "n/a") not in ("", "n/a")]
+        paths = {name: path.parent / Path(cells[name].replace("\\", "/")).expanduser() for name in named}
         found.append(HemisphereFiles(cells["subject"], hemi, paths))
     for (subject, hemi), count in Counter((files.subject, files.hemi) for files in found).most_common(1):
         if count > 1:

@@ -1,7 +1,7 @@
-"""Parcellations, in FreeSurfer's annot files, GIFTI label files and VTK meshes."""
+"""Parcellations, in FreeSurfer's annot files, GIFTI and CIFTI label files, and maps of whole numbers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,12 +9,16 @@ from nibabel import freesurfer
 from nibabel.gifti import GiftiDataArray, GiftiImage, GiftiLabel, GiftiLabelTable
 from numpy.typing import ArrayLike
 
-from neurosphere.io.files import PathLike
-from neurosphere.io.meshes.surfaces import is_gifti, is_vtk, parsing, read_vtk, structure
+from neurosphere.io.files import PathLike, listing
+from neurosphere.io.meshes.cifti import is_cifti, read_cifti
+from neurosphere.io.meshes.maps import gifti_maps, read_vertex_map
+from neurosphere.io.meshes.surfaces import is_gifti, parsing, structure
 
 MOST_REGIONS = 1200
 _BACKGROUND = ("unknown", "???")
-_BACKGROUND_KEY = "BackgroundName"
+_UNLABELLED = (-1, 0)
+# What a GIFTI file needs to give back the names that it was written from.
+_BACKGROUND_KEY, _PREFIX_KEY = "BackgroundName", "AddedPrefix"
 _PACKING = np.array([1, 2**8, 2**16])
 
 Colour = tuple[int, int, int]
@@ -31,11 +35,14 @@ class Labels:
     names : tuple of str
     colours : tuple of (red, green, blue)
         From 0 to 255.
+    warnings : tuple of str
+        Of what its file had that was not kept.
     """
 
     indices: np.ndarray
     names: tuple[str, ...]
     colours: tuple[Colour, ...]
+    warnings: tuple[str, ...] = ()
 
     @classmethod
     def from_values(cls, values: ArrayLike) -> "Labels":
@@ -52,21 +59,34 @@ class Labels:
 
 
 def is_label_file(path: Path) -> bool:
-    return path.name.lower().endswith((".annot", ".label.gii", ".label.gii.gz"))
+    """Whether a file has a table of regions, whatever its name."""
+    with parsing(path, "a map or labels"):
+        if is_gifti(path):
+            image = GiftiImage.from_filename(path)
+            return bool(image.get_arrays_from_intent("label")) or len(image.labeltable.labels) > 1
+        return bool(read_cifti(path).tables) if is_cifti(path) else _is_annot(path)
 
 
-def read_labels(path: PathLike) -> Labels:
+def read_labels(path: PathLike, hemi: str | None = None) -> Labels:
+    """Read a file with a table, or any map of whole numbers. ``hemi`` picks from a CIFTI file."""
     path = Path(path)
-    if is_vtk(path):
-        values = read_vtk(path).array("labels")
-        with parsing(path, "a mesh with whole numbers as labels"):
-            labels = Labels.from_values(values)
-    else:
-        with parsing(path, "a GIFTI label file" if is_gifti(path) else "a FreeSurfer annot file"):
-            labels = _read_gifti(path) if is_gifti(path) else _read_annot(path)
+    with parsing(path, "a label file"):
+        cifti = read_cifti(path) if is_cifti(path) else None
+        labels = _read_gifti(path) if is_gifti(path) else _read_annot(path) if _is_annot(path) else None
+    if cifti and cifti.tables:
+        if len(cifti.tables) > 1:
+            raise ValueError(
+                f"{path} holds {len(cifti.tables)} parcellations ({listing(cifti.names)}), not one."
+            )
+        labels = _from_dlabel(cifti.of(hemi, path)[0], cifti.tables[0])
+    if labels is None:
+        values = read_vertex_map(path, "labels", hemi)
+        if not (values == values.round()).all():
+            raise ValueError(f"{path} is not a label file: it has no table, and its values are not whole.")
+        labels = Labels.from_values(values)
     if len(labels.names) > MOST_REGIONS:
         raise ValueError(f"{path} has {len(labels.names):,} regions, over the limit of {MOST_REGIONS:,}.")
-    return labels
+    return replace(labels, warnings=tuple(f"{path} {warning}" for warning in labels.warnings))
 
 
 def write_labels(path: Path, labels: Labels, hemi: str | None = None) -> None:
@@ -78,14 +98,28 @@ def write_labels(path: Path, labels: Labels, hemi: str | None = None) -> None:
         return
     table, meta = GiftiLabelTable(), structure(hemi)
     meta[_BACKGROUND_KEY] = labels.names[0]
+    # Workbench would merge the two hemispheres' regions of one name.
+    prefix = f"{hemi[0].upper()}_" if hemi else ""
+    if all(labels.names[row].startswith(prefix) for row in np.unique(labels.indices) if row):
+        prefix = ""
+    meta.update({_PREFIX_KEY: prefix} if prefix else {})
     for key, (name, colour) in enumerate(zip(labels.names, labels.colours, strict=True)):
         red, green, blue = (part / 255 for part in colour)
         table.labels.append(GiftiLabel(key, red, green, blue, float(key > 0)))
-        table.labels[-1].label = name if key else "???"
+        table.labels[-1].label = prefix + name if key else "???"
     array = GiftiDataArray(
         labels.indices.astype(np.int32), "label", meta={"Name": path.name.split(".label")[0]}
     )
     GiftiImage(darrays=[array], labeltable=table, meta=meta).to_filename(path)
+
+
+def _is_annot(path: Path) -> bool:
+    """It starts with its number of vertices, and then numbers each."""
+    if path.suffix.lower() == ".annot":
+        return True
+    with path.open("rb") as file:
+        start = file.read(24)
+    return start[4:8] + start[12:16] + start[20:] == np.arange(3, dtype=">i4").tobytes()
 
 
 def _read_annot(path: Path) -> Labels:
@@ -103,16 +137,25 @@ def _read_annot(path: Path) -> Labels:
     return _labels(packed, rows[:, 4], [name.decode(errors="replace") for name in names], rows[:, :3])
 
 
-def _read_gifti(path: Path) -> Labels:
+def _read_gifti(path: Path) -> Labels | None:
     image = GiftiImage.from_filename(path)
-    (values,) = (array.data.ravel() for array in image.darrays)
     rows = sorted(image.labeltable.labels, key=lambda row: row.key)
-    if not rows:
-        return Labels.from_values(values)
+    if len(rows) < 2:  # Workbench gives every map a table of one row
+        return None
+    (values,) = (array.data.ravel() for array in gifti_maps(image))
     names = [getattr(row, "label", None) or str(row.key) for row in rows]
     names = [image.meta.get(_BACKGROUND_KEY, "unknown") if name == "???" else name for name in names]
+    names = [name.removeprefix(image.meta.get(_PREFIX_KEY, "")) for name in names]
     colours = [[round(255 * (part or 0)) for part in row.rgba[:3]] for row in rows]
     return _labels(values, np.array([row.key for row in rows]), names, np.array(colours))
+
+
+def _from_dlabel(values: np.ndarray, table: dict[int, tuple[str, tuple[float, ...]]]) -> Labels:
+    """One table serves both hemispheres and the subcortex, so only the rows in use are kept."""
+    keys = sorted(table.keys() & {0, *np.unique(values).tolist()})
+    colours = np.rint([[255 * part for part in table[key][1][:3]] for key in keys]).astype(int)
+    names = ["unknown" if table[key][0] == "???" else table[key][0] for key in keys]
+    return _labels(values, np.array(keys), names, colours)
 
 
 def _labels(values: np.ndarray, keys: np.ndarray, names: list[str], colours: np.ndarray) -> Labels:
@@ -130,7 +173,12 @@ def _labels(values: np.ndarray, keys: np.ndarray, names: list[str], colours: np.
         index[keys[background].item()] = 0
     found, places = np.unique(values, return_inverse=True)
     indices = np.array([index.get(key, 0) for key in found.tolist()], dtype=np.int32)[places]
-    return Labels(indices, tuple(name for name, _ in table), tuple(colour for _, colour in table))
+    stray = [key for key in found.tolist() if key not in index and key not in _UNLABELLED]
+    warning = (
+        f"has {np.isin(values, stray).sum():,} vertices with a value that its table lacks "
+        f"({listing(stray, 3)}); they count as unlabelled."
+    )
+    return Labels(indices, *zip(*table, strict=True), (warning,) if stray else ())  # type: ignore[call-arg, arg-type]
 
 
 def _distinct(colours: Sequence[Colour]) -> np.ndarray:

@@ -6,11 +6,13 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
+from nibabel import Nifti1Header, Nifti2Header
 
 from neurosphere.io.volumes.storage import open_bytes
 
 MOST_VERTICES = 2_000_000
 MOST_BYTES = 2**29
+MOST_VALUES = MOST_BYTES // 4  # in all the maps of a file
 MESH_MAGIC, MAP_MAGIC = b"\xff\xff\xfe", b"\xff\xff\xff"
 
 _MOST_TRIANGLES = 2 * MOST_VERTICES
@@ -60,5 +62,9 @@ def _in_header(path: Path, suffix: str) -> Iterable[tuple[int, int]]:
         yield numbers(3, 1)[0], MOST_VERTICES
     elif suffix in (".mgh", ".mgz") and numbers(0, 1) == [1]:
         yield math.prod(numbers(4, 4)), MOST_VERTICES
+    elif suffix == ".nii" and len(start) > 540:
+        kind = Nifti2Header if start[4:7] == b"n+2" else Nifti1Header
+        count, *sizes = kind(start[: kind.sizeof_hdr], check=False)["dim"].tolist()
+        yield math.prod(sizes[:count]), MOST_VALUES
     elif suffix == ".annot" and 8 * numbers(0, 1)[0] < path.stat().st_size:
         yield numbers(0, 1)[0], MOST_VERTICES

@@ -1,4 +1,4 @@
-"""Triangle meshes and their vertex maps, in FreeSurfer's, GIFTI's and VTK's files."""
+"""Triangle meshes, in FreeSurfer's, GIFTI's and VTK's files."""
 
 import warnings
 from collections.abc import Iterator
@@ -7,15 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.parsers.expat import ExpatError
 
-import nibabel as nib
 import numpy as np
 from nibabel import freesurfer
 from nibabel.filebasedimages import ImageFileError
 from nibabel.gifti import GiftiDataArray, GiftiImage, GiftiMetaData
+from nibabel.spatialimages import HeaderDataError
+from nibabel.wrapstruct import WrapStructError
 
 from neurosphere.io.files import PathLike, reading
 from neurosphere.io.meshes import vtk_files
-from neurosphere.io.meshes.limits import MAP_MAGIC, MESH_MAGIC, MOST_VERTICES, check_claims
+from neurosphere.io.meshes.limits import MESH_MAGIC, MOST_VERTICES, check_claims
+
+_DAMAGED = (ValueError, IndexError, KeyError, TypeError, AssertionError)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,13 +36,14 @@ class Mesh:
 
 
 @contextmanager
-def parsing(path: Path, kind: str) -> Iterator[None]:
+def parsing(path: Path, kind: str, *, limited: bool = True) -> Iterator[None]:
     """Word the many ways in which nibabel fails on a damaged file."""
     with reading(path), warnings.catch_warnings(action="ignore"):
-        check_claims(path)
+        if limited:
+            check_claims(path)
         try:
             yield
-        except (ValueError, IndexError, KeyError, TypeError, AssertionError, ExpatError, ImageFileError):
+        except (*_DAMAGED, ExpatError, HeaderDataError, ImageFileError, WrapStructError):
             raise ValueError(f"{path} is truncated, or is not {kind}.") from None
 
 
@@ -70,7 +74,8 @@ def read_mesh(path: PathLike) -> Mesh:
             )
     else:
         with parsing(path, "a FreeSurfer surface"):
-            _expect_magic(path, MESH_MAGIC)
+            if not starts_with(path, MESH_MAGIC):
+                raise ValueError
             vertices, faces = freesurfer.read_geometry(path)
     return checked_mesh(vertices, faces, path)
 
@@ -95,22 +100,6 @@ def checked_mesh(vertices: np.ndarray, faces: np.ndarray, source: object) -> Mes
     return Mesh(vertices.astype(np.float32), faces.astype(np.int32))
 
 
-def read_vertex_map(path: PathLike, name: str = "") -> np.ndarray:
-    """Read one value for each vertex. ``name`` picks among the arrays of a VTK file."""
-    path = Path(path)
-    if is_vtk(path):
-        return read_vtk(path).array(name).astype(np.float32)
-    with parsing(path, "a map of one value for each vertex"):
-        if is_gifti(path):
-            (values,) = (array.data for array in GiftiImage.from_filename(path).darrays)
-        elif path.suffix.lower() in (".mgh", ".mgz"):
-            values = nib.MGHImage.from_filename(path).get_fdata()
-        else:
-            _expect_magic(path, MAP_MAGIC)
-            values = freesurfer.read_morph_data(path)
-        return values.reshape(max(values.shape)).astype(np.float32)
-
-
 def checked_map(values: np.ndarray, source: object, count: int, mesh: object) -> np.ndarray:
     if values.shape != (count,):
         size = f"{len(values):,} values" if values.ndim == 1 else f"shape {values.shape}"
@@ -129,21 +118,17 @@ def structure(hemi: str | None) -> GiftiMetaData:
     return GiftiMetaData({"AnatomicalStructurePrimary": names[hemi]} if hemi else {})
 
 
-def write_vertex_map(path: Path, values: np.ndarray, hemi: str | None = None) -> None:
-    """Write GIFTI, NumPy's ``.npy``, FreeSurfer's ``.mgh``, or else its morphometry format."""
-    values = values.astype(np.float32)
-    if is_gifti(path):
-        GiftiImage(darrays=[GiftiDataArray(values, "shape")], meta=structure(hemi)).to_filename(path)
-    elif path.suffix == ".npy":
-        np.save(path, values)
-    elif path.suffix in (".mgh", ".mgz"):
-        nib.MGHImage(values[:, None, None], np.eye(4)).to_filename(path)
-    else:
-        freesurfer.write_morph_data(path, values, fnum=2 * len(values) - 4)
+def write_sphere(path: Path, mesh: Mesh, hemi: str | None = None) -> None:
+    """Write a sphere as GIFTI, or else in FreeSurfer's format."""
+    if not is_gifti(path):
+        freesurfer.write_geometry(path, mesh.vertices, mesh.faces, "created by neurosphere")
+        return
+    meta = {**structure(hemi), "GeometricType": "Spherical"}
+    points = GiftiDataArray(mesh.vertices.astype(np.float32), "pointset", meta=meta)
+    GiftiImage(darrays=[points, GiftiDataArray(mesh.faces.astype(np.int32), "triangle")]).to_filename(path)
 
 
-def _expect_magic(path: Path, magic: bytes) -> None:
+def starts_with(path: Path, magic: bytes) -> bool:
     """nibabel takes any other start for an old format, and returns nonsense."""
     with path.open("rb") as file:
-        if file.read(3) != magic:
-            raise ValueError
+        return file.read(len(magic)) == magic

@@ -7,7 +7,8 @@ from nibabel import freesurfer
 from numpy.testing import assert_allclose, assert_array_equal
 
 from neurosphere.io.meshes.labels import Labels, read_labels, write_labels
-from neurosphere.io.meshes.surfaces import Mesh, read_mesh, read_vertex_map, write_vertex_map
+from neurosphere.io.meshes.maps import read_vertex_map, write_vertex_map
+from neurosphere.io.meshes.surfaces import Mesh, read_mesh
 from neurosphere.sphere import Grid
 
 GRID = Grid.icosahedral(2)
@@ -67,7 +68,7 @@ def test_a_label_gifti_is_laid_out_as_hcps(tmp_path):
     write_labels(tmp_path / "x.label.gii", Labels.from_values([7, -1, 3, 0]), "rh")
     image = nib.load(tmp_path / "x.label.gii")
     assert image.meta["AnatomicalStructurePrimary"] == "CortexRight"
-    assert image.labeltable.get_labels_as_dict() == {0: "???", 1: "3", 2: "7"}
+    assert image.labeltable.get_labels_as_dict() == {0: "???", 1: "R_3", 2: "R_7"}
     assert [row.alpha for row in image.labeltable.labels] == [0, 1, 1]
     assert (image.darrays[0].data.dtype, image.darrays[0].intent) == (np.int32, 1002)
     assert image.darrays[0].data.tolist() == [2, 0, 1, 0]
@@ -133,9 +134,11 @@ def test_a_cut_file_is_refused_by_name(tmp_path, name, read, seed):
 def test_one_kind_of_freesurfer_file_is_not_taken_for_another(tmp_path):
     freesurfer.write_geometry(tmp_path / "mesh", GRID.points, GRID.faces, "a test")
     write_vertex_map(tmp_path / "map", GRID.points[:, 0])
-    for read, name in (read_mesh, "map"), (read_vertex_map, "mesh"), (read_labels, "map"):
+    for read, name in (read_mesh, "map"), (read_vertex_map, "mesh"), (read_labels, "mesh"):
         with pytest.raises(ValueError, match=f"{name} is truncated, or is not"):
             read(tmp_path / name)
+    with pytest.raises(ValueError, match="map is not a label file"):
+        read_labels(tmp_path / "map")
 
 
 def words(*numbers):

@@ -1,0 +1,137 @@
+"""Between surfaces and volumes: the labelled ribbon, and a lesion's vertices."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from nibabel.affines import apply_affine
+from scipy.spatial import KDTree
+
+from neurosphere.cortex.surfaces.geometry import vertex_normals
+from neurosphere.cortex.surfaces.layouts import hemi_of
+from neurosphere.cortex.surfaces.subjects import HemisphereFiles
+from neurosphere.cortex.surfaces.topology import outward_faces
+from neurosphere.errors import mended_by
+from neurosphere.io.meshes.masks import VertexMask
+from neurosphere.io.meshes.scanner import Volume, is_mgh, surface_frame, to_scanner
+from neurosphere.io.meshes.surfaces import Mesh
+
+_USUAL_THICKNESS = 2.5  # mm
+# Keeps a column of voxels from passing exactly through an edge, where two triangles would both count.
+_JITTER = np.array([1.2345e-6, 2.7182e-6, 0])
+
+
+@dataclass(frozen=True, eq=False)
+class Ribbon:
+    """The flat indices of the ``voxels`` between white and pial, and the ``vertices`` nearest to them."""
+
+    voxels: np.ndarray
+    vertices: np.ndarray
+    warnings: tuple[str, ...]
+
+
+def placement(white: Path, volume: Volume) -> tuple[np.ndarray, tuple[str, ...]]:
+    """The affine from a surface's coordinates to the scanner's, and a warning if it had to be guessed."""
+    if (affine := to_scanner(white)) is not None:
+        return affine, ()
+    lacks = f"{white} does not record the volume that it was made from, so"
+    if is_mgh(volume.path):
+        return surface_frame(volume), (f"{lacks} {volume.path} was taken for it.",)
+    return np.eye(4), (
+        f"{lacks} its coordinates were taken as the scanner's. Check them against {volume.path}.",
+    )
+
+
+def pial_of(white: Mesh, pial: Mesh | None, thickness: np.ndarray | float) -> np.ndarray:
+    if pial is not None:
+        return pial.vertices
+    normals = vertex_normals(Mesh(white.vertices, outward_faces(white)))
+    return white.vertices + np.reshape(thickness, (-1, 1)) * normals
+
+
+def fill_ribbon(white: Mesh, pial: np.ndarray, source: Path, volume: Volume) -> Ribbon:
+    affine, warnings = placement(source, volume)
+    to_voxels = np.linalg.inv(volume.affine) @ affine
+    inner, outer = (apply_affine(to_voxels, each) for each in (white.vertices, pial))
+    ribbon = inside(outer, white.faces, volume.shape) & ~inside(inner, white.faces, volume.shape)
+    if not len(voxels := np.flatnonzero(ribbon)):
+        raise mended_by(
+            ValueError(f"{source} lies outside {volume.path}; check that they are in register."), "volume"
+        )
+    if (beyond := ((outer < -0.5) | (outer > np.array(volume.shape) - 0.5)).any(axis=1).mean()) > 0.02:
+        warnings += (
+            f"{beyond:.0%} of {source} lies outside {volume.path}; check that they are in register.",
+        )
+    centres = apply_affine(np.linalg.inv(to_voxels), np.transpose(np.unravel_index(voxels, volume.shape)))
+    nearest = KDTree(np.vstack([white.vertices, pial]), balanced_tree=False).query(centres)[1]
+    return Ribbon(voxels, nearest % len(pial), warnings)
+
+
+def inside(points: np.ndarray, faces: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    """The voxels whose centres a closed surface winds around. Its ``points`` are in voxel indices."""
+    corners = (points + _JITTER)[faces]
+    low = np.ceil(corners[..., :2].min(axis=1)).clip(0).astype(int)
+    high = np.minimum(np.floor(corners[..., :2].max(axis=1)), np.array(shape[:2]) - 1).astype(int)
+    sizes = (high - low + 1).clip(0)
+    counts = sizes.prod(axis=1)
+    face = np.repeat(np.arange(len(faces)), counts)
+    rank = np.arange(len(face)) - np.repeat(counts.cumsum() - counts, counts)
+    columns = low[face] + np.column_stack(np.divmod(rank, sizes[face, 1]))
+    x, y = (corners[face, :, :2] - columns[:, None]).T
+    weights = np.roll(x, -1, axis=0) * np.roll(y, 1, axis=0) - np.roll(y, -1, axis=0) * np.roll(x, 1, axis=0)
+    hit = (weights > 0).all(axis=0) | (weights < 0).all(axis=0)
+    weights, crossings = weights[:, hit], np.zeros((*shape[:2], shape[2] + 1), dtype=np.int8)
+    depths = (weights * corners[face[hit], :, 2].T).sum(axis=0) / weights.sum(axis=0)
+    after = np.ceil(depths).clip(0, shape[2]).astype(int)
+    np.add.at(crossings, (*columns[hit].T, after), np.sign(weights[0]).astype(np.int8))
+    return crossings.cumsum(axis=2, dtype=np.int8)[..., :-1] != 0
+
+
+def freesurfer_offset(atlas: str, hemi: str, rows: int) -> int:
+    """What FreeSurfer adds to a region's number in a volume. Its thousands hold only so many regions."""
+    right = hemi == "rh"
+    if atlas == "aparc.a2009s":
+        return 11_100 + 1000 * right
+    return (1 + right) * (1000 if rows <= 1000 else 10_000)
+
+
+def freesurfer_name(atlas: str, hemi: str, region: str) -> str:
+    region = re.sub(r"[\s#]", "_", region)
+    return f"ctx_{hemi}_{region}" if atlas == "aparc.a2009s" else f"ctx-{hemi}-{region}"
+
+
+def lesion_from_volume(
+    volume: Volume, white: Mesh, pial: Mesh | None, source: Path
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    """The vertices whose cortex the mask touches, at any depth."""
+    values = np.nan_to_num(volume.read()).reshape(*volume.shape, -1).max(axis=-1)
+    mask = values >= 0.5 * values.max() if 0 < values.max() <= 1.001 else values > 0
+    affine, warnings = placement(source, volume)
+    outer, found = pial_of(white, pial, _USUAL_THICKNESS), np.zeros(len(white.vertices), dtype=bool)
+    for depth in np.linspace(0, 1, 4):
+        points = white.vertices + depth * (outer - white.vertices)
+        voxels = np.rint(apply_affine(np.linalg.inv(volume.affine) @ affine, points)).astype(int)
+        within = ((voxels >= 0) & (voxels < volume.shape)).all(axis=1)
+        found[within] |= mask[tuple(voxels[within].T)]
+    return found, warnings
+
+
+def lesions_for(
+    files: HemisphereFiles, lesions: Sequence[Volume | VertexMask], alone: bool
+) -> list[Volume | VertexMask]:
+    """Those that concern a hemisphere, which is ``alone`` if the run has no other."""
+    for each in lesions:
+        if isinstance(each, Volume) and "white" not in files.paths:
+            raise ValueError(f"{each.path} is a volume, and placing it needs {files.hemi}.white.")
+        if isinstance(each, VertexMask) and not (alone or each.both or hemi_of(each.path)):
+            error = ValueError(
+                f"{each.path} does not say which hemisphere it is; put lh. or rh. before its name."
+            )
+            raise mended_by(error, "hemi")
+    return [
+        each
+        for each in lesions
+        if isinstance(each, Volume) or each.both or hemi_of(each.path) in (None, files.hemi)
+    ]

@@ -1,0 +1,97 @@
+"""The page that shows a parcellation."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from neurosphere import __version__
+from neurosphere.cortex.outputs.earlier import Summary
+from neurosphere.cortex.outputs.views import CONFIDENCE_COLOURS
+from neurosphere.cortex.surfaces.hemisphere import HEMIS
+from neurosphere.reporting.pages import embed_pixels, write_page
+
+_SOURCES = {
+    "aparc": " (Desikan et al. 2006)",
+    "aparc.a2009s": " (Destrieux et al. 2010)",
+    "aparc.DKTatlas": " (Klein and Tourville 2012)",
+}
+_NETWORKS = {
+    1: "a Green's-function spherical neural operator on its own Herglotz-NET template (Hanon et al. 2025)",
+    2: "a spherical U-Net of local Green's-function operators",
+}
+_COLUMNS = {
+    "vertices": ("Vertices", "{:,}"),
+    "mean_confidence": ("Confidence", "{:.2f}"),
+    "area_mm2": ("mm²", "{:,.0f}"),
+    "mean_thickness_mm": ("Thickness, mm", "{:.2f}"),
+    "grey_volume_mm3": ("mm³", "{:,.0f}"),
+}
+
+
+def write_report(path: Path, sidecar: dict[str, Any], summaries: dict[str, Summary]) -> None:
+    titled = {HEMIS[hemi].capitalize(): summary for hemi, summary in summaries.items()}
+    rows = [row for summary in summaries.values() for row in summary.rows]
+    page = {
+        "title": "Cortical parcellation",
+        "name": sidecar["subject"],
+        "warnings": sidecar["warnings"],
+        "atlases": list(sidecar["atlases"]),
+        "hemispheres": titled,
+        "columns": {
+            key: each for key, each in _COLUMNS.items() if any(row.get(key) is not None for row in rows)
+        },
+        "scale": embed_pixels(CONFIDENCE_COLOURS(np.linspace(0, 1, 256))[None, :, :3]),
+        "facts": _facts(titled, sidecar["atlases"]),
+        "methods": _methods(sidecar),
+    }
+    write_page(path, "cortex.outputs/report.html", page)
+
+
+def _facts(summaries: dict[str, Summary], atlases: dict[str, Any]) -> dict[str, str]:
+    facts = {}
+    for title, summary in summaries.items():
+        found = summary.quality
+        facts[f"{title} sphere"] = f"{found['inputs']['sphere']}, {found['vertices']:,} vertices" + (
+            "; too distorted, so another was made from the white surface"
+            if found.get("sphere_remade")
+            else ""
+        )
+        if "registered_correlation" in found:
+            facts[f"{title} registration"] = (
+                f"rotated by {found['rotation_deg']:.0f}°; correlation with the template "
+                f"{found['template_correlation']:.2f} after the rotation and "
+                f"{found['registered_correlation']:.2f} after the warp"
+                + ("; sulc was negated, as HCP's files need" if found["sulc_negated"] else "")
+            )
+            facts[f"{title} tissue left out"] = (
+                f"{found['misfit_fraction']:.0%} as misfit; "
+                f"{found['lesion_vertices']:,} vertices as a given lesion"
+            )
+        facts[f"{title} mean confidence"] = f"{found['mean_confidence']:.2f}"
+    return facts | {
+        f"Atlas {name}": f"{each['name']}, {each['weights_sha256'][:12]}" for name, each in atlases.items()
+    }
+
+
+def _methods(sidecar: dict[str, Any]) -> str:
+    hemispheres = sidecar["hemispheres"].values()
+    words = {"sphere": "the sphere", "curv": "curvature", "sulc": "sulcal depth"}
+    made = [word for part, word in words.items() if any(part in each.get("made", ()) for each in hemispheres)]
+    text = [f"From the white surface were computed: {', '.join(made)}."] * bool(made)
+    text.append(
+        f"Each hemisphere was registered to fsaverage by its sulcal depth and curvature "
+        f"(neurosphere {__version__}), leaving out tissue that did not fit the template."
+    )
+    if any(each.get("lesion_vertices") for each in hemispheres):
+        text.append("The lesion was left out of the registration and the statistics.")
+    for name, each in sidecar["atlases"].items():
+        if "files" in each:
+            text.append(f"The atlas '{name}' was projected through that registration.")
+        else:
+            text.append(
+                f"The atlas '{name}'{_SOURCES.get(name, '')} was labelled by "
+                f"{_NETWORKS[each.get('version', 1)]} (weights {each['weights_sha256'][:12]}), "
+                "and stray islands were given to the nearest region."
+            )
+    return " ".join(text)

@@ -1,0 +1,113 @@
+"""Atlases in files, on fsaverage or fs_LR."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from neurosphere.cortex.registration.template import fsaverage_template
+from neurosphere.cortex.surfaces import standard
+from neurosphere.cortex.surfaces.layouts import counterpart, hemi_of, plain_stem
+from neurosphere.errors import Advice, mended_by
+from neurosphere.io.files import reading
+from neurosphere.io.meshes.cifti import is_cifti
+from neurosphere.io.meshes.labels import Labels, read_labels
+from neurosphere.io.meshes.surfaces import Mesh, checked_map
+
+_BACKGROUND = re.compile(r"(?i)background|medial.?wall")
+_WALL_FRACTIONS = (0.03, 0.15)  # of the sphere: an atlas's background of this size is its medial wall
+
+
+@dataclass(frozen=True, eq=False)
+class HemisphereAtlas:
+    """``sphere`` is of unit radius, and in register with fsaverage."""
+
+    labels: Labels
+    path: Path
+    sphere: Mesh
+    sphere_path: Path
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class FileAtlas:
+    name: str
+    hemis: dict[str, HemisphereAtlas]
+
+    @property
+    def checksum(self) -> str:
+        digest = hashlib.sha256()
+        for each in self.hemis.values():
+            digest.update(repr(each.labels.names).encode() + each.labels.indices.tobytes())
+            digest.update(np.rint(1000 * each.sphere.vertices[:100]).astype(np.int32).tobytes())
+        return digest.hexdigest()
+
+
+@dataclass(frozen=True)
+class AtlasReader:
+    """An atlas's sphere is one of ``spheres``, or lies beside it, ``near``, or in a program's folders."""
+
+    hemis: Sequence[str]
+    spheres: Sequence[Path] = ()
+    near: Sequence[Path] = ()
+
+    def read(self, path: Path) -> FileAtlas:
+        """Given one hemisphere's file, find the other's."""
+        with reading(path):
+            both = is_cifti(path)
+        if not both and hemi_of(path) is None and len(self.hemis) > 1:
+            error = ValueError(f"{path} does not say which hemisphere it is; put lh. or rh. before its name.")
+            raise mended_by(error, "hemi")
+        found = {}
+        for hemi in self.hemis:
+            own = path if both or hemi_of(path) in (None, hemi) else counterpart(path)
+            if not own.exists():
+                raise mended_by(
+                    FileNotFoundError(f"{own} does not exist, for {hemi} of {path.name}."), "hemi"
+                )
+            labels = _numbered_from_background(read_labels(own, hemi))
+            if not labels.indices.any():
+                raise ValueError(f"{own} labels no vertex of {hemi}.")
+            sphere_path, sphere = self._sphere(own, hemi, len(labels.indices), both)
+            checked_map(labels.indices, own, len(sphere.vertices), sphere_path)
+            warnings = (*labels.warnings, *_check_wall(labels, sphere, hemi, own, sphere_path))
+            found[hemi] = HemisphereAtlas(labels, own, sphere, sphere_path, warnings)
+        return FileAtlas(plain_stem(path)[:100] or "atlas", found)
+
+    def _sphere(self, path: Path, hemi: str, count: int, cifti: bool) -> tuple[Path, Mesh]:
+        fs_lr = count in standard.FS_LR_COUNTS or cifti or standard.is_fs_lr(path)
+        given = [standard.read_given_sphere(each, hemi, "atlas_sphere") for each in self.spheres]
+        fitting = [each for each in given if len(each[1].vertices) == count]
+        folders = [path.parent, path.absolute().parent.parent / "surf", *self.near]
+        found = fitting[0] if fitting else standard.find_sphere(hemi, count, fs_lr, folders)
+        if found is None and not given:
+            wanted = standard.wanted_sphere(hemi, fs_lr)
+            error = ValueError(
+                f"{path} has {count:,} vertices, and no sphere of as many lies beside it ({wanted})."
+            )
+            raise mended_by(error, "atlas_sphere")
+        return found or given[0]
+
+
+def _numbered_from_background(labels: Labels) -> Labels:
+    """Schaefer's first row is the background under another name, and its regions must keep their numbers."""
+    if len(labels.names) > 1 and _BACKGROUND.match(labels.names[1]):
+        return Labels((labels.indices - 1).clip(0), labels.names[1:], labels.colours[1:], labels.warnings)
+    return labels
+
+
+def _check_wall(labels: Labels, sphere: Mesh, hemi: str, path: Path, sphere_path: Path) -> list[str]:
+    wall = sphere.vertices[labels.indices == 0]
+    if not _WALL_FRACTIONS[0] < len(wall) / len(sphere.vertices) < _WALL_FRACTIONS[1]:
+        return []
+    if np.mean(fsaverage_template(hemi).cortex(torch.from_numpy(wall)).numpy() < 0.5) > 0.4:
+        return []
+    text = (
+        f"On {sphere_path}, the unlabelled vertices of {path} miss fsaverage's medial wall for {hemi}. "
+        "If they are meant to be it, the sphere is not in register with fsaverage, and the labels are wrong."
+    )
+    return [Advice(text, "atlas_sphere")]

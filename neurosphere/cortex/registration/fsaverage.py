@@ -1,0 +1,189 @@
+"""Registration to fsaverage, which every atlas and every shipped model shares."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from scipy.spatial.transform import Rotation
+
+from neurosphere.cortex.registration.atlases import AtlasReader, HemisphereAtlas
+from neurosphere.cortex.registration.fields import Field
+from neurosphere.cortex.registration.folding import NSIDE
+from neurosphere.cortex.registration.misfit import judge, robust_fit
+from neurosphere.cortex.registration.template import fsaverage_template
+from neurosphere.cortex.surfaces.hemisphere import Hemisphere, checked_on
+from neurosphere.cortex.surfaces.resample import resample_values, voted
+from neurosphere.cortex.surfaces.standard import target_sphere
+from neurosphere.cortex.surfaces.topology import outward_faces, unfolded
+from neurosphere.io.files import PathLike
+from neurosphere.io.meshes.labels import Labels
+from neurosphere.io.meshes.surfaces import Mesh, write_sphere
+from neurosphere.sphere import Grid, MeshResampler
+from neurosphere.training.devices import one_thread
+
+__all__ = ["RegisteredSphere", "register_to_fsaverage"]
+
+RADIUS = 100  # of FreeSurfer's spheres, in mm
+_MOST_DISTORTION = 0.45  # the SD of log areas over a few degrees; FreeSurfer's spheres have under half of it
+
+
+@dataclass(frozen=True, eq=False)
+class RegisteredSphere:
+    """A hemisphere's sphere in register with fsaverage: what FreeSurfer calls ``?h.sphere.reg``.
+
+    Attributes
+    ----------
+    hemisphere : Hemisphere
+        What was registered.
+    sphere : Mesh
+        Its ``vertices`` (n, 3), of unit radius, and ``faces``, wound outwards.
+    misfit : ndarray, shape (n,)
+        1 where tissue was left out, for being a lesion or unlike the template, and 0 where it was used.
+    quality : dict
+        The figures that ``parcellation.json`` records.
+    warnings : tuple of str
+        Of misfit tissue, the wrong hemisphere or a failed registration.
+    """
+
+    hemisphere: Hemisphere
+    sphere: Mesh
+    misfit: np.ndarray
+    quality: dict[str, float | bool] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+
+    def save(self, path: PathLike) -> None:
+        """Write the sphere, with FreeSurfer's radius of 100 mm.
+
+        Parameters
+        ----------
+        path : path
+            GIFTI if it ends in ``.gii``, and otherwise FreeSurfer's format.
+        """
+        write_sphere(Path(path), Mesh(RADIUS * self.sphere.vertices, self.sphere.faces), self.hemisphere.side)
+
+    def resample(self, values: ArrayLike, target: PathLike, *, method: str = "interpolate") -> np.ndarray:
+        """Resample a map to a standard mesh.
+
+        Parameters
+        ----------
+        values : array_like, shape (n,)
+            One for each of the hemisphere's vertices.
+        target : str or path
+            ``"fsaverage"``, ``"fsaverage6"``, ``"fsaverage5"``, ``"fs_LR_32k"``, or the file of a sphere in
+            register with fsaverage. Only fsaverage5 needs no FreeSurfer or HCP files.
+        method : {"interpolate", "adaptive", "area"}
+            Barycentric; the mean weighted by area; or keeping the sum, for areas and volumes.
+
+        Returns
+        -------
+        ndarray, shape (n_target,)
+        """
+        values = checked_on(self.hemisphere, np.asarray(values, dtype=float), "values")
+        _, mesh = target_sphere(str(target), self.hemisphere.side, [])
+        return resample_values(values, self.sphere, mesh, method, self.hemisphere.white)
+
+    def project(self, atlas: PathLike, *, sphere: PathLike | None = None) -> Labels:
+        """Project an atlas from fsaverage or fs_LR onto the hemisphere.
+
+        Parameters
+        ----------
+        atlas : path
+            An annot, label GIFTI or CIFTI dlabel file, of either hemisphere.
+        sphere : path, optional
+            The atlas's sphere, in register with fsaverage. By default it is looked for beside the atlas,
+            and in FreeSurfer's folders.
+
+        Returns
+        -------
+        Labels
+            With ``indices`` (n,) into its ``names`` and ``colours``.
+        """
+        hemi = self.hemisphere.side
+        return projected(
+            AtlasReader([hemi], [Path(sphere)] if sphere else []).read(Path(atlas)).hemis[hemi], self
+        )
+
+
+def projected(atlas: HemisphereAtlas, registered: RegisteredSphere) -> Labels:
+    indices = voted(atlas.labels.indices, atlas.sphere, registered.sphere.vertices)
+    return Labels(indices, atlas.labels.names, atlas.labels.colours, atlas.warnings)
+
+
+@one_thread()
+@torch.inference_mode(False)
+def register_to_fsaverage(hemisphere: Hemisphere) -> RegisteredSphere:
+    """Register a hemisphere's folding to fsaverage, leaving out its ``lesion`` and tissue that does not fit.
+
+    Parameters
+    ----------
+    hemisphere : Hemisphere
+        With a ``white`` surface, the result depends little on how its sphere was made.
+
+    Returns
+    -------
+    RegisteredSphere
+
+    References
+    ----------
+    Fischl, Sereno, Tootell and Dale (1999). High-resolution intersubject averaging and a coordinate system
+    for the cortical surface. Human Brain Mapping 8, 272-284.
+
+    Examples
+    --------
+    >>> from neurosphere.cortex.demo import fsaverage5
+    >>> registered = register_to_fsaverage(fsaverage5("lh"))
+    >>> registered.resample(registered.hemisphere.sulc, "fsaverage5").shape
+    (10242,)
+    """
+    sphere = Mesh(hemisphere.sphere.vertices, outward_faces(hemisphere.sphere))
+    to_grid, white, lesion = _to_grid(sphere), None, _checked_lesion(hemisphere)
+    if hemisphere.white is not None:
+        surface = Mesh(hemisphere.white.vertices, sphere.faces)
+        if remade := _distortion(sphere, surface, to_grid) > _MOST_DISTORTION:
+            from neurosphere.cortex.surfaces.inflation import inflate, spherical_map
+
+            sphere = Mesh(spherical_map(surface, inflate(surface)[0]), sphere.faces)
+            to_grid = _to_grid(sphere)
+        white = Field.from_healpix(torch.from_numpy(to_grid.values(surface.vertices.T)).float())
+    maps = to_grid.values(np.array([hemisphere.sulc, hemisphere.curv], dtype=float))
+    outside = to_grid.values(lesion.astype(float)) < 0.5
+    fit = robust_fit(maps, white, outside, fsaverage_template(hemisphere.side))
+    vertices = torch.from_numpy(sphere.vertices)
+    points = unfolded(fit.warp.origins(vertices).numpy(), sphere.faces)
+    misfit, warnings = judge(fit, hemisphere, vertices)
+    quality = {
+        "template_correlation": float(fit.warp.match or 0),
+        "registered_correlation": fit.correlation,
+        "rotation_deg": float(np.degrees(Rotation.from_matrix(fit.warp.rotation.numpy()).magnitude())),
+        "sulc_negated": fit.warp.negated,
+        "sphere_remade": white is not None and remade,
+        "misfit_fraction": float(misfit[~lesion].mean()),
+    }
+    return RegisteredSphere(
+        hemisphere, Mesh(points, sphere.faces), np.maximum(misfit, lesion), quality, warnings
+    )
+
+
+def _to_grid(sphere: Mesh) -> MeshResampler:
+    return MeshResampler(sphere.vertices, Grid.healpix(NSIDE), faces=sphere.faces)
+
+
+def _checked_lesion(hemisphere: Hemisphere) -> np.ndarray:
+    if hemisphere.lesion is None:
+        return np.zeros(len(hemisphere), dtype=bool)
+    lesion = checked_on(hemisphere, np.asarray(hemisphere.lesion), "lesion") != 0
+    if lesion.mean() > 0.8:
+        raise ValueError(
+            f"the lesion covers {lesion.mean():.0%} of {hemisphere.side}; check that it is not inverted."
+        )
+    return lesion
+
+
+def _distortion(sphere: Mesh, white: Mesh, to_grid: MeshResampler) -> float:
+    """How unevenly the sphere spreads the white surface's area."""
+    density = to_grid.values(white.vertex_areas()) / to_grid.values(sphere.vertex_areas()).clip(1e-15)
+    smooth = Field.from_healpix(torch.from_numpy(density[None]).float()).blurred(4)
+    weights = smooth(torch.from_numpy(sphere.vertices[:: 1 + len(sphere.vertices) // 20_000]))[0]
+    return float(weights.clamp(min=1e-3 * density.mean()).log().std())

@@ -1,0 +1,142 @@
+"""Registration that finds and leaves out tissue that is not folded like cortex, or not like the template.
+
+Masks lie on HEALPix, on the subject's own sphere.
+"""
+
+from dataclasses import dataclass
+
+import healpy
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
+
+from neurosphere.cortex.registration import folding
+from neurosphere.cortex.registration.alignment import Registration
+from neurosphere.cortex.registration.fields import Field, healpix_points
+from neurosphere.cortex.registration.rigid import best_rotations
+from neurosphere.cortex.registration.robust import fit_warp
+from neurosphere.cortex.registration.template import LOBES, Fsaverage, fsaverage_template
+from neurosphere.cortex.surfaces.hemisphere import HEMIS, Hemisphere
+from neurosphere.errors import Advice
+
+_NSIDE = 32
+_FEATURELESS = 0.06  # of the texture of well folded cortex
+_UNLIKE = 3.6  # squared error, in the template's variances; healthy cortex has about 1
+_LEAST_KEPT = 0.2  # of the sphere; with less, there is nothing to register
+_SMALLEST_PATCH = 0.015  # of the sphere
+_LEAST_CORRELATION, _TYPICAL_CORRELATION = 0.5, 0.72  # after the warp
+_SURE_MATCH, _LEAST_MATCH = 0.7, 0.45  # after the rotation
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """``correlation`` is that of the kept cortex. ``origins`` are the pixels' places on fsaverage."""
+
+    warp: Registration
+    origins: Tensor
+    discounted: Tensor
+    correlation: float
+
+
+def robust_fit(maps: np.ndarray, white: Field | None, outside: np.ndarray, template: Fsaverage) -> Fit:
+    """Register sulc and curv ``outside`` a lesion, without featureless tissue, and again if more misfits."""
+
+    def without(discounted: Tensor) -> tuple[Fit, Tensor]:
+        kept = outside & (_field(discounted)(healpix_points(folding.NSIDE))[0] < 0.5).numpy()
+        kept = kept if kept.mean() > _LEAST_KEPT else outside
+        trust = _field(torch.from_numpy(kept))
+        warp = fit_warp(folding.folding_from(maps, kept), white, trust, template)
+        origins = warp.origins(points := healpix_points(_NSIDE))
+        unlike, correlation = _unlike(warp.folding(points), origins, trust(points)[0] > 0.5, template)
+        return Fit(warp, origins, discounted, correlation), unlike
+
+    known = _smoothed(torch.from_numpy(~outside), 2) > 0.1
+    fit, unlike = without(_featureless(folding.folding_from(maps, outside), known))
+    return without(fit.discounted | unlike)[0] if unlike.any() else fit
+
+
+def judge(fit: Fit, hemisphere: Hemisphere, vertices: Tensor) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Give each vertex's misfit, from 0 to 1, and the warnings."""
+    if failure := _failure(fit, hemisphere):
+        return np.ones(len(vertices), dtype=np.float32), (failure,)
+    template = fsaverage_template(hemisphere.side)
+    cortex = template.cortex(fit.origins)[0] > 0.5
+    patches = _cortical_patches(fit.discounted, cortex)
+    if not patches.any():
+        return np.zeros(len(vertices), dtype=np.float32), ()
+    sizes = template.lobes(fit.origins[patches]).sum(dim=1)
+    lobes = [LOBES[row] for row in sizes.argsort(descending=True) if sizes[row] > 0.3 * sizes.max()]
+    warning = (
+        f"{(patches & cortex).sum() / cortex.sum():.0%} of the {HEMIS[hemisphere.side]} cortex, in the "
+        f"{' and the '.join(lobes)}, does not fit the template's folding: a lesion, or a fault in the "
+        "surface. It was left out of the registration, so its labels follow from the tissue around it."
+    )
+    misfit = (1.2 * _field(patches).blurred(2)(vertices)[0] - 0.1).clamp(0, 1)
+    return misfit.numpy(), (Advice(warning, "lesion"),)
+
+
+def _failure(fit: Fit, hemisphere: Hemisphere) -> str | None:
+    name, match = hemisphere.sources["sphere"], fit.warp.match or 0
+    other = next(hemi for hemi in HEMIS if hemi != hemisphere.side)
+    if match < _SURE_MATCH:
+        best = max(score for score, _ in best_rotations(fit.warp.folding, fsaverage_template(other).mean))
+        if best > max(match, _LEAST_MATCH):
+            return (
+                f"{name} was given as the {HEMIS[hemisphere.side]} hemisphere but looks like a "
+                f"{HEMIS[other]} one (correlation {best:.2f} against {match:.2f}), so its labels are wrong. "
+                "The files may be swapped, or the surface mirrored."
+            )
+    if fit.correlation < _LEAST_CORRELATION:
+        return (
+            f"{name} has a poor registration to the template (correlation {fit.correlation:.2f}, where "
+            f"{_TYPICAL_CORRELATION} is typical), so its labels may be wrong. Check that "
+            f"{hemisphere.sources['sulc']} belongs to it."
+        )
+    return None
+
+
+def _featureless(maps: Field, known: Tensor) -> Tensor:
+    """Wide patches, beyond those ``known``, where sulc and curv do not vary together as they do in any fold.
+
+    This needs no registration, which such a patch would lead astray.
+    """
+    sulc, curv = Field(maps.coefficients - maps.blurred(4).coefficients)(healpix_points(_NSIDE))
+    texture = _smoothed(sulc * curv, 3)
+    cores = _smoothed((texture < _FEATURELESS * texture[~known].quantile(0.75)) & ~known, 6) > 0.6
+    # The step at a patch's edge looks like a fold, and hides its rim.
+    return _smoothed(cores, 6) > 0.05
+
+
+def _unlike(found: Tensor, origins: Tensor, trusted: Tensor, template: Fsaverage) -> tuple[Tensor, float]:
+    """Where registered cortex departs far from the template; and the correlation of all that is trusted."""
+    expected = template.mean(origins)
+    weights = trusted * (template.cortex.blurred(3)(origins)[0] > 0.9)
+    errors = ((found - expected).square() / (template.variance.blurred(3)(origins) + 0.1)).mean(dim=0)
+    # Where there is little to judge by, the error leans towards none.
+    cores = _smoothed(weights * errors, 12) / _smoothed(weights, 12).clamp(min=0.8) > _UNLIKE
+    found, expected = found * weights, expected * weights
+    correlation = (found * expected).sum() / (found.norm() * expected.norm()).clamp(min=1e-9)
+    return _smoothed(cores, 5) > 0.1, float(correlation)
+
+
+def _cortical_patches(mask: Tensor, cortex: Tensor) -> Tensor:
+    """Without specks, and without the medial wall, which HCP's files leave blank."""
+    inside, neighbours = mask.numpy(), healpy.get_all_neighbours(_NSIDE, np.arange(len(mask)))
+    which, pixel = np.nonzero((neighbours >= 0) & inside[neighbours] & inside)
+    links = csr_array((np.ones(len(pixel)), (pixel, neighbours[which, pixel])), shape=(len(mask),) * 2)
+    patch = connected_components(links, directed=False)[1]
+    cortical = np.bincount(patch, inside & cortex.numpy())
+    wanted = (cortical > _SMALLEST_PATCH * len(mask)) & (cortical > 0.55 * np.bincount(patch))
+    return torch.from_numpy(wanted[patch])
+
+
+def _field(values: Tensor) -> Field:
+    return Field.from_healpix(values[None].float()) if values.any() else Field(torch.zeros(1, 1))
+
+
+def _smoothed(values: Tensor, sigma: float) -> Tensor:
+    """Blur a map (pixels,) by ``sigma`` degrees."""
+    points = healpix_points(_NSIDE)
+    return _field(values).blurred(sigma)(points)[0] if values.any() else torch.zeros(len(points))

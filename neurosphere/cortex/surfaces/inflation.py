@@ -1,0 +1,110 @@
+"""From a white surface to its inflated form, its sulcal depth and a sphere. Faces are wound outwards."""
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import ive
+
+from neurosphere.cortex.surfaces import kernels
+from neurosphere.cortex.surfaces.topology import adjacency, unfolded
+from neurosphere.io.meshes.surfaces import Mesh
+
+# Rounds of averaging with the neighbours, for each vertex of the mesh: so any density is smoothed as far.
+_INFLATION, _ROUNDING = 580 / 130_000, 3000 / 130_000
+_DEPTH_STEPS = 20
+_RELAXATION_STEPS = 40
+_GRIDS = (3, 6, 14, 32, 72)  # points along each side
+
+
+def inflate(white: Mesh) -> tuple[np.ndarray, np.ndarray]:
+    """Give the inflated vertices, and ``?h.sulc``: how far each moved outwards, in mm about a mean of 0.
+
+    Under smoothing, sulci rise and gyri sink (Fischl, Sereno and Dale 1999).
+    """
+    neighbours = adjacency(white.faces, len(white.vertices))
+    points = white.vertices - white.vertices.mean(axis=0, dtype=float)
+    (normals, area), depth = _normals(points, white.faces), np.zeros(len(points))
+    # Early steps are short, because the normals change fastest then.
+    for rounds in np.diff(np.linspace(0, 1, _DEPTH_STEPS + 1) ** 2) * _INFLATION * len(points):
+        moved = _diffused(points, neighbours, rounds)
+        later, shrunk = _normals(moved, white.faces)
+        # Smoothing shrinks the surface, and the motion is measured at its first size.
+        depth += (area / shrunk) ** 0.5 * np.einsum("ij,ij->i", moved - points, normals + later) / 2
+        points, normals = moved, later
+    return points, (depth - depth.mean()).astype(np.float32)
+
+
+def spherical_map(white: Mesh, inflated: np.ndarray) -> np.ndarray:
+    """Unit vectors that keep the white surface's lengths and areas as well as they can, with no fold."""
+    points = _diffused(inflated, adjacency(white.faces, len(inflated)), _ROUNDING * len(inflated))
+    points -= points.mean(axis=0)
+    variances, axes = np.linalg.eigh(points.T @ points)
+    points = _unit(points @ (axes / np.sqrt(variances)) @ axes.T)
+    return unfolded(_relaxed(points, white), white.faces)
+
+
+def _relaxed(points: np.ndarray, white: Mesh) -> np.ndarray:
+    """Conjugate gradients on the distortion. Blurring the gradient at all scales moves whole lobes."""
+    cotangents, areas = _resting_shapes(white)
+    grids = [np.zeros((size, size, size, 3)) for size in _GRIDS if size**2 < len(points) / 10]
+
+    def gradient(points: np.ndarray) -> np.ndarray:
+        kernels.add_distortion_gradient(points, white.faces, cotangents, areas, out := np.zeros_like(points))
+        return _tangent(out, points)
+
+    slope, direction = gradient(points), np.zeros_like(points)
+    former, former_size, step = slope, np.inf, 0.01
+    for _ in range(_RELAXATION_STEPS):
+        blurred = slope / 2
+        for grid in grids:
+            grid.fill(0)
+            kernels.add_blurred(points, slope, grid, blurred)
+        size = np.vdot(slope, blurred)
+        direction = _tangent(
+            max(0, (size - np.vdot(former, blurred)) / former_size) * direction - blurred, points
+        )
+        descent = np.vdot(slope, direction)
+        change = np.vdot(gradient(_unit(points + step * direction)), direction) - descent
+        if descent < 0 < change:
+            step = min(-descent / change, 3) * step
+        elif descent >= 0:
+            direction[:] = 0
+        points = _unit(points + step * direction)
+        former, former_size, slope = slope, size, gradient(points)
+    return points
+
+
+def _resting_shapes(white: Mesh) -> tuple[np.ndarray, np.ndarray]:
+    """Each triangle's cotangents (m, 3) and area, scaled to cover the unit sphere. Slivers are fattened."""
+    corners = white.vertices[white.faces].astype(float)
+    squares = np.square(np.roll(corners, -1, axis=1) - np.roll(corners, 1, axis=1)).sum(axis=2)
+    squares += 0.1 * squares.mean(axis=1, keepdims=True) + 0.05 * squares.mean()
+    total = squares.sum(axis=1, keepdims=True)
+    areas = np.sqrt(total[:, 0] ** 2 - 2 * np.square(squares).sum(axis=1)) / 4
+    return (total - 2 * squares) / (4 * areas[:, None]), areas * (4 * np.pi / areas.sum())
+
+
+def _diffused(points: np.ndarray, neighbours: csr_array, rounds: float) -> np.ndarray:
+    """The heat flow of so many ``rounds``, in about their root's time, by a Chebyshev series."""
+    weights = ive(np.arange(3 + int(4.5 * rounds**0.5)), rounds)
+    weights[1:] *= 2
+    weights /= weights.sum()
+    older, old, total = points, points, weights[0] * points
+    for order, weight in enumerate(weights[1:], 1):
+        kernels.neighbour_means(old, neighbours.indptr, neighbours.indices, new := np.empty_like(points))
+        older, old = old, new if order == 1 else 2 * new - older
+        total += weight * old
+    return total
+
+
+def _normals(points: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, float]:
+    """And the whole area."""
+    kernels.add_normals(points, faces, sums := np.zeros_like(points))
+    return (normals := _unit(sums)), np.vdot(normals, sums) / 6
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.sqrt(np.einsum("ij,ij->i", vectors, vectors)).clip(1e-30)[:, None]
+
+
+def _tangent(vectors: np.ndarray, points: np.ndarray) -> np.ndarray:
+    return vectors - np.einsum("ij,ij->i", vectors, points)[:, None] * points

@@ -1,0 +1,91 @@
+"""How a mesh's triangles join: its neighbours, its winding, and whether it can become a sphere."""
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
+
+from neurosphere.io.meshes.surfaces import Mesh
+
+_MOST_ROUNDS = 60
+_LEAST_VOLUME = 5e-10  # keeps a triangle from folding when a file rounds its corners
+
+
+def adjacency(faces: np.ndarray, count: int) -> csr_array:
+    """The symmetric matrix (count, count) with 1 for each edge."""
+    start, end = faces.ravel(), np.roll(faces, -1, axis=1).ravel()
+    edges = csr_array((np.ones(len(start), dtype=np.float32), (start, end)), shape=(count, count))
+    edges = edges + edges.T
+    edges.data[:] = 1
+    return edges
+
+
+def border(labels: np.ndarray, faces: np.ndarray) -> np.ndarray:
+    """Which vertices share a triangle with another label."""
+    a, b, c = labels[faces.T]
+    return np.bincount(faces[(a != b) | (b != c)].ravel(), minlength=len(labels)) > 0
+
+
+def check_closed(mesh: Mesh, source: object) -> None:
+    """Refuse a mesh that is not one closed surface without handles."""
+    count, keys = len(mesh.vertices), _edge_keys(mesh.faces)
+    uses = np.unique(keys, return_counts=True)[1]
+    euler = count - len(uses) + len(mesh.faces)
+    pieces = connected_components(adjacency(mesh.faces, count), directed=False)[0]
+    if pieces > 1:
+        fault = f"is in {pieces:,} pieces"
+    elif (uses == 1).any():
+        fault = f"has holes, with {(uses == 1).sum():,} open edges"
+    elif (uses > 2).any():
+        fault = f"has {(uses > 2).sum():,} edge(s) with more than two triangles"
+    elif euler != 2:
+        fault = "has handles" if euler < 2 else "touches itself"
+    else:
+        return
+    raise ValueError(
+        f"{source} {fault}: its Euler number is {euler}. A hemisphere must be one closed surface, of Euler "
+        "number 2; correct its topology first."
+    )
+
+
+def outward_faces(mesh: Mesh) -> np.ndarray:
+    """The triangles of a closed mesh, all wound anticlockwise as seen from outside."""
+    faces, count = mesh.faces, len(mesh.faces)
+    order = np.argsort(_edge_keys(faces))
+    rising = (faces < np.roll(faces, -1, axis=1)).ravel()[order]
+    # Two triangles agree if they run along their common edge in opposite directions.
+    if (clash := rising[::2] == rising[1::2]).any():
+        first, second = order[::2] // 3, order[1::2] // 3
+        links = np.r_[first, first + count], np.r_[second + count * clash, second + count * ~clash]
+        group = connected_components(csr_array((np.ones(len(order)), links), shape=(2 * count,) * 2))[1]
+        faces = np.where((group[:count] == group[0])[:, None], faces, faces[:, ::-1])
+    centred = mesh.vertices - mesh.vertices.mean(axis=0, dtype=float)
+    return np.ascontiguousarray(faces if signed_volumes(centred, faces).sum() > 0 else faces[:, ::-1])
+
+
+def signed_volumes(points: np.ndarray, faces: np.ndarray) -> np.ndarray:
+    """Of the tetrahedra from the origin to each triangle. On a sphere, a folded triangle's is negative."""
+    a, b, c = points.astype(float)[faces.T]
+    return np.einsum("ij,ij->i", a, np.cross(b - a, c - a)) / 6
+
+
+def unfolded(points: np.ndarray, faces: np.ndarray) -> np.ndarray:
+    """Relax unit ``points`` around each folded triangle, over a widening ring, until there is none."""
+    points, suspects, neighbours = points.astype(float), faces, None
+    for round_ in range(_MOST_ROUNDS):
+        if not len(folded := suspects[signed_volumes(points, suspects) < _LEAST_VOLUME]):
+            break
+        neighbours = adjacency(faces, len(points)) if neighbours is None else neighbours
+        near = np.bincount(folded.ravel(), minlength=len(points)) > 0
+        for _ in range(round_ // 2):
+            near = neighbours @ near > 0
+        rows, suspects = neighbours[moving := np.flatnonzero(near)], faces[near[faces].any(axis=1)]
+        for _ in range(1 + round_):
+            middle = rows @ points
+            points[moving] += middle / np.linalg.norm(middle, axis=1, keepdims=True)
+            points[moving] /= np.linalg.norm(points[moving], axis=1, keepdims=True)
+    return points.astype(np.float32)
+
+
+def _edge_keys(faces: np.ndarray) -> np.ndarray:
+    start, end = faces.astype(np.int64).ravel(), np.roll(faces, -1, axis=1).ravel()
+    return np.minimum(start, end) * (int(faces.max()) + 1) + np.maximum(start, end)

@@ -1,0 +1,60 @@
+"""Masks of a surface's vertices, or of a volume's voxels."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+
+from neurosphere.io.files import reading
+from neurosphere.io.meshes.cifti import is_cifti
+from neurosphere.io.meshes.labels import is_label_file, read_labels
+from neurosphere.io.meshes.limits import check_claims
+from neurosphere.io.meshes.maps import IMAGE_ENDINGS, is_volume, read_vertex_map
+from neurosphere.io.meshes.scanner import Volume, open_volume
+from neurosphere.io.meshes.surfaces import checked_map, parsing
+from neurosphere.io.volumes.images import MRTRIX_SUFFIXES
+
+
+@dataclass(frozen=True)
+class VertexMask:
+    """A file of vertices. A CIFTI file has ``both`` hemispheres."""
+
+    path: Path
+    both: bool
+
+    def read(self, hemi: str, count: int, mesh: object) -> np.ndarray:
+        """A vertex is inside if it has a label or a value above 0; in a probability map, half the maximum."""
+        if self.path.suffix.lower() == ".label":
+            return _read_label(self.path, count, mesh)
+        if is_label_file(self.path):
+            return checked_map(read_labels(self.path, hemi).indices, self.path, count, mesh) > 0
+        values = checked_map(np.nan_to_num(read_vertex_map(self.path, "", hemi)), self.path, count, mesh)
+        return values >= 0.5 * values.max() if 0 < values.max() <= 1.001 else values > 0
+
+
+def open_mask(path: Path) -> Volume | VertexMask:
+    name = path.name.lower()
+    with parsing(path, "a mask", limited=False):
+        both = is_cifti(path)
+        image = name.endswith(IMAGE_ENDINGS) and not both and is_volume(nib.load(path).shape)  # type: ignore[attr-defined]
+    return open_volume(path) if image or name.endswith(MRTRIX_SUFFIXES) else VertexMask(path, both)
+
+
+def _read_label(path: Path, count: int, mesh: object) -> np.ndarray:
+    """FreeSurfer's text format: a comment, the number of rows, and rows that start with a vertex."""
+    with reading(path):
+        check_claims(path)
+        lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+    words = [line.split()[0] for line in lines if line.strip() and not line.lstrip().startswith("#")]
+    if (
+        not all(re.fullmatch(r"[0-9]{1,9}", word) for word in words)
+        or not words
+        or int(words[0]) != len(words) - 1
+    ):
+        raise ValueError(f"{path} is truncated, or is not a FreeSurfer label of a surface's vertices.")
+    vertices = np.array(words[1:], dtype=int)
+    if vertices.max(initial=0) >= count:
+        raise ValueError(f"{path} names vertex {vertices.max():,}, but {mesh} has {count:,}.")
+    return np.bincount(vertices, minlength=count) > 0
