@@ -1,13 +1,14 @@
-"""Score and time the shipped parcellation models on cortex/native, which they were not trained on.
+"""Score the shipped parcellation models on people whom they were not trained on, or time them.
 
-    NEUROSPHERE_DATA=... python -m validation.parcellation [--threads 2] [--ablation FOLDER]
+    NEUROSPHERE_DATA=... python -m validation.parcellation [--cache FOLDER] [--time]
 
-With --ablation it also trains the aparc network and its ablations on the same examples, in FOLDER.
+It prints the model card's tables, and writes every region's figures to validation/results/parcellation.json.
 """
 
-import os
+import json
 import tempfile
-import time
+from collections import defaultdict
+from copy import copy
 from pathlib import Path
 
 import numpy as np
@@ -17,36 +18,28 @@ from scipy.spatial.transform import Rotation
 
 from neurosphere.cortex import Hemisphere, read_hemisphere
 from neurosphere.cortex.analysis.metrics import compare
-from neurosphere.cortex.networks.config import Alignment, Recipe
-from neurosphere.cortex.networks.store import SHIPPED_ATLASES, TrainedModel, choose_model
-from neurosphere.cortex.pipeline import parcellate, to_vertices
-from neurosphere.cortex.registration.alignment import register
-from neurosphere.cortex.registration.fields import healpix_points
-from neurosphere.cortex.registration.folding import folding_of
+from neurosphere.cortex.networks.store import SHIPPED_ATLASES, Model, choose_model
+from neurosphere.cortex.pipeline import parcellate
 from neurosphere.cortex.surfaces.hemisphere import HEMIS, known_labels
-from neurosphere.cortex.surfaces.subjects import read_study
-from neurosphere.cortex.training.run import fit_network, prepare_training_sets
-from neurosphere.io.meshes.labels import Labels, read_labels
+from neurosphere.io.meshes.labels import Labels
+from neurosphere.io.meshes.maps import read_vertex_map
 from neurosphere.io.meshes.surfaces import read_mesh
-from neurosphere.parallel import silent
-from neurosphere.training.processes import ProcessGroup
-from neurosphere.training.runs import Run
-from neurosphere.training.settings import checked, read_tables
-from neurosphere.training.splitting import split_subjects
 from validation.common import parser_for, print_table, real_data, timed_command
+from validation.cortex_data import (
+    HELD_OUT,
+    MANUAL,
+    Cache,
+    atlas_on_fsaverage,
+    hcp_32k,
+    icosphere,
+    labelled,
+    packed,
+)
 
-RECIPE = Path(__file__).parents[1] / "pipelines" / "cortex.toml"
-ABLATIONS = {
-    "The network": {},
-    "without the equivariant branch": {"branches": ("invariant", "anisotropic")},
-    "without the invariant branch": {"branches": ("equivariant", "anisotropic")},
-    "without the anisotropic branch": {"branches": ("equivariant", "invariant")},
-    "without Herglotz features": {"atoms": 0},
-    "without the prior": {"prior": False},
-}
+RECORD = Path(__file__).with_name("results") / "parcellation.json"
 
 
-def dice(hemisphere: Hemisphere, model: TrainedModel) -> float:
+def dice(hemisphere: Hemisphere, model: Model) -> float:
     return compare(parcellate(hemisphere, model).labels, known_labels(hemisphere)).dice
 
 
@@ -59,82 +52,170 @@ def rotated(hemisphere: Hemisphere, rotation: Rotation) -> Hemisphere:
     return copy
 
 
-def atlas_dices(hemisphere: Hemisphere, model: TrainedModel, data: Path) -> dict[str, float]:
-    """Of the training subjects' one label map, read at each vertex's place under each registration."""
-    hemi, template = hemisphere.side, model.for_hemi(hemisphere.side)[0].template
-    places = {"Position alone": hemisphere.sphere.vertices}
-    for name, method in (
-        ("Rigid registration and the atlas", "rigid"),
-        ("Non-rigid registration and the atlas", "nonrigid"),
-    ):
-        registration = register(folding_of(hemisphere), template.fields, Alignment(method=method))
-        places[name] = to_vertices(registration, 32, hemisphere) @ healpix_points(32).numpy()
-    places["FreeSurfer's `sphere.reg` and the atlas"] = (
-        read_mesh(data / f"native/surf/{hemi}.sphere.reg").vertices / 100
-    )
-    atlas = read_labels(data / f"hcp39/{hemi}.{model.description.atlas}.annot")
-    tree = KDTree(read_mesh(data / f"hcp39/{hemi}.sphere.reg").vertices / 100)
+def native(atlas: str) -> list[Hemisphere]:
+    found = [read_hemisphere(real_data("cortex") / "native", hemi, atlas=atlas) for hemi in HEMIS]
+    for each in found:
+        each.sources["sphere"] = f"native.{each.side}"
+    return [labelled(each, atlas, each.labels) for each in found]
+
+
+def groups(atlas: str) -> dict[str, list[Hemisphere]]:
+    if atlas == "aparc.DKTatlas":
+        people = {"`mindboggle`": packed("mindboggle", MANUAL)}
+    else:
+        people = {"`individuals`": packed("individuals", atlas), "`hcp-32k`": hcp_32k(atlas)}
+    held_out = {
+        name: [each for each in group if each.subject in HELD_OUT[atlas]] for name, group in people.items()
+    }
+    return held_out | {"`native`": native(atlas)}
+
+
+def without_white(hemisphere: Hemisphere) -> Hemisphere:
+    bare = copy(hemisphere)
+    bare.white, bare.sources = None, bare.sources | {"sphere": f"{bare.sources['sphere']}.bare"}
+    return bare
+
+
+def thickness(hemisphere: Hemisphere) -> np.ndarray | None:
+    """The rebuilt surfaces have none. For `native` it is the distance from white to pial."""
+    group, data = hemisphere.sources["sphere"].split(".")[0], real_data("cortex")
+    if group == "native":
+        pial = read_mesh(data / f"native/surf/{hemisphere.side}.pial")
+        return np.linalg.norm(pial.vertices - hemisphere.white.vertices, axis=1)
+    files = (data / "hcp-32k" / hemisphere.subject).glob(f"*.{hemisphere.side[0].upper()}.thickness.*")
+    return read_vertex_map(next(files)) if group == "hcp-32k" else None
+
+
+def measures(hemisphere: Hemisphere, labels: Labels) -> dict[tuple[str, str], float]:
+    """Each cortical region's area in mm², and its mean thickness in mm."""
+    areas, depth, found = hemisphere.white.vertex_areas(), thickness(hemisphere), {}
+    for row in np.unique(labels.indices[labels.indices > 0]):
+        found["area", labels.names[row]] = float(areas[labels.indices == row].sum())
+        if depth is not None:
+            found["thickness", labels.names[row]] = float(depth[labels.indices == row].mean())
+    return found
+
+
+def agreement(pairs: np.ndarray) -> dict[str, float]:
+    """Of (hemispheres, [found, true]): the bias and its standard error, the error, and Lin's concordance."""
+    differences = 100 * (pairs[:, 0] - pairs[:, 1]) / pairs[:, 1].mean()
+    spread = np.cov(pairs.T, bias=True)
     return {
-        name: compare(
-            Labels(atlas.indices[tree.query(points)[1]], atlas.names, atlas.colours), known_labels(hemisphere)
-        ).dice
-        for name, points in places.items()
+        "bias_percent": differences.mean(),
+        "standard_error": differences.std(ddof=1) / len(pairs) ** 0.5,
+        "error_percent": np.abs(differences).mean(),
+        "concordance": 2 * spread[0, 1] / (spread.trace() + np.diff(pairs.mean(axis=0))[0] ** 2),
     }
 
 
-def ablate(data: Path, folder: Path) -> None:
-    recipe = checked(Recipe, read_tables(RECIPE), RECIPE)
-    study = read_study(data / "hcp39/manifest.tsv", "aparc", list(HEMIS), silent)
-    training_sets = prepare_training_sets(
-        study, split_subjects((each.subject for each in study), recipe.split), recipe, silent
+def calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:
+    """The mean gap between confidence and accuracy, over ten bins of confidence."""
+    return np.abs(np.bincount((10 * confidence).astype(int).clip(0, 9), confidence - right)).sum() / len(
+        right
     )
-    native, rows = [read_hemisphere(data / "native", hemi, atlas="aparc") for hemi in HEMIS], []
-    for name, change in ABLATIONS.items():
-        changed = recipe.model_copy(update={"network": recipe.network.model_copy(update=change)})
-        model, state = fit_network(
-            training_sets,
-            "aparc",
-            changed,
-            Run(folder / name.replace(" ", "-"), ProcessGroup()),
-            None,
-            silent,
-        )
-        figures = [state.history[-1]["dice"], *(dice(each, model) for each in native)]
-        rows.append([name, *(f"{figure:.3f}" for figure in (*figures, np.mean(figures[1:])))])
-    print_table(["aparc", "Held-out `hcp39`", "`native`, left", "right", "mean"], rows)
+
+
+def by_freesurfer(hemisphere: Hemisphere, atlas: str) -> float:
+    """FreeSurfer's own registration, and the atlas on fsaverage."""
+    points = read_mesh(real_data("cortex") / f"native/surf/{hemisphere.side}.sphere.reg").vertices
+    labels, nearest = (
+        atlas_on_fsaverage(hemisphere.side, atlas),
+        KDTree(icosphere().vertices).query(points)[1],
+    )
+    return compare(Labels(labels.indices[nearest], labels.names, labels.colours), hemisphere.labels).dice
+
+
+def examine(atlas: str, cache: Cache) -> dict:
+    model, rows, pairs = choose_model(None, atlas, "cpu"), {}, defaultdict(list)
+    for name, group in groups(atlas).items():
+        figures = rows[name] = defaultdict(list)
+        for each in group:
+            labels, confidence = cache.labelling(each, model)
+            cortex = labels.indices > 0
+            figures["dice"].append(compare(labels, each.labels).dice)
+            figures["prior"].append(compare(cache.labelling(each, model, prior=True)[0], each.labels).dice)
+            figures["without white"].append(
+                compare(cache.labelling(without_white(each), model)[0], each.labels).dice
+            )
+            figures["confidence"].append(confidence[cortex].mean())
+            figures["accuracy"].append((right := (labels.indices == each.labels.indices)[cortex]).mean())
+            figures["calibration error"].append(calibration_error(confidence[cortex], right))
+            if name == "`native`" and "DKT" not in atlas:
+                figures["FreeSurfer's registration"].append(by_freesurfer(each, atlas))
+            if name != "`native`" or "DKT" not in atlas:  # manual and automatic labels are not pooled
+                found = measures(each, labels)
+                for key, true in measures(each, each.labels).items():
+                    if key in found or key[0] == "area":
+                        pairs[key].append((found.get(key, 0), true))
+    regions = defaultdict(dict)
+    for (measure, region), values in pairs.items():
+        if len(values) > 1:
+            regions[measure][region] = agreement(np.array(values))
+    return {"temperature": model.description.temperature, "groups": rows, "regions": regions}
+
+
+def report(results: dict) -> None:
+    cases = [
+        ([f"`{atlas}`", name], each) for atlas in results for name, each in results[atlas]["groups"].items()
+    ]
+    keys = ["prior", "dice", "without white", "confidence", "accuracy", "calibration error"]
+    print_table(
+        ["", "", *keys, "worst", "r of confidence with Dice"],
+        (
+            [
+                *title,
+                *(f"{np.mean(each[key]):.3f}" for key in keys),
+                f"{min(each['dice']):.3f}",
+                f"{np.corrcoef(each['confidence'], each['dice'])[0, 1]:.2f}" if len(each["dice"]) > 2 else "",
+            ]
+            for title, each in cases
+        ),
+    )
+    rows = []
+    for atlas in results:
+        for measure, regions in results[atlas]["regions"].items():
+            bias, error, scatter, concordance = np.array([list(each.values()) for each in regions.values()]).T
+            worst = np.abs(bias).argmax()
+            medians = [
+                f"{np.median(np.abs(bias)):.1f}",
+                f"{np.median(scatter):.1f}",
+                f"{np.median(concordance):.2f}",
+            ]
+            largest = f"{list(regions)[worst]}, {bias[worst]:+.0f} ± {error[worst]:.0f}"
+            rows.append(
+                [f"`{atlas}`", measure, *medians, f"{np.sum(np.abs(bias) > 10)} of {len(bias)}", largest]
+            )
+    print_table(
+        ["", "", "Median bias, %", "Median error, %", "Concordance", "Biased by over 10%", "Largest"], rows
+    )
+
+
+def timings(threads: int) -> None:
+    rows = []
+    for atlas in SHIPPED_ATLASES:
+        with tempfile.TemporaryDirectory() as output:
+            arguments = ["predict", real_data("cortex") / "native", "--atlas", atlas, "-o", output]
+            wall, memory = timed_command("cortex", arguments, threads)
+        rows.append([f"`{atlas}`", f"{wall:.1f}", f"{memory:.2f}"])
+    print_table(["Atlas", "Whole command, s", "Peak memory, GiB"], rows)
 
 
 def main() -> None:
     parser = parser_for(__doc__, model=False)
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--ablation", type=Path, metavar="FOLDER")
-    options, data = parser.parse_args(), real_data("cortex")
+    parser.add_argument("--cache", type=Path, metavar="FOLDER", help="keeps the registrations")
+    parser.add_argument("--time", action="store_true", help="time the whole command on cortex/native")
+    options = parser.parse_args()
+    if options.time:
+        return timings(options.threads)
     torch.set_num_threads(options.threads)
-    if options.ablation:
-        return ablate(data, options.ablation)
-    columns, times = [], []
-    for atlas in SHIPPED_ATLASES:
-        model, seconds = choose_model(None, atlas, "cpu"), []
-        for hemi in HEMIS:
-            hemisphere, start = read_hemisphere(data / "native", hemi, atlas=atlas), time.perf_counter()
-            scores = {"`predict`": dice(hemisphere, model)}
-            seconds.append(time.perf_counter() - start)
-            spread = np.ptp(
-                [dice(rotated(hemisphere, rotation), model) for rotation in Rotation.random(20, rng=0)]
-            )
-            columns.append(
-                atlas_dices(hemisphere, model, data) | scores | {"Its range over 20 rotations": spread}
-            )
-        with tempfile.TemporaryDirectory() as output:
-            arguments = ["predict", data / "native", "--atlas", atlas, "-o", output]
-            wall, memory = timed_command("cortex", arguments, options.threads)
-        times.append([f"`{atlas}`", f"{wall:.1f}", f"{memory:.2f}", f"{max(seconds):.1f}"])
-    heading = [f"`{atlas}`, {HEMIS[hemi]}" for atlas in SHIPPED_ATLASES for hemi in HEMIS]
-    print_table(
-        ["Dice", *heading], ([name, *(f"{each[name]:.3f}" for each in columns)] for name in columns[0])
-    )
-    title = f"{options.threads} thread(s) of {os.cpu_count()}"
-    print_table([title, "Whole command, s", "Peak memory, GiB", "Labelling the slower hemisphere, s"], times)
+    with tempfile.TemporaryDirectory() as folder:
+        cache = Cache(options.cache or Path(folder))
+        results = {atlas: examine(atlas, cache) for atlas in SHIPPED_ATLASES}
+    rounded = json.loads(json.dumps(results, default=float), parse_float=lambda text: round(float(text), 4))
+    RECORD.parent.mkdir(exist_ok=True)
+    RECORD.write_text(json.dumps(rounded, indent=1) + "\n")
+    report(results)
 
 
 if __name__ == "__main__":

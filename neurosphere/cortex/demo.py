@@ -6,16 +6,12 @@ import numpy as np
 from nibabel.freesurfer import write_geometry
 from scipy.spatial.transform import Rotation
 
-from neurosphere.cortex.surfaces.hemisphere import HEMIS, Hemisphere
-from neurosphere.cortex.surfaces.standard import fsaverage5_file
+from neurosphere.cortex.surfaces.hemisphere import HEMIS
+from neurosphere.cortex.surfaces.standard import fsaverage5, fsaverage5_file
 from neurosphere.io.meshes.maps import read_vertex_map, write_vertex_map
 from neurosphere.io.meshes.surfaces import read_mesh
 
-
-def fsaverage5(hemi: str) -> Hemisphere:
-    sphere = read_mesh(fsaverage5_file(hemi, "sphere"))
-    curv, sulc = (read_vertex_map(fsaverage5_file(hemi, kind)) for kind in ("curv", "sulc"))
-    return Hemisphere(hemi, sphere.vertices, sphere.faces, curv=curv, sulc=sulc, subject="fsaverage5")
+__all__ = ["fsaverage5", "write_rotated_subject"]
 
 
 def write_rotated_subject(folder: Path, seed: int) -> dict[str, float]:

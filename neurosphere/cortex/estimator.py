@@ -17,8 +17,8 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from neurosphere.cortex.analysis.metrics import dice
-from neurosphere.cortex.networks.config import Recipe
-from neurosphere.cortex.networks.store import TrainedModel, load_model, save_model, shipped_path
+from neurosphere.cortex.networks.config import Recipe, UNetRecipe
+from neurosphere.cortex.networks.store import Model, load_model, save_model, shipped_path
 from neurosphere.cortex.pipeline import Parcellation, parcellate
 from neurosphere.cortex.surfaces.hemisphere import HEMIS, Hemisphere, checked_on, known_labels
 from neurosphere.cortex.surfaces.layouts import hemi_of, plain_stem
@@ -26,7 +26,7 @@ from neurosphere.cortex.surfaces.subjects import find_hemisphere
 from neurosphere.io.files import PathLike
 from neurosphere.io.meshes.labels import Labels, read_labels
 from neurosphere.parallel import silent
-from neurosphere.training.settings import checked, read_tables
+from neurosphere.training.settings import read_tables
 
 __all__ = ["Parcellator"]
 
@@ -224,7 +224,7 @@ class Parcellator(BaseEstimator):
         tags.input_tags.two_d_array = False
         return tags
 
-    def _adopt(self, model: TrainedModel) -> Self:
+    def _adopt(self, model: Model) -> Self:
         self._model = model
         self.names_ = {name: list(table.names) for name, table in model.description.sides.items()}
         return self
@@ -236,7 +236,9 @@ class Parcellator(BaseEstimator):
             warn(warning, stacklevel=3)
         return found
 
-    def _settled_recipe(self) -> Recipe:
+    def _settled_recipe(self) -> Recipe | UNetRecipe:
+        from neurosphere.cortex.training.run import settle_recipe
+
         if isinstance(self.recipe, Mapping):
             tables = deepcopy(dict(self.recipe))
         else:
@@ -248,7 +250,7 @@ class Parcellator(BaseEstimator):
             tables.setdefault("training", {})["seed"] = int(
                 check_random_state(self.random_state).randint(2**31 - 1)
             )
-        return checked(Recipe, tables, "recipe")
+        return settle_recipe(tables, None if self.recipe is None else "recipe")
 
     def _labelled(self, X: Hemispheres, y: Targets) -> list[Hemisphere]:
         hemispheres = [copy(each) for each in _hemispheres(X, self.atlas if y is None else None)]

@@ -173,7 +173,7 @@ def local_fit(grid: Grid, out_grid: Grid, radius: float | None, order: int, dire
         or not vectors.any()
     ):
         raise ValueError(
-            f"Expected a finite, non-zero direction of shape (3,) or (n_points, 3), received {direction}."
+            f"Expected a finite, non-zero direction of shape (3,) or (n_points, 3), received {direction!r}."
         )
     return _cached_fit(grid, out_grid, radius, order, vectors.tobytes())
 

@@ -14,6 +14,7 @@ from neurosphere.training.processes import ProcessGroup
 from neurosphere.training.settings import Settings
 
 FORMAT_VERSION = 1
+CHECKPOINT_FILE = "checkpoint.safetensors"
 SUMMARY_FILE = "training.json"
 RESULT_FILES = (MODEL_FILE, SUMMARY_FILE, "frequency.json", "frequency.png")
 
@@ -28,7 +29,7 @@ class Run:
 
     @property
     def checkpoint(self) -> Path:
-        return self.folder / "checkpoint.safetensors"
+        return self.folder / CHECKPOINT_FILE
 
     def check(self) -> None:
         # In every rank, or the others would wait for one that has given up.

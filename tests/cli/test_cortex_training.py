@@ -1,16 +1,24 @@
-"""``neurosphere-cortex train`` and ``crossval``, on the stand-in study."""
+"""``neurosphere-cortex train`` and ``crossval``, on warped copies of fsaverage5."""
 
 import json
-import runpy
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
+from nibabel.freesurfer import write_geometry
 from numpy.testing import assert_array_equal
 from safetensors.numpy import load_file
 
+from neurosphere.cortex.demo import fsaverage5
 from neurosphere.cortex.networks.config import Recipe
 from neurosphere.cortex.networks.gsno import HemisphereNetwork
+from neurosphere.cortex.networks.store import choose_model, load_model
+from neurosphere.cortex.pipeline import parcellate
+from neurosphere.cortex.registration.warps import random_displacement, warped
+from neurosphere.io.meshes.labels import write_labels
+from neurosphere.io.meshes.maps import write_vertex_map
 from neurosphere.training import loop
 from neurosphere.training.checkpoints import RunState
 from neurosphere.training.runs import RESULT_FILES
@@ -31,10 +39,21 @@ UNALIGNED = [*SMALL, *settings("alignment.method=none", "augmentation.copies=0")
 
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("study")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sys, "argv", ["", str(folder)])
-        runpy.run_path(str(PIPELINES / "mindboggle_stand_in.py"), run_name="__main__")
+    folder, rng = tmp_path_factory.mktemp("study"), np.random.default_rng(0)
+    for hemi in "lh", "rh":
+        average = fsaverage5(hemi)
+        labels = parcellate(average, choose_model(None, "aparc", "cpu")).labels
+        for number in range(1, 10):
+            surf, label = (folder / f"warped-{number}" / inner for inner in ("surf", "label"))
+            for inner in surf, label:
+                inner.mkdir(parents=True, exist_ok=True)
+            vertices = warped(torch.from_numpy(average.sphere.vertices), random_displacement(rng, 4)).numpy()
+            write_geometry(surf / f"{hemi}.sphere", 100 * vertices, average.sphere.faces, "a test")
+            for name, values in ("curv", average.curv), ("sulc", average.sulc):
+                write_vertex_map(
+                    surf / f"{hemi}.{name}", values + 0.2 * values.std() * rng.normal(size=len(values))
+                )
+            write_labels(label / f"{hemi}.{ATLAS}.annot", labels)
     return folder
 
 
@@ -43,9 +62,7 @@ def manifest(study, path, subjects=(1, 2, 3), hemi="lh"):
     for number in subjects:
         files = ["surf/lh.sphere", f"label/lh.{ATLAS}.annot", "surf/lh.curv", "surf/lh.sulc"]
         lines.append(
-            "\t".join(
-                [f"person-{number}", hemi, *(str(study / f"stand-in-{number}" / each) for each in files)]
-            )
+            "\t".join([f"person-{number}", hemi, *(str(study / f"warped-{number}" / each) for each in files)])
         )
     path.write_text("\n".join(lines))
     return path
@@ -63,10 +80,10 @@ def test_a_model_trained_from_a_manifest_labels_a_new_subject(study, tmp_path):
     assert summary(model)["test"]["dice"]["mean"] > 0.85
     assert b"person-3" not in (model / "model.safetensors").read_bytes()
     cortex.run(
-        "predict", study / "stand-in-9", "--hemi", "lh", "--model", model, "-o", tmp_path / "out/stand-in-9"
+        "predict", study / "warped-9", "--hemi", "lh", "--model", model, "-o", tmp_path / "out/warped-9"
     )
     by_files = cortex.run("evaluate", tmp_path / "out", study, "--atlas", ATLAS, "--quiet")
-    assert by_files == cortex.run("evaluate", study / "stand-in-9", "--model", model, "--quiet")
+    assert by_files == cortex.run("evaluate", study / "warped-9", "--model", model, "--quiet")
 
 
 def test_the_network_learns_without_a_prior(study, tmp_path):
@@ -76,8 +93,23 @@ def test_the_network_learns_without_a_prior(study, tmp_path):
     assert first["dice"] < 0.1 < 0.7 < last["dice"]
 
 
-def test_a_killed_run_resumes_to_the_same_weights(study, tmp_path, monkeypatch):
-    command, save = ["train", study, *UNALIGNED, "--steps", 4, "--device", "cpu"], RunState.save
+def test_by_default_it_starts_from_the_shipped_network_and_is_calibrated(study, tmp_path):
+    command = ["train", manifest(study, tmp_path / "m.tsv"), "--atlas", "mine", "--steps", 2, "--quiet"]
+    cortex.run(*command, *settings("split.validation=1", "split.test=1"), "-o", tmp_path / "model")
+    assert summary(tmp_path / "model")["test"]["dice"]["mean"] > 0.85
+    model, shipped = load_model(tmp_path / "model"), choose_model(None, "aparc", "cpu")
+    assert model.description.training[:-1] == shipped.description.training
+    assert model.description.temperature != 1
+    assert torch.allclose(model.network.body.output.weight, shipped.network.body.output.weight, atol=0.01)
+    stored = Path(__file__).parents[1] / "release/stored/version-1/cortex.safetensors"
+    cortex.assert_refused([*command, "--set", f"unet.start={stored}"], tmp_path / "out", "version 1")
+    cortex.assert_refused([*command, "--set", "unet.widths=[8]"], tmp_path / "out", "unet.start=none")
+
+
+@pytest.mark.parametrize("method", [UNALIGNED, []], ids=["GSNO", "U-Net"])
+def test_a_killed_run_resumes_to_the_same_weights(study, tmp_path, monkeypatch, method):
+    command = ["train", manifest(study, tmp_path / "m.tsv", [1]), *method, "--steps", 4, "--device", "cpu"]
+    save = RunState.save
     cortex.run(*command, "-o", tmp_path / "whole")
 
     def save_and_die(state, path):
@@ -129,7 +161,7 @@ def test_crossval_tests_each_subject_once_and_keeps_finished_folds(study, tmp_pa
 
 def test_bad_studies_are_refused(study, tmp_path):
     out, path = tmp_path / "out", tmp_path / "m.tsv"
-    cortex.assert_refused(["train", study], out, "stand-in-1/label/lh.aparc.annot does not exist")
+    cortex.assert_refused(["train", study], out, "warped-1/label/lh.aparc.annot does not exist")
     cortex.assert_refused(["train", tmp_path], out, "no subject")
     cortex.assert_refused(["train", manifest(study, path, hemi="top")], out, path, "line 2", "'top'")
     cortex.assert_refused(["train", manifest(study, path, (1, 1))], out, path, "person-1 2 times")

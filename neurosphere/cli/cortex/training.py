@@ -46,8 +46,9 @@ def train(
     quiet: Quiet = False,
     version: Version = False,
 ) -> None:
-    """Train a model, with its folding template, on labelled hemispheres of any atlas.
+    """Train a model on labelled hemispheres of any atlas.
 
+    It starts from the shipped template and network, so a few subjects are enough.
     Writes model.safetensors, training.json (the split, history and test scores) and frequency.{json,png}.
     After a kill, the same command resumes.
 
@@ -58,19 +59,19 @@ def train(
     """
     threads = threads or threads_per_process(processes)
     with session(threads, device, quiet, holds=folder_to_hold(output, processes, nodes)) as terminal:
-        from neurosphere.cortex.networks.config import Recipe
         from neurosphere.cortex.networks.store import check_atlas_name
         from neurosphere.cortex.surfaces.subjects import read_study
         from neurosphere.cortex.training import run as training
         from neurosphere.training.processes import ProcessGroup
         from neurosphere.training.runs import Run
-        from neurosphere.training.settings import checked, read_tables
+        from neurosphere.training.settings import read_tables
 
         check_atlas_name(atlas)
         tables = read_tables(recipe, changes or [], steps=steps, seed=seed)
-        settings = checked(Recipe, tables, recipe or "--set")
+        settings = training.settle_recipe(tables, recipe, None if force else output)
         run = Run(output, ProcessGroup(device, processes, nodes, settings.training.mixed_precision), force)
         hemispheres = read_study(study, atlas, hemi.sides, terminal.progress)
+        terminal.warn([warning for each in hemispheres for warning in each.warnings])
         _, summary = training.train(hemispheres, atlas, settings, run, terminal.progress)
         report_training(terminal, summary, {"dice": "Dice"}, score_lines, output)
 
@@ -104,21 +105,22 @@ def crossval(
     with session(threads, device, quiet, holds=output) as terminal:
         from neurosphere.cortex.analysis.evaluation import SCORE_FILES, write_scores
         from neurosphere.cortex.analysis.metrics import summarise
-        from neurosphere.cortex.networks.config import Recipe
         from neurosphere.cortex.networks.store import check_atlas_name
         from neurosphere.cortex.surfaces.subjects import read_study
         from neurosphere.cortex.training.crossval import cross_validate
+        from neurosphere.cortex.training.run import settle_recipe
         from neurosphere.io.outputs import staged_output
         from neurosphere.training.processes import ProcessGroup
         from neurosphere.training.runs import Run
-        from neurosphere.training.settings import checked, read_tables
+        from neurosphere.training.settings import read_tables
 
         check_atlas_name(atlas)
         tables = read_tables(recipe, changes or [], steps=steps, seed=seed)
-        settings = checked(Recipe, tables, recipe or "--set")
+        settings = settle_recipe(tables, recipe, None if force else output / "fold-1")
         run = Run(output, ProcessGroup(device, mixed_precision=settings.training.mixed_precision), force)
         with staged_output(output, force=force, names=SCORE_FILES) as staging:
             hemispheres = read_study(study, atlas, hemi.sides, terminal.progress)
+            terminal.warn([warning for each in hemispheres for warning in each.warnings])
             scores = cross_validate(hemispheres, atlas, settings, run, folds, terminal.progress)
             write_scores(staging, scores)
         terminal.result(score_lines(summarise(scores)))

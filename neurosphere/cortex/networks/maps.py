@@ -1,5 +1,6 @@
 """What the U-Net reads: a registered hemisphere's folding and shape, on the left fsaverage sphere."""
 
+import math
 from dataclasses import dataclass
 from functools import cache
 
@@ -104,7 +105,9 @@ class Frame(nn.Module):
         for channel in 0, 1:
             low, middle, high = values[:, channel].quantile(torch.tensor([0.16, 0.5, 0.84])).tolist()
             unit = _SATURATION * (high - low) / 2 or 1
-            unit = np.copysign(unit, torch.tanh((values[:, channel] - middle) / unit) @ template[:, channel])
+            unit = math.copysign(
+                unit, torch.tanh((values[:, channel] - middle) / unit) @ template[:, channel]
+            )
             image[channel] = _SATURATION * torch.tanh((image[channel] - middle) / unit) * image[5]
         if white is not None:
             centre, target = values[:, 2:5].mean(dim=0), template[:, 2:]

@@ -7,9 +7,10 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
-from neurosphere.cortex.surfaces.hemisphere import HEMIS, unit_sphere
+from neurosphere.cortex.surfaces.hemisphere import HEMIS, Hemisphere, unit_sphere
 from neurosphere.cortex.surfaces.layouts import counterpart, hemi_of
 from neurosphere.errors import mended_by
+from neurosphere.io.meshes.maps import read_vertex_map
 from neurosphere.io.meshes.surfaces import Mesh, read_mesh
 
 #: Each standard mesh's number of vertices.
@@ -35,6 +36,15 @@ def fsaverage5_file(hemi: str, kind: str) -> Path:
     spec = find_spec("nilearn")
     assert spec and spec.origin
     return Path(spec.origin).parent / f"datasets/data/fsaverage5/{kind}_{HEMIS[hemi]}.gii.gz"
+
+
+def fsaverage5(hemi: str, *, white: bool = False) -> Hemisphere:
+    sphere = read_mesh(fsaverage5_file(hemi, "sphere"))
+    curv, sulc = (read_vertex_map(fsaverage5_file(hemi, kind)) for kind in ("curv", "sulc"))
+    shape = read_mesh(fsaverage5_file(hemi, "white")).vertices if white else None
+    return Hemisphere(
+        hemi, sphere.vertices, sphere.faces, curv=curv, sulc=sulc, white=shape, subject="fsaverage5"
+    )
 
 
 def find_sphere(hemi: str, count: int, fs_lr: bool, near: Sequence[Path]) -> tuple[Path, Mesh] | None:

@@ -3,22 +3,29 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from neurosphere.cortex.analysis.evaluation import score_hemispheres
 from neurosphere.cortex.analysis.metrics import Scores
-from neurosphere.cortex.networks.config import Recipe
-from neurosphere.cortex.networks.store import TrainedModel, load_model
+from neurosphere.cortex.networks.config import Recipe, UNetRecipe
+from neurosphere.cortex.networks.store import Model, load_model
 from neurosphere.cortex.surfaces.hemisphere import Hemisphere
 from neurosphere.cortex.training.run import data_identity, train
+from neurosphere.cortex.training.unet.examples import example_of
 from neurosphere.errors import mended_by
 from neurosphere.parallel import Progress
 from neurosphere.training.runs import SUMMARY_FILE, Run
 
 
 def cross_validate(
-    hemispheres: Sequence[Hemisphere], atlas: str, recipe: Recipe, run: Run, folds: int, progress: Progress
+    hemispheres: Sequence[Hemisphere],
+    atlas: str,
+    recipe: Recipe | UNetRecipe,
+    run: Run,
+    folds: int,
+    progress: Progress,
 ) -> dict[str, Scores]:
     """Score each hemisphere by a model that saw neither of its subject's. Finished folds are kept."""
     subjects = sorted({each.subject for each in hemispheres})
@@ -27,19 +34,21 @@ def cross_validate(
             ValueError(f"{folds} folds need as many subjects, but there are {len(subjects)}."), "folds"
         )
     scores: dict[str, Scores] = {}
+    sampler = cache(example_of)
     shuffled = np.random.default_rng(recipe.split.seed).permutation(subjects)
     for number, fold in enumerate(np.array_split(shuffled, folds), 1):
         split = recipe.split.model_copy(update={"test": tuple(sorted(fold.tolist()))})
         held_out = recipe.model_copy(update={"split": split})
         part = replace(run, folder=run.folder / f"fold-{number}")
         model = (
-            _finished(hemispheres, held_out, part) or train(hemispheres, atlas, held_out, part, progress)[0]
+            _finished(hemispheres, held_out, part)
+            or train(hemispheres, atlas, held_out, part, progress, sampler)[0]
         )
         scores |= score_hemispheres([each for each in hemispheres if each.subject in fold], model, progress)
     return dict(sorted(scores.items()))
 
 
-def _finished(hemispheres: Sequence[Hemisphere], recipe: Recipe, run: Run) -> TrainedModel | None:
+def _finished(hemispheres: Sequence[Hemisphere], recipe: Recipe | UNetRecipe, run: Run) -> Model | None:
     if run.force or not (run.folder / SUMMARY_FILE).exists():
         return None
     summary = json.loads((run.folder / SUMMARY_FILE).read_bytes())

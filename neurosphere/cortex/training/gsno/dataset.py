@@ -19,7 +19,7 @@ from neurosphere.cortex.registration.folding import folding_of
 from neurosphere.cortex.registration.template import Template
 from neurosphere.cortex.registration.warps import random_displacement, warped
 from neurosphere.cortex.surfaces.hemisphere import Hemisphere, known_labels
-from neurosphere.io.meshes.labels import Colour, Labels
+from neurosphere.cortex.training.tables import joined_table
 from neurosphere.parallel import Progress
 from neurosphere.training.devices import one_thread
 
@@ -49,7 +49,7 @@ class TrainingSet:
 def prepare_training_set(
     training: Sequence[Hemisphere], validation: Sequence[Hemisphere], recipe: Recipe, progress: Progress
 ) -> TrainingSet:
-    name, table = training[0].side, _table([known_labels(each) for each in training])
+    name, table = training[0].side, joined_table([known_labels(each) for each in training])
     foldings = [folding_of(each) for each in training]
     with torch.random.fork_rng(devices=[]):
         network = HemisphereNetwork(recipe.network, 1, registered=recipe.alignment.method != "none")
@@ -130,23 +130,6 @@ class _Maker:
         labels = known_labels(hemisphere)
         classes = np.array([self._background, *(self._classes.get(name, -1) for name in labels.names[1:])])
         return classes.astype(np.int16)[labels.indices[self._tree[1].query(points.numpy())[1]]]
-
-
-def _table(parcellations: Sequence[Labels]) -> LabelTable:
-    """Join the tables by name, in the first one's order. Unused rows stay, to keep the usual numbers."""
-    background = parcellations[0].names[0]
-    colours: dict[str, Colour] = {}
-    used: set[str] = set()
-    for labels in parcellations:
-        names = background, *labels.names[1:]
-        colours |= {
-            name: colour for name, colour in zip(names, labels.colours, strict=True) if name not in colours
-        }
-        used |= {names[row] for row in np.unique(labels.indices)}
-    if len(used) < 2:
-        raise ValueError(f"the training labels hold one region only, {used.pop()}; check the atlas.")
-    regions = tuple(row for row, name in enumerate(colours) if name in used)
-    return LabelTable(names=tuple(colours), colours=tuple(colours.values()), regions=regions)
 
 
 def _stacked(examples: Sequence[_Example]) -> Examples:
