@@ -75,6 +75,8 @@ class Deconvolution:
     def voxels(self) -> Voxels:
         fitted = self.inspection.scan
         measured = Measurements(fitted.signals, fitted.gradients, self.responses)
+        if not 1e-9 < (unit := float(self.responses.wm[0, 0])) < 1e9:  # the networks square it in float32
+            measured = Measurements(fitted.signals / unit, fitted.gradients, self.responses.scaled(1 / unit))
         return Voxels.in_mask(self.mask, self.scan.affine[:3, :3], self.tissues, measured)
 
 
@@ -86,7 +88,7 @@ def mask_of(scan: Scan) -> np.ndarray:
 def inspected(scan: Scan, quality: Quality = "repair") -> Inspection:
     mask = mask_of(scan)
     if quality == "skip":
-        return Inspection(MaskedScan.of(scan, mask), mask, Findings(scan.file_volumes), [])
+        return Inspection(MaskedScan.of(scan, mask), mask, mask, Findings(scan.file_volumes), [])
     return inspect_scan(scan, mask, repair=quality == "repair")
 
 
@@ -107,6 +109,6 @@ def deconvolve_scan(
     np.nan_to_num(tissues.coefficients, copy=False, posinf=0, neginf=0)
     if method.quality != "skip":
         warnings += fit_warnings(fitted, brain, tissues, responses, given=method.responses is not None)
-    bias = engine.bias(tissues, fitted, brain, workers) if method.normalise else None
+    bias = engine.bias(tissues, fitted, inspection.bias_region, workers) if method.normalise else None
     notes = (*scan.warnings, *inspection.warnings, *warnings)
     return Deconvolution(scan, inspection, tissues, responses, scale, bias, notes)

@@ -27,6 +27,7 @@ from neurosphere.fod.images import Frame, Geometry
 from neurosphere.fod.quality.regions import FEWEST_VOXELS
 from neurosphere.fod.quality.sampling import choose_shells
 from neurosphere.fod.voxels import MaskedScan, on_grid
+from neurosphere.io.diffusion.cleaning import fill_gaps
 from neurosphere.io.diffusion.gradients import B0_LIMIT, Gradients
 from neurosphere.io.diffusion.scans import Scan
 from neurosphere.io.files import PathLike
@@ -97,8 +98,12 @@ class _TissueModel(ReconstModel):
         if mask is not None and np.shape(mask) != shape:
             raise ValueError(f"expected a mask of shape {shape}, got {np.shape(mask)}")
         signals = data[..., self._volumes].astype(np.float32, copy=False).reshape(*(*shape, 1, 1, 1)[:3], -1)
-        signals[~np.isfinite(signals).all(axis=-1)] = 0
         scan = Scan(signals, self._affine, self._gradients, name="data", origins=self._volumes)
+        if (unknown := ~np.isfinite(signals).all(axis=-1)).sum() < FEWEST_VOXELS:
+            signals[unknown] = 0
+        else:
+            gaps, notes = fill_gaps(signals, self._gradients, self._volumes)
+            scan = replace(scan, gaps=gaps, warnings=tuple(notes))
         lit = signals[..., self._gradients.shells[0].volumes].max(axis=-1) > 0
         if mask is not None:
             inside = np.asarray(mask).reshape(lit.shape) > 0

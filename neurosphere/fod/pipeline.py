@@ -75,7 +75,7 @@ def predict_scan(
     bias = None
     if method.normalise:
         tissues = tissues_to_normalise(prediction, model)
-        bias = method.engine.bias(tissues, start.inspection.scan, start.inspection.brain, workers)
+        bias = method.engine.bias(tissues, start.inspection.scan, start.inspection.bias_region, workers)
     return replace(prediction, warnings=(*start.warnings, *few, *prediction.warnings), bias=bias)
 
 

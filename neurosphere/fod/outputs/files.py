@@ -67,7 +67,7 @@ def _content(
     if start := prediction.deconvolution:
         if (bias := prediction.bias) is None:
             tissues = tissues_to_normalise(prediction, origin.model)
-            bias = BUILTIN.bias(tissues, start.inspection.scan, start.inspection.brain, workers)
+            bias = BUILTIN.bias(tissues, start.inspection.scan, start.inspection.bias_region, workers)
         b0 = mean_image(start.scan, start.scan.gradients.shells[0].volumes)
         quality = ScanQuality(start.findings, b0, bias, normalised=prediction.bias is not None)
     return ReportContent(
@@ -123,10 +123,11 @@ def _facts(prediction: Prediction, origin: Provenance) -> dict[str, str]:
 def _methods(prediction: Prediction, origin: Provenance) -> str:
     start = prediction.deconvolution
     steps = [] if start is None else _classical_methods(start, origin.method)
+    source = "that fit" if start else "single-shell ones"
     products = ", with grey matter and CSF," * origin.model.any_protocol
     steps.append(
         f"Fibre orientation distributions (lmax {LMAX}) of a long multi-shell scan{products} were "
-        f"predicted from that fit with neurosphere {__version__} (model '{Path(origin.model.name).name}', "
+        f"predicted from {source} with neurosphere {__version__} (model '{Path(origin.model.name).name}', "
         f"weights {origin.model.checksum[:12]})."
     )
     if origin.method.normalise:

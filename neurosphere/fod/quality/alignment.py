@@ -10,7 +10,7 @@ from neurosphere.fod.voxels import MaskedScan
 
 LEAST_DISPLACEMENT = 0.7  # in voxels, as the root mean square over the brain
 _BLOCK = 8  # voxels along the edge of a block that moves as one, so that distortions count too
-_MOST_VOXELS = 40_000
+_MOST_VOXELS = 30_000
 _LEAST_EXPLAINED = 0.15  # of the residual's energy
 _EDDY_CURRENTS = 0.3  # their effect on the signal, which is linear in the direction, and no motion
 
@@ -24,9 +24,11 @@ def displacements(
     linear, and so too low beyond about one voxel.
     """
     rows = np.flatnonzero(judged)
-    rows = rows[:: -(-len(rows) // _MOST_VOXELS)]
+    rows = rows[:: (step := -(-len(rows) // _MOST_VOXELS))]
     positions, found = np.argwhere(scan.mask)[rows], np.zeros(scan.signals.shape[1])
-    blocks = Regions.blocks(positions, np.full(3, _BLOCK), np.ones(len(rows), dtype=bool))
+    blocks = Regions.blocks(
+        positions, np.full(3, max(_BLOCK, np.cbrt(100 * step))), np.ones(len(rows), dtype=bool)
+    )
     if not (enough := np.flatnonzero(blocks.sizes >= FEWEST_VOXELS)).size:
         return found
     for process in (process for process in processes if len(process.volumes) > 1):

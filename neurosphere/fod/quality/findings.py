@@ -16,6 +16,7 @@ class Fault(StrEnum):
     PATTERN = "pattern"
     BLANK = "blank"
     IMPOSSIBLE = "impossible"
+    NOT_A_NUMBER = "not finite"
     DISPLACED = "displaced"
     COPY = "copy"
 
@@ -34,6 +35,7 @@ _NAMES = {
     Fault.PATTERN: "Stripes, noise or a pattern unlike the other volumes'",
     Fault.BLANK: "Signal dropout to zero, as when the head leaves the field of view,",
     Fault.IMPOSSIBLE: "Impossible values, as from an integer overflow or a spike,",
+    Fault.NOT_A_NUMBER: "Gaps in the data",
     Fault.COPY: "Exact copies of earlier volumes, which repeat directions and add no distinct ones,",
 }
 _DONE = {
@@ -143,7 +145,7 @@ class Findings:
             if ratios
             else ""
         )
-        if group[0].fault in (Fault.BLANK, Fault.IMPOSSIBLE):
+        if group[0].fault in (Fault.BLANK, Fault.IMPOSSIBLE, Fault.NOT_A_NUMBER):
             size = f", {sum(each.voxels for each in group):,} value(s) in all"
         if group[0].slice is None:
             return f"{volumes} (counting from 0){size}"

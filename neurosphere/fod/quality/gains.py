@@ -76,7 +76,7 @@ def _select(terms: np.ndarray, levels: np.ndarray, starts: np.ndarray) -> list[i
     count, chosen = len(levels), list[int]()
     allowed = np.ones(terms.shape[1], dtype=bool)
     # Where a spike and a step explain the same, the spike is the smaller claim.
-    handicap = np.where(np.arange(len(allowed)) < count, 1, 0.95)
+    handicap = np.where(np.arange(len(allowed)) < count, 1, 0.999)
     while len(chosen) < count // 2:
         lengths = np.linalg.norm(terms, axis=0) + 1e-9
         deviations = np.abs(levels @ terms) / lengths

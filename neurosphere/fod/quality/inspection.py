@@ -1,329 +1,238 @@
 """The quality stage: find a scan's damage, repair what can be repaired, and record both."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.ndimage import binary_erosion
 
 from neurosphere.fod.quality.alignment import displacements
-from neurosphere.fod.quality.findings import Action, Fault, Findings, Outlier
+from neurosphere.fod.quality.findings import Action, Fault, Findings
 from neurosphere.fod.quality.gains import find_gains, mixed_shells, volume_levels
-from neurosphere.fod.quality.outliers import judge_means, judge_patterns
-from neurosphere.fod.quality.process import CHUNK, residual_matrix, shell_processes
+from neurosphere.fod.quality.outliers import Verdict, judge_means, judge_patterns
+from neurosphere.fod.quality.process import CHUNK, ShellProcess, residual_matrix
 from neurosphere.fod.quality.regions import FEWEST_VOXELS, Regions
+from neurosphere.fod.quality.repairs import Repairs
 from neurosphere.fod.quality.sampling import LEAST_EFFICIENCY, copied_volumes, efficiency, sampling_warnings
 from neurosphere.fod.quality.values import (
     b0_dropouts,
     blanked_values,
     find_air,
+    gaps_in,
     impossible_values,
-    too_little_left,
     with_signal,
 )
 from neurosphere.fod.voxels import MaskedScan, on_grid
-from neurosphere.io.diffusion.scans import MIN_DIRECTIONS, Scan
+from neurosphere.io.diffusion.scans import Scan
+from neurosphere.io.files import listing
 
 #: How far the logarithm of a region's mean must be off. A smaller region varies more in a sound scan.
 _LEAST_IN_VOLUME, _LEAST_IN_SLICE, _LEAST_IN_TILE = 0.1, 0.15, 0.7
 _TILE = 8  # voxels along an edge
 _FEWEST_INSPECTED = 4 * FEWEST_VOXELS
+_MUCH_AIR = 0.07  # of a mask; one that is generous by a voxel has 4 to 5%
+_INCONSISTENT = 0.5  # the reliability of a scan that is misaligned or mislabelled
 _POOR_FIT = 3.0  # times the usual residual
 
 
 @dataclass(frozen=True, eq=False)
 class Inspection:
-    """``scan`` is what is fit to deconvolve, and ``brain`` (X, Y, Z) its part for responses and field."""
+    """``scan`` is what is fit to deconvolve, with its parts (X, Y, Z) for the responses and the bias field.
+
+    They differ in a mask that is only a little generous, whose rim the responses erode away by themselves.
+    """
 
     scan: MaskedScan
     brain: np.ndarray
+    bias_region: np.ndarray
     findings: Findings
     warnings: list[str]
 
 
 def inspect_scan(scan: Scan, mask: np.ndarray, *, repair: bool = True) -> Inspection:
     """Inspect ``scan`` inside ``mask``. Its own data are never changed."""
-    numbers = scan.file_volumes
-    findings, brain = Findings(numbers, warnings=sampling_warnings(scan.gradients, scan.affine)), mask
-    if scan.mask is not None and mask.sum() >= _FEWEST_INSPECTED and scan.mask.squeeze().ndim > 1:
-        air, brain = find_air(scan, mask)
-        mask, findings.air_voxels = mask & ~air, int(air.sum())
-    masked = MaskedScan.of(scan, mask)
-    reliability = np.full(
-        len(masked.signals), min(efficiency(scan.gradients) / LEAST_EFFICIENCY, 1) ** 2, np.float32
+    findings, brain = (
+        Findings(scan.file_volumes, warnings=sampling_warnings(scan.gradients, scan.affine)),
+        mask,
     )
-    judged = brain[mask]
+    region = mask
+    if scan.mask is not None and mask.sum() >= _FEWEST_INSPECTED and _is_image(mask):
+        air, region = find_air(scan, mask)
+        if air.sum() > _MUCH_AIR * mask.sum():
+            mask, brain, findings.air_voxels = mask & ~air, region, int(air.sum())
+    masked, judged = MaskedScan.of(scan, mask), brain[mask]
     if judged.sum() >= _FEWEST_INSPECTED:
         judged &= with_signal(masked.signals, scan.gradients)
-    if judged.sum() >= _FEWEST_INSPECTED:
-        search = _Search(masked, judged, findings, repair)
-        search.run(scan.data)
-        reliability *= search.reliability()
-        brain = brain & ~on_grid(search.unusable, mask)
-        if not repair:
-            del masked, search.scan
-            masked = MaskedScan.of(scan, mask)
-        findings.misfit = search.misfit(masked.signals)
-        reliability *= np.minimum(_POOR_FIT / np.maximum(findings.misfit, 1), 1) ** 2
-        if repair:
-            masked, usable = search.repaired(), ~search.unusable
-            reliability, findings.misfit = reliability[usable], findings.misfit[usable]
-    findings.reliability = reliability
-    return Inspection(masked, brain, findings, findings.describe(repair))
+    findings.reliability = np.full(
+        len(judged), np.clip(efficiency(scan.gradients) / LEAST_EFFICIENCY, 0.5, 1) ** 2
+    )
+    if judged.sum() < _FEWEST_INSPECTED:
+        return Inspection(masked, brain, region, findings, findings.describe(repair))
+
+    repairs = Repairs(masked, judged, findings.volumes)
+    consistency = _search(scan, repairs, findings)
+    findings.axis, findings.outliers = repairs.axis, repairs.outliers(repaired=repair)
+    findings.unusable_voxels = int(repairs.unusable.sum())
+    findings.replaced_fraction = float(repairs.lost().mean()) * repair
+    findings.consistent = consistency == 1 and (repair or not (findings.outliers or findings.gains))
+    if not repair:
+        for volume, column in enumerate(masked.signals.T):
+            column[:] = scan.data[..., volume][mask]
+    misfit = _misfit(masked.signals, repairs.processes, repairs.left_out & repair)
+    reliability = consistency * repairs.reliability() * (_POOR_FIT / misfit.clip(_POOR_FIT)) ** 2
+    rows = ~repairs.unusable if repair else slice(None)
+    findings.misfit, findings.reliability = misfit[rows], (findings.reliability * reliability)[rows]
+    brain, region = (part & ~on_grid(repairs.unusable, mask) for part in (brain, region))
+    return Inspection(
+        repairs.result() if repair else masked, brain, region, findings, findings.describe(repair)
+    )
 
 
-class _Search:
-    """Goes from gross damage to fine. Each is repaired in ``scan`` at once, so that it hides no other."""
-
-    def __init__(self, scan: MaskedScan, judged: np.ndarray, findings: Findings, repair: bool) -> None:
-        self.scan, self.findings, self._judged, self._repair = scan, findings, judged, repair
-        self.unusable, self._rescaled = np.zeros((2, len(judged)), dtype=bool)
-        self._positions, self._consistency = np.argwhere(scan.mask), 1.0
-        self._missing = np.zeros(scan.signals.shape, dtype=bool)
-        self._left_out, self._copies = np.zeros((2, scan.signals.shape[1]), dtype=bool)
-        self._found: dict[tuple[int, int | None], tuple[Fault, int, float | None, Action]] = {}
-        self._processes = shell_processes(scan.signals, scan.gradients, np.flatnonzero(judged))
-
-    def run(self, data: np.ndarray) -> None:
-        self._copies = copied_volumes(self.scan.signals, self.scan.gradients)
-        self._leave_out(self._copies, Fault.COPY)
-        impossible = impossible_values(self.scan.signals, self.scan.gradients, self._processes[0].noise)
-        self._discard(impossible)
-        self.findings.axis = self._slice_axis()
-        self._note_values(impossible, Fault.IMPOSSIBLE)
-        blank = blanked_values(self.scan, self._processes, self.findings.axis) & ~self._missing
-        self._discard(blank)
-        self._note_values(blank, Fault.BLANK)
-        del impossible, blank
-        if self._even_out():
-            # Motion shows as outliers in small regions, so those are judged only in a scan that is aligned.
-            self._find_dropouts(large=True)
-            if self._missing.any():
-                self._refit()
-            if self._check_alignment(data):
-                self._find_dropouts(large=False)
-                self._find_local_damage()
-            self._check_only_b0()
-        self._record()
-
-    def _discard(self, values: np.ndarray) -> None:
-        """Replace ``values`` (voxels, volumes), or give up on the voxels that are left with too few."""
-        if not values.any():
-            return
-        self._missing |= values
-        self.unusable = too_little_left(
-            self._missing[:, ~self._copies], self.scan.gradients.select(~self._copies)
-        )
-        self._judged = self._judged & ~self.unusable
-        if not self._judged.any():
-            raise ValueError(
-                f"{self.scan.name} has no voxel with enough sound volumes left to fit; check it in a "
-                "viewer, and that its gradient table is in the order of its volumes."
+def _search(scan: Scan, repairs: Repairs, findings: Findings) -> float:
+    """Go from gross damage to fine, and give the factor on reliability for what cannot be repaired."""
+    _discard_values(scan, repairs)
+    consistency = _INCONSISTENT
+    if _even_out(repairs, findings):
+        # Motion shows as outliers in small regions, so those are judged only in a scan that is aligned.
+        _find_dropouts(repairs, findings, large=True)
+        if repairs.missing.any():
+            repairs.refit()
+        consistency = 1 if _check_alignment(scan, repairs, findings) else _INCONSISTENT
+        if consistency == 1:
+            _find_dropouts(repairs, findings, large=False)
+            _find_local_damage(repairs)
+        if len(b0 := scan.gradients.shells[0].volumes) == 1:
+            repairs.rescale_slices(
+                int(b0[0]), b0_dropouts(repairs.scan.signals, scan.gradients, _slices(repairs))
             )
-        self.scan.signals[self.unusable] = 0
-        for process in self._processes:
-            process.impute(self.scan.signals, self._missing)
+    repairs.leave_out_remnants()
+    return consistency
 
-    def _refit(self) -> None:
-        """Damage inflates the noise that was first estimated."""
-        self._processes = shell_processes(
-            self.scan.signals, self.scan.gradients, np.flatnonzero(self._judged)
-        )
-        self._discard(self._missing)
 
-    def _leave_out(self, volumes: np.ndarray, fault: Fault, ratios: np.ndarray | None = None) -> None:
-        for volume in np.flatnonzero(volumes & ~self._left_out):
-            ratio = None if ratios is None else float(ratios[volume])
-            self._found[int(volume), None] = fault, len(self._judged), ratio, Action.LEFT_OUT
-        self._left_out |= volumes
-        if fault != Fault.COPY:
-            self._discard(np.broadcast_to(volumes, self._missing.shape))
+def _discard_values(scan: Scan, repairs: Repairs) -> None:
+    signals = repairs.scan.signals
+    repairs.leave_out(copied_volumes(signals, scan.gradients), Fault.COPY)
+    gaps = gaps_in(scan, repairs.scan.mask)
+    impossible = impossible_values(signals, scan.gradients, repairs.processes[0].noise) & ~gaps
+    repairs.discard(impossible | gaps)
+    repairs.axis = _slice_axis(repairs)
+    repairs.note_values(gaps, Fault.NOT_A_NUMBER)
+    repairs.note_values(impossible, Fault.IMPOSSIBLE)
+    del gaps, impossible
+    blank = blanked_values(repairs.scan, repairs.processes, repairs.axis) & ~repairs.missing
+    repairs.discard(blank)
+    repairs.note_values(blank, Fault.BLANK)
 
-    def _note_values(self, values: np.ndarray, fault: Fault) -> None:
-        for volume in np.flatnonzero(values.any(axis=0)):
-            places = self._positions[values[:, volume], self.findings.axis]
-            counts, saved = np.bincount(places), np.bincount(places, ~self.unusable[values[:, volume]])
-            for place in np.flatnonzero(counts).tolist():
-                action = Action.REPLACED if saved[place] else Action.MASKED
-                self._found.setdefault((int(volume), place), (fault, int(counts[place]), None, action))
 
-    def _slices(self, axis: int | None = None) -> Regions:
-        """Their rims are not judged, since the least motion moves the brain's edge through them."""
-        axis = self.findings.axis if axis is None else axis
-        labels = self._positions[:, axis]
-        inner = self._inner(axis)
-        thick = np.bincount(labels, inner) >= 2 * FEWEST_VOXELS
-        return Regions.of(labels, np.where(thick[labels], inner, self._judged))
-
-    def _inner(self, axis: int, depth: int = 1) -> np.ndarray:
-        square = np.expand_dims(np.ones((3, 3), dtype=bool), axis)
-        return (binary_erosion(self.scan.mask, square, depth, border_value=1))[self.scan.mask] & self._judged
-
-    def _slice_axis(self) -> int:
-        """That of the thickest voxels or the third, unless slices along another are far more damaged."""
-        edges = np.linalg.norm(self.scan.affine[:3, :3], axis=0)
-        usual = int(np.argmax(edges * [1, 1, 1.05]))
-        damage = np.zeros(3)
-        for axis in range(3):
-            slices = Regions.of(self._positions[:, axis], self._judged).large()
-            if (slices.sizes >= FEWEST_VOXELS).sum() > 1:
-                verdict = judge_means(
-                    self.scan.signals, slices, self.scan.gradients, self._processes, _LEAST_IN_SLICE
-                )
-                loss = (1 - verdict.ratios.clip(0, 2)) ** 2 * verdict.outlying
-                damage[axis] = slices.sizes @ loss.sum(axis=1)
-        return int(damage.argmax()) if damage.max() > 1.5 * damage[usual] else usual
-
-    def _even_out(self) -> bool:
-        """Correct the gains and find whole outlying volumes, if the shells are what their labels say."""
-        signals, gradients = self.scan.signals, self.scan.gradients
-        slices = Regions.of(self._positions[:, self.findings.axis], self._judged).large()
-        levels, even = volume_levels(slices.means(signals)[slices.sizes > 0], gradients)
-        for shell in (mixed := mixed_shells(signals, gradients, self._judged, even)):
-            self.findings.warnings.append(
-                f"The volumes labelled b={shell.bval:.0f} seem to come from several shells, since their "
-                "contrast differs with their brightness; check the b-values. The FODs are distorted."
+def _slice_axis(repairs: Repairs) -> int:
+    """That of the thickest voxels or the third, unless slices along another are far more damaged."""
+    usual = int(np.argmax(np.linalg.norm(repairs.scan.affine[:3, :3], axis=0) * [1, 1, 1.05]))
+    damage = np.zeros(3)
+    for axis in range(3):
+        slices = Regions.of(repairs.positions[:, axis], repairs.judged).large()
+        if (slices.sizes >= FEWEST_VOXELS).sum() > 1:
+            verdict = _judge(repairs, slices, _LEAST_IN_SLICE)
+            damage[axis] = slices.sizes @ ((1 - verdict.ratios.clip(0, 2)) ** 2 * verdict.outlying).sum(
+                axis=1
             )
-            self._consistency, self.findings.consistent = 0.2, False
-        if mixed:
-            return False
-        gains = find_gains(levels, even & ~self._left_out, gradients, self.findings.volumes)
-        if gains.steps or gains.drift:
-            self.findings.gains = gains
-            signals /= gains.factors.astype(np.float32)
-            self._refit()
-        whole = Regions.of(np.zeros(len(signals), dtype=int), self._judged)
-        verdict = judge_means(signals, whole, gradients, self._processes, _LEAST_IN_VOLUME)
-        ratios, outlying = verdict.ratios[0], verdict.outlying[0] & even
-        self._leave_out(outlying & (ratios < 1), Fault.DROPOUT, ratios)
-        self._leave_out(outlying & (ratios > 1), Fault.BRIGHT, ratios)
+    return int(damage.argmax()) if damage.max() > 1.5 * damage[usual] else usual
+
+
+def _even_out(repairs: Repairs, findings: Findings) -> bool:
+    """Correct the gains and find whole outlying volumes, if the shells are what their labels say."""
+    signals, gradients = repairs.scan.signals, repairs.scan.gradients
+    slices = Regions.of(repairs.slices, repairs.judged).large()
+    levels, even = volume_levels(slices.means(signals)[slices.sizes > 0], gradients)
+    if mixed := mixed_shells(signals, gradients, repairs.judged, even):
+        findings.warnings.append(
+            f"The volumes labelled b={listing(f'{shell.bval:.0f}' for shell in mixed)} seem to come from "
+            "several shells, since their contrast differs with their brightness; check the b-values."
+        )
+        return False
+    gains = find_gains(levels, even & ~repairs.left_out, gradients, findings.volumes)
+    if gains.steps or gains.drift:
+        findings.gains = gains
+        signals /= gains.factors.astype(np.float32)
+        repairs.refit()
+    verdict = _judge(repairs, Regions.of(np.zeros(len(signals), dtype=int), repairs.judged), _LEAST_IN_VOLUME)
+    ratios, outlying = verdict.ratios[0], verdict.outlying[0] & even
+    repairs.leave_out(outlying & (ratios < 1), Fault.DROPOUT, ratios)
+    repairs.leave_out(outlying & (ratios > 1), Fault.BRIGHT, ratios)
+    return True
+
+
+def _find_dropouts(repairs: Repairs, findings: Findings, *, large: bool) -> None:
+    slices = _slices(repairs).large(large)
+    verdict = _judge(repairs, slices, _LEAST_IN_SLICE)
+    others = np.nan if findings.ratios is None else findings.ratios
+    findings.ratios = np.where(slices.sizes[:, None] >= FEWEST_VOXELS, verdict.ratios, others)
+    repairs.replace_slices(verdict.outlying & (verdict.ratios < 1), Fault.DROPOUT, verdict.ratios)
+    repairs.replace_slices(verdict.outlying & (verdict.ratios > 1), Fault.BRIGHT, verdict.ratios)
+
+
+def _check_alignment(scan: Scan, repairs: Repairs, findings: Findings) -> bool:
+    """Leave out a few displaced volumes, and tell whether the rest are aligned."""
+    if not _is_image(repairs.scan.mask):
         return True
+    distances = displacements(repairs.scan, scan.data, repairs.judged, repairs.processes)
+    findings.displacement = float(distances.max() * np.linalg.norm(scan.affine[:3, :3], axis=0).min())
+    moved, few = distances > 0, np.zeros(len(distances), dtype=bool)
+    for shell in scan.gradients.shells:
+        left = ~(repairs.left_out | moved)[shell.volumes]
+        few[shell.volumes] = left.mean() >= (0.8 if shell.bval else 0.6)
+    repairs.leave_out(moved & few, Fault.DISPLACED)
+    repairs.note_volumes(moved & ~few, Fault.DISPLACED, Action.KEPT)
+    return not (moved & ~few).any()
 
-    def _find_dropouts(self, *, large: bool) -> None:
-        slices = self._slices().large(large)
-        verdict = judge_means(
-            self.scan.signals, slices, self.scan.gradients, self._processes, _LEAST_IN_SLICE
-        )
-        others = np.nan if self.findings.ratios is None else self.findings.ratios
-        self.findings.ratios = np.where(slices.sizes[:, None] >= FEWEST_VOXELS, verdict.ratios, others)
-        self._replace_slices(verdict.outlying & (verdict.ratios < 1), Fault.DROPOUT, verdict.ratios)
-        self._replace_slices(verdict.outlying & (verdict.ratios > 1), Fault.BRIGHT, verdict.ratios)
 
-    def _replace_slices(self, cells: np.ndarray, fault: Fault, ratios: np.ndarray | None = None) -> None:
-        labels = self._positions[:, self.findings.axis]
-        sizes = np.bincount(labels)
-        for place, volume in np.argwhere(cells).tolist():
-            ratio = None if ratios is None else float(ratios[place, volume])
-            self._found.setdefault((volume, place), (fault, int(sizes[place]), ratio, Action.REPLACED))
-        if cells.any():
-            self._discard(cells[labels])
+def _find_local_damage(repairs: Repairs) -> None:
+    """A slice goes as a whole, as in eddy: the damage fades out beyond the tiles that show it."""
+    signals, slices = repairs.scan.signals, _slices(repairs).large()
+    size = np.where(np.arange(3) == repairs.axis, 1, _TILE)
+    tiles = Regions.blocks(repairs.positions, size, _inner(repairs, 3) & (slices.sizes > 0)[slices.labels])
+    verdict = _judge(repairs, tiles, _LEAST_IN_TILE)
+    worst = np.ones((len(slices.sizes), signals.shape[1]))
+    for tile, volume in np.argwhere(verdict.outlying & (verdict.ratios < 1)):
+        place = slices.labels[tiles.rows(tile)[0]]
+        worst[place, volume] = min(worst[place, volume], verdict.ratios[tile, volume])
+    repairs.replace_slices(worst < 1, Fault.DROPOUT, worst)
+    gone = np.array(
+        [
+            repairs.missing[slices.rows(place)].sum(axis=0) > size / 2
+            for place, size in enumerate(slices.sizes)
+        ]
+    )
+    repairs.replace_slices(judge_patterns(signals, slices, repairs.processes, gone), Fault.PATTERN)
 
-    def _check_alignment(self, data: np.ndarray) -> bool:
-        """Leave out a few displaced volumes, and tell whether the rest are aligned."""
-        if self.scan.mask.squeeze().ndim < 2:
-            return True
-        moved = displacements(self.scan, data, self._judged, self._processes)
-        self.findings.displacement = float(
-            moved.max() * np.linalg.norm(self.scan.affine[:3, :3], axis=0).min()
-        )
-        few = np.zeros(len(moved), dtype=bool)
-        for shell in self.scan.gradients.shells:
-            left = ~self._left_out[shell.volumes] & (moved[shell.volumes] == 0)
-            few[shell.volumes] = left.mean() >= (0.8 if shell.bval else 0.6) and (
-                left.sum() > MIN_DIRECTIONS or not shell.bval
-            )
-        self._leave_out(few & (moved > 0), Fault.DISPLACED)
-        for volume in np.flatnonzero(~few & (moved > 0)):
-            self._found.setdefault(
-                (int(volume), None), (Fault.DISPLACED, len(self._judged), None, Action.KEPT)
-            )
-            self._consistency, self.findings.consistent = 0.5, False
-        return self._consistency == 1
 
-    def _find_local_damage(self) -> None:
-        """A slice goes as a whole, as in eddy: the damage fades out beyond the tiles that show it."""
-        signals, slices, axis = self.scan.signals, self._slices().large(), self.findings.axis
-        size = np.where(np.arange(3) == axis, 1, _TILE)
-        tiles = Regions.blocks(
-            self._positions, size, self._inner(axis, 3) & (slices.sizes > 0)[slices.labels]
-        )
-        verdict = judge_means(signals, tiles, self.scan.gradients, self._processes, _LEAST_IN_TILE)
-        worst = np.ones((len(slices.sizes), signals.shape[1]))
-        for tile, volume in np.argwhere(verdict.outlying & (verdict.ratios < 1)):
-            place = slices.labels[tiles.rows(tile)[0]]
-            worst[place, volume] = min(worst[place, volume], verdict.ratios[tile, volume])
-        self._replace_slices(worst < 1, Fault.DROPOUT, worst)
-        gone = slices.means(self._missing) > 0.5
-        self._replace_slices(judge_patterns(signals, slices, self._processes, gone), Fault.PATTERN)
+def _judge(repairs: Repairs, regions: Regions, least: float) -> Verdict:
+    return judge_means(repairs.scan.signals, regions, repairs.scan.gradients, repairs.processes, least)
 
-    def _check_only_b0(self) -> None:
-        b0 = self.scan.gradients.shells[0].volumes
-        if len(b0) > 1:
-            return
-        slices = self._slices()
-        factors = b0_dropouts(self.scan.signals, self.scan.gradients, slices)
-        self.scan.signals[:, b0[0]] /= factors[slices.labels]
-        for place in np.flatnonzero(factors < 1).tolist():
-            rows = slices.labels == place
-            self._found[int(b0[0]), place] = (
-                Fault.DROPOUT,
-                int(rows.sum()),
-                float(factors[place]),
-                Action.RESCALED,
-            )
-            self._rescaled |= rows
 
-    def _record(self) -> None:
-        """A volume that has lost nearly all its slices is left out, if enough others remain."""
-        gradients, findings = self.scan.gradients, self.findings
-        lost = (
-            self._missing[self._judged].mean(axis=0) if self._missing.any() else np.zeros(len(self._left_out))
-        )
-        for volume in np.flatnonzero((lost > 0.85) & ~self._left_out).tolist():
-            found = [each for (other, _), each in self._found.items() if other == volume]
-            fault, _, _, action = max(found, key=lambda each: each[1])
-            if action == Action.REPLACED:
-                ratios = [each[2] for each in found if each[2] is not None]
-                self._leave_out(
-                    np.arange(len(lost)) == volume,
-                    fault,
-                    np.full(len(lost), np.median(ratios)) if ratios else None,
-                )
-        bvals = np.zeros(len(lost))
-        for shell in gradients.shells:
-            bvals[shell.volumes] = shell.bval
-        for volume, place in sorted(self._found, key=lambda cell: (cell[0], cell[1] or 0)):
-            if place is None or not self._left_out[volume]:
-                fault, voxels, ratio, action = self._found[volume, place]
-                number, action = int(findings.volumes[volume]), action if self._repair else Action.KEPT
-                findings.outliers.append(Outlier(number, bvals[volume], place, fault, voxels, ratio, action))
-        findings.consistent &= self._repair or not (findings.outliers or findings.gains)
-        findings.unusable_voxels = int(self.unusable.sum())
-        findings.replaced_fraction = float(lost.mean()) * self._repair
+def _slices(repairs: Repairs) -> Regions:
+    """Their rims are not judged, since the least motion moves the brain's edge through them."""
+    labels, inner = repairs.slices, _inner(repairs, 1)
+    thick = np.bincount(labels, inner) >= 2 * FEWEST_VOXELS
+    return Regions.of(labels, np.where(thick[labels], inner, repairs.judged))
 
-    def reliability(self) -> np.ndarray:
-        """Predictions stand in for lost values and look like very clean data, so each counts twice."""
-        left = 1 - self._missing.mean(axis=1, dtype=np.float32)
-        return self._consistency * left**2 * ~self.unusable * np.where(self._rescaled, 0.8, 1)
 
-    def misfit(self, signals: np.ndarray) -> np.ndarray:
-        """Each voxel's RMS residual in the weighted volumes, over what noise and anisotropy explain."""
-        total = np.zeros(len(signals))
-        for process in self._processes[1:]:
-            kept = ~self._left_out[process.volumes] | (not self._repair)
-            matrix, variances = residual_matrix(process.covariance, kept)
-            matrix = (matrix / np.sqrt(variances)[:, None])[kept].T / process.level
-            for start in range(0, len(signals), CHUNK):
-                total[start : start + CHUNK] += np.square(
-                    signals[start : start + CHUNK, process.volumes] @ matrix
-                ).sum(axis=1)
-        count = sum(len(process.volumes) for process in self._processes[1:])
-        return np.sqrt(total / count).clip(max=1e6).astype(np.float32)
+def _inner(repairs: Repairs, depth: int) -> np.ndarray:
+    mask, square = repairs.scan.mask, np.expand_dims(np.ones((3, 3), dtype=bool), repairs.axis)
+    return binary_erosion(mask, square, depth, border_value=1)[mask] & repairs.judged
 
-    def repaired(self) -> MaskedScan:
-        scan = self.scan.within(on_grid(~self.unusable, self.scan.mask))
-        if not self._left_out.any():
-            return scan
-        kept = np.flatnonzero(~self._left_out)
-        for start in range(0, len(scan.signals), CHUNK):  # in place, so that the scan is not copied
-            scan.signals[start : start + CHUNK, : len(kept)] = scan.signals[start : start + CHUNK, kept]
-        return replace(scan, signals=scan.signals[:, : len(kept)], gradients=scan.gradients.select(kept))
+
+def _is_image(mask: np.ndarray) -> bool:
+    """And not a list of voxels."""
+    return mask.squeeze().ndim > 1
+
+
+def _misfit(signals: np.ndarray, processes: list[ShellProcess], left_out: np.ndarray) -> np.ndarray:
+    """Each voxel's RMS residual in the weighted volumes, over what noise and anisotropy explain."""
+    total, count = np.zeros(len(signals)), 0
+    for process in processes[1:]:
+        kept = ~left_out[process.volumes]
+        matrix, variances = residual_matrix(process.covariance, kept)
+        matrix, count = (matrix / np.sqrt(variances)[:, None])[kept].T / process.level, count + kept.sum()
+        for start in range(0, len(signals), CHUNK):
+            residuals = signals[start : start + CHUNK, process.volumes] @ matrix
+            total[start : start + CHUNK] += np.einsum("vn,vn->v", residuals, residuals)
+    return np.sqrt(total / count).clip(max=1e6).astype(np.float32)

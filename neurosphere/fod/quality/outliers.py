@@ -75,7 +75,7 @@ def judge_means(
             if len(volumes) > 5:  # a region that is unsteady in all volumes, as by a vessel, has no outlier
                 kept |= np.abs(found) < 3 * spread_of(found)
             if not kept.all():
-                voxels = signals[np.ix_(regions.rows(region), volumes)]
+                voxels = signals[np.ix_(regions.sample(region, 4000), volumes)]
                 outlying[region, volumes] = _widespread(voxels, process, kept, found, limit)
     return Verdict(np.exp(residuals), outlying)
 
@@ -106,8 +106,7 @@ def judge_patterns(
     """Find the slices (slices, volumes), beside those ``outlying``, with stripes, noise or other anatomy."""
     found = np.zeros_like(outlying)
     for region in np.flatnonzero(slices.sizes >= 2 * FEWEST_VOXELS):
-        rows = slices.rows(region)
-        sample = signals[rows[:: -(-len(rows) // 400)]]
+        sample = signals[slices.sample(region, 400)]
         for process in processes:
             candidates = ~outlying[region, process.volumes]
             if candidates.sum() >= 3:

@@ -44,6 +44,10 @@ class Regions:
     def rows(self, region: int) -> np.ndarray:
         return self.members.indices[self.members.indptr[region] : self.members.indptr[region + 1]]
 
+    def sample(self, region: int, most: int) -> np.ndarray:
+        rows = self.rows(region)
+        return rows[:: -(-len(rows) // most)]
+
     def means(self, values: np.ndarray) -> np.ndarray:
         """(regions, columns), from ``values`` (voxels, columns)."""
         return (self.members @ values).astype(float) / np.maximum(self.sizes, 1)[:, None]

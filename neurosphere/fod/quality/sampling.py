@@ -60,7 +60,9 @@ def sampling_warnings(gradients: Gradients, affine: np.ndarray) -> list[str]:
         directions = gradients.directions[gradients.directions.any(axis=1)]
         least, middle, _ = np.linalg.eigvalsh(directions.T @ directions / len(directions))
         shape = (
-            "lie in a narrow belt" if middle > 3 * least + 0.1 else "are bunched in one part of the sphere"
+            "lie in a narrow belt"
+            if least < 0.12 and middle > 0.3
+            else "are bunched, and leave part of the sphere bare"
         )
         warnings.append(
             f"The gradient directions {shape}, so their coverage is too uneven to find fibres in all "

@@ -12,7 +12,7 @@ from neurosphere.fod.voxels import MaskedScan
 from neurosphere.io.diffusion.gradients import Gradients
 from neurosphere.io.diffusion.scans import MIN_DIRECTIONS, Scan
 
-_LEAST_AIR = 0.07  # of the mask; one that is generous by a voxel has 4 to 5%
+_LEAST_AIR = 0.01  # of the mask
 _DIM = 0.2  # of the typical b=0 signal
 _LEAST_B0_DROPOUT = 0.3  # in the logarithm
 
@@ -25,13 +25,13 @@ def typical_level(values: np.ndarray) -> float:
 
 
 def find_air(scan: Scan, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The air and bone (X, Y, Z) in ``mask`` and its brain, if there is much air; or else none, and all."""
+    """The air and bone (X, Y, Z) in ``mask``, and its brain; or none and all, if it has hardly any air."""
     b0, shell = scan.gradients.shells[:2]
     unweighted, weighted = (mean_image(scan, each.volumes)[mask] for each in (b0, shell))
     air, level = np.zeros_like(mask), typical_level(unweighted)
     # White matter far from the coil is dim too, but diffusion weighting dims it further.
     dim = (unweighted < _DIM * level) & (weighted > 0) & (weighted < 0.8 * typical_level(weighted))
-    if (dim & (weighted > 0.6 * unweighted) & (unweighted > 0)).mean() > _LEAST_AIR / 5:
+    if (dim & (weighted > 0.6 * unweighted) & (unweighted > 0)).mean() > _LEAST_AIR / 4:
         with suppress(ValueError):  # no brain shows, so there is nothing to tell the air from
             brain = brain_mask(scan) & mask
             air[mask] = dim & ~brain[mask]
@@ -40,9 +40,14 @@ def find_air(scan: Scan, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.zeros_like(mask), mask
 
 
+def _highest(signals: np.ndarray, volumes: np.ndarray) -> np.ndarray:
+    parts = np.array_split(signals, -(-len(signals) // CHUNK))
+    return np.concatenate([np.abs(part[:, volumes]).max(axis=1) for part in parts])
+
+
 def with_signal(signals: np.ndarray, gradients: Gradients) -> np.ndarray:
     """Mark the voxels that are not dim both at b=0 and in the lowest shell, as skull and background are."""
-    b0, weighted = (np.abs(signals[:, shell.volumes]).max(axis=1) for shell in gradients.shells[:2])
+    b0, weighted = (_highest(signals, shell.volumes) for shell in gradients.shells[:2])
     return (b0 > _DIM * typical_level(b0)) | (weighted > 2 * _DIM * typical_level(weighted))
 
 
@@ -54,26 +59,36 @@ def impossible_values(signals: np.ndarray, gradients: Gradients, noise: float) -
     for start in range(0, len(signals), CHUNK):
         values = signals[start : start + CHUNK].astype(float)
         wrong = (values < -0.3 * level - 5 * noise) | (values > 50 * level)
+        wrong[:, b0] |= values[:, b0].max(axis=1, keepdims=True) < -0.1 * level - 5 * noise
         brightest = np.where(wrong[:, b0], 0, values[:, b0]).max(axis=1, keepdims=True)
         found[start : start + CHUNK] = wrong | ~is_b0 & (values > 1.5 * brightest + 1.5 * level + 5 * noise)
+    return found
+
+
+def gaps_in(scan: Scan, mask: np.ndarray) -> np.ndarray:
+    """Mark the values (voxels, volumes) that were not finite, and have been filled in crudely."""
+    found = np.zeros((int(mask.sum()), scan.data.shape[-1]), dtype=bool)
+    for column, volume in enumerate(scan.file_volumes.tolist()):
+        if scan.gaps and volume in scan.gaps and scan.gaps[volume].shape == mask.shape:
+            found[:, column] = scan.gaps[volume][mask]
     return found
 
 
 def blanked_values(scan: MaskedScan, processes: list[ShellProcess], axis: int) -> np.ndarray:
     """Mark patches of zeros (voxels, volumes), as motion correction leaves where the head was out of view."""
     signals, found = scan.signals, np.zeros(scan.signals.shape, dtype=bool)
-    zeros = np.flatnonzero([np.count_nonzero(column) < len(column) - 8 for column in signals.T])
+    zeros = np.flatnonzero((signals == 0).sum(axis=0) >= max(9, 0.002 * len(signals)))
     if not zeros.size:
         return found
     patch = np.expand_dims(np.ones((3, 3), dtype=bool), axis)
     lit = signals.max(axis=1) > 5 * processes[0].noise
     for process in processes:
         # Where the signal lies on the noise floor, zeros are only negative values that were clipped.
-        highest = signals[:, process.volumes].max(axis=1)
+        highest = _highest(signals, process.volumes)
         expected = lit & ((highest > 4 * process.noise) | (highest == 0) & (process is processes[0]))
         for volume in np.intersect1d(zeros, process.volumes):
             blank = (signals[:, volume] == 0) & lit
-            if (blank & expected).sum() < 9 or blank.sum() < 0.002 * len(blank):
+            if (blank & expected).sum() < 9:
                 continue
             grid = np.ones(scan.mask.shape, dtype=bool)
             grid[scan.mask] = signals[:, volume] == 0
@@ -84,13 +99,13 @@ def blanked_values(scan: MaskedScan, processes: list[ShellProcess], axis: int) -
 
 
 def too_little_left(missing: np.ndarray, gradients: Gradients) -> np.ndarray:
-    """Mark voxels that have lost a whole shell or b=0, or half their directions, or have fewer than six."""
+    """Mark voxels that have lost a whole shell or b=0, or half their directions, or have fewer than five."""
     rows, lost = np.flatnonzero(missing.any(axis=1)), np.zeros(len(missing), dtype=bool)
     left = np.column_stack(
         [(~missing[np.ix_(rows, shell.volumes)]).sum(axis=1) for shell in gradients.shells]
     )
     weighted = sum(len(shell.volumes) for shell in gradients.shells[1:])
-    lost[rows] = (left == 0).any(axis=1) | (left[:, 1:].sum(axis=1) < max(MIN_DIRECTIONS, weighted / 2))
+    lost[rows] = (left == 0).any(axis=1) | (left[:, 1:].sum(axis=1) < max(MIN_DIRECTIONS - 1, weighted / 2))
     return lost
 
 
@@ -102,8 +117,7 @@ def b0_dropouts(signals: np.ndarray, gradients: Gradients, slices: Regions) -> n
     b0, shell = gradients.shells[:2]
     decay = np.full(len(slices.sizes), np.nan)
     for region in np.flatnonzero(slices.sizes >= 2 * FEWEST_VOXELS):
-        rows = slices.rows(region)
-        sample = signals[rows[:: -(-len(rows) // 1000)]]
+        sample = signals[slices.sample(region, 1000)]
         weighted = sample[:, shell.volumes].mean(axis=1, dtype=float)
         ratios = sample[weighted > 0, b0.volumes[0]] / weighted[weighted > 0]
         decay[region] = np.quantile(ratios, 0.25) if ratios.size else np.nan  # below the fluid's

@@ -59,28 +59,36 @@ def clean_table(
     return gradients, kept, warnings + _warnings(gradients, levels[kept])
 
 
-def fill_gaps(data: NDArray[np.float32], gradients: Gradients) -> list[str]:
-    """Replace, in place, each NaN or infinity by its voxel's mean in that shell, or 0 where there is none."""
+def fill_gaps(
+    data: NDArray[np.float32], gradients: Gradients, numbers: NDArray[np.intp]
+) -> tuple[dict[int, NDArray[np.bool_]], list[str]]:
+    """Replace, in place, each NaN or infinity by its voxel's mean in that shell, or 0 where there is none.
+
+    Gives the gaps (X, Y, Z) of each volume that has any, by its entry in ``numbers``, and a warning. A
+    background of NaN is merely a masked scan, and no gap.
+    """
     with np.errstate(over="ignore", invalid="ignore"):
         suspect = ~np.isfinite(data.sum(axis=-1))
     if not suspect.any():
-        return []
-    partly_known = np.zeros_like(suspect)
+        return {}, []
+    partly_known, gaps = np.zeros_like(suspect), {}
+    for volume in range(data.shape[-1]):
+        partly_known |= suspect & np.isfinite(data[..., volume])
+    for volume, number in enumerate(numbers.tolist()):
+        if (gap := partly_known & ~np.isfinite(data[..., volume])).any():
+            gaps[number] = gap
     for shell in gradients.shells:
         total, count = np.zeros(suspect.sum()), np.zeros(suspect.sum())
         for volume in shell.volumes:
             values = data[..., volume][suspect]
             total += np.where(np.isfinite(values), values, 0.0)
             count += np.isfinite(values)
-        partly_known[suspect] |= count > 0
         for volume in shell.volumes:
             values = data[..., volume][suspect]
             data[..., volume][suspect] = np.where(np.isfinite(values), values, total / np.maximum(count, 1))
-    if not partly_known.any():
-        return []  # a background of NaN is merely a masked scan
-    return [
-        f"{partly_known.sum():,} voxels had NaN or infinite values, now the mean of the voxel's shell or 0."
-    ]
+    return gaps, [
+        f"{partly_known.sum():,} voxels had NaN or infinite values, which were filled in."
+    ] if gaps else []
 
 
 def _signal_levels(data: NDArray[np.float32]) -> NDArray[np.float64]:

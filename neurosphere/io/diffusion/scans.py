@@ -42,6 +42,8 @@ class Scan:
         By which the .bvec was read; None if the gradients came from elsewhere.
     origins : array of int, shape (N,), optional
         Each volume's place in its file, if some were left out.
+    gaps : mapping from int to array of bool, shape (X, Y, Z), optional
+        By a volume's place in its file, where it held NaN or infinity and now holds its shell's mean.
     """
 
     data: NDArray[np.float32]
@@ -52,6 +54,7 @@ class Scan:
     warnings: tuple[str, ...] = ()
     bvec_rule: BvecRule | None = None
     origins: NDArray[np.intp] | None = None
+    gaps: Mapping[int, NDArray[np.bool_]] | None = None
 
     @property
     def file_volumes(self) -> NDArray[np.intp]:
@@ -204,7 +207,8 @@ def _read_values(image: StoredImage, table: Table, mask: PathLike | None, b0_thr
         gradients, kept = gradients.select(~weak), kept[~weak]
     _check_directions(gradients, gradients.shells[1:], str(image.path))
     data = _keep_in_place(data, kept)
-    warnings = (*image.warnings, *table.warnings, *b0_warnings, *table_warnings, *fill_gaps(data, gradients))
+    gaps, gap_warnings = fill_gaps(data, gradients, kept)
+    warnings = (*image.warnings, *table.warnings, *b0_warnings, *table_warnings, *gap_warnings)
     for shell in gradients.shells:
         positive = (data[..., volume] > 0 for volume in shell.volumes)
         if not any((voxels if inside is None else voxels & inside).any() for voxels in positive):
@@ -212,7 +216,9 @@ def _read_values(image: StoredImage, table: Table, mask: PathLike | None, b0_thr
             raise ValueError(
                 f"{image.path} has no signal at b={shell.bval:.0f}{where}; check it in a viewer."
             )
-    return Scan(data, image.affine, gradients, inside, str(image.path), warnings, table.bvec_rule, kept)
+    return Scan(
+        data, image.affine, gradients, inside, str(image.path), warnings, table.bvec_rule, kept, gaps or None
+    )
 
 
 def _with_b0_up_to(threshold: float, table: Table) -> tuple[NDArray[np.float64], list[str]]:
