@@ -1,6 +1,7 @@
 """The dipy-style API."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -8,13 +9,15 @@ import torch
 from dipy.core.gradients import gradient_table
 from dipy.data import default_sphere
 from dipy.direction import peaks_from_model
+from dipy.reconst.odf import gfa
 from dipy.reconst.shm import sh_to_sf
 from dipy.sims.voxel import multi_tensor
 from numpy.testing import assert_allclose, assert_array_equal
 
-from neurosphere.fod import FodModel
+from neurosphere.fod import CsdModel, FodModel
 from neurosphere.fod.analysis.metrics import acc
 from neurosphere.fod.simulation.phantom import demo_phantom
+from neurosphere.io import read_image, read_scan
 from neurosphere.sphere.conversion import to_dipy
 
 SCAN, TRUTH = demo_phantom()
@@ -122,3 +125,53 @@ def test_cuda_agrees_with_the_cpu(fit):
     assert_allclose(
         FodModel(GTAB, device="cuda").fit(SCAN.data, mask=SCAN.mask).shm_coeff, fit.shm_coeff, atol=2e-3
     )
+
+
+def test_arguments_by_position_npeaks_and_gfa(model, fit):
+    one = model.fit(CROSSING[None], [True])
+    assert_array_equal(one.predict(GTAB, 100), one.predict(S0=100))
+    assert one.peaks(npeaks=5).peak_dirs.shape == (1, 5, 3)
+    assert_allclose(one.peaks(npeaks=1).peak_values[:, 0], one.peaks().peak_values[:, 0])
+    assert_allclose(fit.gfa[WM], gfa(fit[WM].odf(default_sphere)), atol=0.01)
+    assert not fit.gfa[~SCAN.mask].any()
+
+
+@pytest.mark.parametrize("kind", [CsdModel, FodModel])
+def test_a_dropout_is_named_and_repaired_in_a_copy(kind):
+    part = np.s_[8:22, 8:22, 1:3]
+    data = SCAN.data[part].copy()
+    clean = kind(GTAB).fit(data, SCAN.mask[part])
+    data[..., 5] *= 0.3
+    with pytest.warns(UserWarning, match="dropout in volume 5"):
+        found = kind(GTAB).fit(data, SCAN.mask[part])
+    assert acc(found.shm_coeff, clean.shm_coeff)[WM[part]].mean() > 0.97
+    assert_allclose(data[..., 5], 0.3 * SCAN.data[part][..., 5])
+
+
+@pytest.mark.parametrize("frame", ["bvec", "voxel", "scanner"])
+def test_a_saved_fit_is_in_mrtrix_basis_and_scanner_axes(data, tmp_path, frame):
+    folder = data / "dmri/cube"
+    scan, bvecs = read_scan(folder / "single_shell"), np.loadtxt(folder / "single_shell/dwi.bvec").T
+    vectors = {"bvec": bvecs, "voxel": bvecs * [-1, 1, 1], "scanner": scan.gradients.directions}[frame]
+    model = CsdModel(gradient_table(scan.gradients.bvals, bvecs=vectors), affine=scan.affine, frame=frame)
+    fit = model.fit(scan.data, scan.mask)
+    fit.save(tmp_path / "wm.mif", gm=tmp_path / "gm.nii")
+    saved, affine = read_image(tmp_path / "wm.mif")
+    reference, wm = (read_image(folder / f"reference/{name}.nii.gz")[0] for name in ("ss3t_wmfod", "wm_mask"))
+    assert acc(saved, reference)[wm > 0].mean() > 0.98
+    assert_allclose(affine, scan.affine, atol=1e-4)
+    assert_array_equal(read_image(tmp_path / "gm.nii")[0], fit.gm)
+    with pytest.raises(ValueError, match="whole fit"):
+        fit[2:5].save(tmp_path / "part.nii")
+
+
+def test_a_correct_bvec_file_is_not_blamed(data, tmp_path):
+    folder = data / "dmri/cube/single_shell"
+    scan = read_scan(folder)
+    gtab = gradient_table(scan.gradients.bvals, bvecs=np.loadtxt(folder / "dwi.bvec").T)
+    with pytest.warns(UserWarning, match="leave the file as it is, and give the model that affine"):
+        fit = FodModel(gtab, voxel_size=2.5).fit(scan.data, scan.mask)
+    with pytest.raises(ValueError, match="affine"):
+        fit.save(tmp_path / "wm.nii")
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        FodModel(gtab, affine=scan.affine).fit(scan.data, scan.mask)
