@@ -213,7 +213,7 @@ def repairs(model_path: Path | None) -> Iterator[list[str]]:
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--real", action="store_true")
-    parser.add_argument("--scans", type=int, default=40, help="for each number of directions")
+    parser.add_argument("--scans", type=int, default=20, help="for each number of directions")
     parser.add_argument("--seed", type=int, default=100)
     options = parser.parse_args()
     if options.real:

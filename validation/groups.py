@@ -24,7 +24,7 @@ from neurosphere.fod.deconvolution import Method, deconvolve_scan, inspected
 from neurosphere.fod.simulation.acquisition import shell_scheme, with_rician_noise
 from neurosphere.fod.voxels import on_grid
 from neurosphere.io import Scan, read_image, write_image
-from neurosphere.parallel import ALL_CORES
+from neurosphere.parallel import ALL_CORES, available_threads
 from neurosphere.sphere.harmonics import degrees, real_harmonics
 from validation.bids_study import FOD, add_scan, describe
 from validation.common import parser_for, print_table
@@ -98,7 +98,7 @@ def predicted(scans: list[Scan], folder: Path, model: Path | None) -> list[np.nd
     labels = [f"{number:03d}" for number in range(len(scans))]
     for label, scan in zip(labels, scans, strict=True):
         add_scan(root, f"sub-{label}_space-ACPC", scan)
-    chosen = ["--model", str(model)] if model else []
+    chosen = ["--jobs", str(available_threads()), *(["--model", str(model)] if model else [])]
     for words in (
         ["participant", *chosen, *(f"--participant-label={label}" for label in labels[::4])],
         ["group"],

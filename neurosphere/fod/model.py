@@ -52,6 +52,7 @@ class _ArrayEngine(Builtin):
 class _TissueModel(ReconstModel):
     """Turns arrays into scans and deconvolves them, in the frame of ``gtab``."""
 
+    _workers: Workers
     # What models that an earlier release pickled lack.
     _scaling: ResponseScaling = "none"
     _keep_outliers = False

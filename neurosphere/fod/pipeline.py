@@ -10,7 +10,7 @@ from neurosphere.fod.deconvolution import DEFAULT_METHOD, Deconvolution, Method,
 from neurosphere.fod.networks.inference import predict_voxels
 from neurosphere.fod.networks.store import TrainedModel
 from neurosphere.fod.quality.gradient_check import check_frame
-from neurosphere.fod.quality.sampling import check_shells, choose_shells
+from neurosphere.fod.quality.sampling import check_shells, choose_shells, voxel_warnings
 from neurosphere.fod.voxels import Voxels
 from neurosphere.io.diffusion.gradients import Gradients
 from neurosphere.io.diffusion.scans import MIN_DIRECTIONS, Scan
@@ -108,7 +108,8 @@ def enhance(
 
     With ``check``, that frame is checked, and ``tables`` are as for `check_frame`.
     """
-    warnings, seen = [], voxels
+    # A scan's voxels have been judged already.
+    warnings, seen = [] if voxels.measurements else voxel_warnings(voxels.axes), voxels
     if check and (misfit := check_frame(voxels, tables)):
         source = "gradient table" if voxels.measurements else "gradient table behind these FODs"
         warnings.append(

@@ -91,6 +91,7 @@ def _write_sidecar(path: Path, prediction: Prediction, origin: Provenance) -> No
     details = {
         "model": {"name": origin.model.name, "weights_sha256": origin.model.checksum},
         "scan": prediction.scan,
+        "voxel_edges": np.linalg.norm(origin.affine[:3, :3], axis=0).round(4).tolist(),
         "response_scale": start and start.response_scale,
         "algorithm": start and start.algorithm,
         "shells": start and start.shells,

@@ -155,7 +155,7 @@ def _outlines(
     """The b=0 image around the mask, with the mask's edge drawn on it."""
     box = np.zeros_like(mask)
     box[tuple(slice(max(index.min() - 6, 0), index.max() + 7) for index in np.nonzero(mask))] = True
-    grey, inside = np.sqrt(b0[box] / max(np.quantile(b0[mask], 0.98), 1e-30)), mask[box]
+    grey, inside = np.sqrt(b0[box] / max(float(np.quantile(b0[mask], 0.98)), 1e-30)), mask[box]
     stacks, panels = [stack for stack in anatomical_stacks(box, affine) if stack.name in planes], []
     room = max(_size(stack, stack.rows[0]).max() for stack in stacks)
     for stack in stacks:

@@ -41,10 +41,10 @@ class Regions:
         judged[self.members.indices] = True
         return Regions.of(self.labels, judged & chosen[self.labels])
 
-    def rows(self, region: int) -> np.ndarray:
+    def rows(self, region: int | np.integer) -> np.ndarray:
         return self.members.indices[self.members.indptr[region] : self.members.indptr[region + 1]]
 
-    def sample(self, region: int, most: int) -> np.ndarray:
+    def sample(self, region: int | np.integer, most: int) -> np.ndarray:
         rows = self.rows(region)
         return rows[:: -(-len(rows) // most)]
 

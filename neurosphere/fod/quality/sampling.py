@@ -12,7 +12,7 @@ from neurosphere.io.files import listing
 from neurosphere.sphere.harmonics import real_harmonics
 
 LEAST_EFFICIENCY = 0.35
-_MOST_ASPECT = 2.2  # of a voxel's longest edge to its shortest
+_MOST_ASPECT = 2.05  # of a voxel's longest edge to its shortest
 _MOST_SHELLS = 10
 
 
@@ -68,13 +68,18 @@ def sampling_warnings(gradients: Gradients, affine: np.ndarray) -> list[str]:
             f"The gradient directions {shape}, so their coverage is too uneven to find fibres in all "
             "orientations; check that the scan is complete, and that its gradient table has kept its signs."
         )
-    edges = np.linalg.norm(affine[:3, :3], axis=0)
-    if edges.max() > _MOST_ASPECT * edges.min():
-        warnings.append(
-            f"The voxel size, {' × '.join(f'{edge:.3g}' for edge in edges)} mm, is strongly anisotropic: "
-            "fibres that bend or cross along the longest edge are mixed, and tracking favours some axes."
-        )
-    return warnings
+    return warnings + voxel_warnings(affine[:3, :3])
+
+
+def voxel_warnings(axes: np.ndarray) -> list[str]:
+    """Name voxels that are far from cubes; the columns of ``axes`` are their edges, in mm."""
+    edges = np.linalg.norm(axes, axis=0)
+    if edges.max() <= _MOST_ASPECT * edges.min():
+        return []
+    return [
+        f"The voxel size, {' × '.join(f'{edge:.3g}' for edge in edges)} mm, is strongly anisotropic: "
+        "fibres that bend or cross along the longest edge are mixed, and tracking favours some axes."
+    ]
 
 
 def copied_volumes(signals: np.ndarray, gradients: Gradients) -> np.ndarray:
