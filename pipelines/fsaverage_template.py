@@ -12,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from nilearn.datasets import fetch_surf_fsaverage
 from safetensors.numpy import save_file
 
 from neurosphere.cortex.analysis.metrics import BACKGROUND, plain_name
@@ -21,7 +20,9 @@ from neurosphere.cortex.registration.fields import Field, healpix_points
 from neurosphere.cortex.registration.folding import folding_of
 from neurosphere.cortex.registration.template import FSAVERAGE_FILE, moments
 from neurosphere.cortex.surfaces.hemisphere import HEMIS, Hemisphere, known_labels
+from neurosphere.cortex.surfaces.standard import fsaverage5_file
 from neurosphere.cortex.surfaces.subjects import read_study
+from neurosphere.io.meshes.labels import Labels
 from neurosphere.io.meshes.surfaces import read_mesh
 from neurosphere.parallel import silent
 from neurosphere.sphere import MeshResampler
@@ -37,6 +38,12 @@ LOBES = (
 )
 
 
+def in_lobes(labels: Labels) -> np.ndarray:
+    """Masks (lobes, vertices)."""
+    rows = [[bool(re.search(lobe, plain_name(name))) for name in labels.names] for lobe in LOBES]
+    return np.array(rows)[:, labels.indices]
+
+
 def field_of(hemisphere: Hemisphere, values: np.ndarray) -> Field:
     sphere = hemisphere.sphere
     resampler = MeshResampler(sphere.vertices, healpix_points(64).numpy(), faces=sphere.faces)
@@ -47,23 +54,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     manifest, arrays = parser.parse_args().data / "hcp39/manifest.tsv", {}
-    for hemi, word in HEMIS.items():
+    for hemi in HEMIS:
         study = read_study(manifest, "aparc", [hemi], silent)
         mean, variance = moments([folding_of(each)(healpix_points(64)) for each in study]).split(2)
         labels = known_labels(study[0])
         cortex = np.array([plain_name(name) != BACKGROUND for name in labels.names])[labels.indices]
-        white = read_mesh(fetch_surf_fsaverage("fsaverage5")[f"white_{word}"]).vertices
+        white = read_mesh(fsaverage5_file(hemi, "white")).vertices
         fields = {
             "mean": Field.from_healpix(mean),
             "variance": Field.from_healpix(variance),
             "white": field_of(fsaverage5(hemi), white.T),
             "cortex": field_of(study[0], cortex[None]).blurred(2),
-            "lobes": field_of(
-                study[0],
-                np.array([[bool(re.search(lobe, name)) for name in labels.names] for lobe in LOBES])[
-                    :, labels.indices
-                ],
-            ).blurred(2),
+            "lobes": field_of(study[0], in_lobes(labels)).blurred(2),
         }
         arrays |= {
             f"{hemi}.{name}": field.coefficients.contiguous().numpy() for name, field in fields.items()

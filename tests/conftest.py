@@ -62,3 +62,11 @@ def slurm():
 @pytest.fixture(scope="session")
 def chromium():
     return shutil.which("chromium") or _unavailable("Chromium is not installed")
+
+
+@pytest.fixture(scope="session")
+def workbench():
+    """Run Connectome Workbench: ``workbench("-file-information", path)``."""
+    if shutil.which("wb_command") is None:
+        _unavailable("Connectome Workbench is not installed")
+    return lambda *arguments: subprocess.check_output(["wb_command", *map(str, arguments)], text=True)

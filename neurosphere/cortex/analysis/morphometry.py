@@ -52,7 +52,7 @@ def read_morphometry(files: HemisphereFiles, hemisphere: Hemisphere, faces: np.n
         maps["k1"], maps["k2"] = geometry.principal_curvatures(white)
     if white and (pial := surfaces.get("pial")):
         if "thickness" not in maps:
-            maps["thickness"] = geometry.thickness_between(white.vertices, pial.vertices)
+            maps["thickness"] = geometry.thickness_between(white, pial.vertices)
         if "volume" not in maps:
             maps["volume"] = geometry.volume_between(white, pial.vertices)
     return Morphometry(surfaces, maps, tuple(warnings))

@@ -68,14 +68,13 @@ class View:
         normals = np.cross(b - a, c - a)
         # The mesh is closed and evenly wound, so the triangles that face one way hide the others.
         front = np.flatnonzero(normals[:, 2] * np.einsum("ij,ij->", a, normals) > 0)
-        face, weights = _samples(seen[mesh.faces[front], :2])
-        face = front[face]
-        x, y, depth = np.einsum("nk,nki->in", weights, seen.astype(np.float32)[mesh.faces[face]])
-        order = np.argsort(depth)
-        nearest = np.full((_HEIGHT, _WIDTH), -1)
-        nearest[y[order].astype(int), x[order].astype(int)] = order
-        self._covered, nearest = nearest >= 0, nearest[nearest >= 0]
-        corners, weights = mesh.faces[face[nearest]], weights[nearest]
+        face, weights, (x, y, depth) = _samples(seen.astype(np.float32)[mesh.faces[front]])
+        pixel, nearest = y.astype(int) * _WIDTH + x.astype(int), np.full(_HEIGHT * _WIDTH, -1)
+        np.maximum.at(top := np.full(len(nearest), -np.inf, dtype=np.float32), pixel, depth)
+        shown = np.flatnonzero(depth == top[pixel])
+        nearest[pixel[shown]] = shown
+        self._covered, nearest = (nearest >= 0).reshape(_HEIGHT, _WIDTH), nearest[nearest >= 0]
+        corners, weights = mesh.faces[front[face[nearest]]], weights[nearest]
         self._vertex = corners[np.arange(len(corners)), weights.argmax(axis=1)]
         self._light = 0.45 + 0.55 * (weights * _facing(normals, mesh.faces, len(seen))[corners]).sum(axis=1)
 
@@ -86,17 +85,19 @@ class View:
         return picture
 
 
-def _samples(triangles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Points dense enough to reach every pixel: each one's triangle, and its barycentric weights."""
-    longest = np.linalg.norm(triangles - np.roll(triangles, 1, axis=1), axis=2).max(axis=1)
+def _samples(triangles: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Points dense enough to reach every pixel: their triangles, barycentric weights and places (3, n)."""
+    sides = triangles[..., :2] - np.roll(triangles[..., :2], 1, axis=1)
+    longest = np.maximum.reduce(np.hypot(sides[..., 0], sides[..., 1]).T)
     divisions = np.ceil(1.2 * longest).clip(1, _MOST_DIVISIONS).astype(int)
-    faces, weights = [], []
-    for count in np.unique(divisions):
-        lattice = np.array([(a, b, count - 1 - a - b) for a in range(count) for b in range(count - a)])
-        members = np.flatnonzero(divisions == count)
+    faces, weights, places = [], [], []
+    for count in np.flatnonzero(np.bincount(divisions)):
+        steps = np.array([(a, b, count - 1 - a - b) for a in range(count) for b in range(count - a)])
+        lattice, members = ((steps + 1 / 3) / count).astype(np.float32), np.flatnonzero(divisions == count)
         faces.append(np.repeat(members, len(lattice)))
-        weights.append(np.tile(((lattice + 1 / 3) / count).astype(np.float32), (len(members), 1)))
-    return np.concatenate(faces), np.concatenate(weights)
+        weights.append(np.tile(lattice, (len(members), 1)))
+        places.append((triangles[members].transpose(2, 0, 1) @ lattice.T).reshape(3, -1))
+    return np.concatenate(faces), np.concatenate(weights), np.concatenate(places, axis=1)
 
 
 def _facing(normals: np.ndarray, faces: np.ndarray, count: int) -> np.ndarray:

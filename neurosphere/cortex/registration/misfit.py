@@ -5,11 +5,11 @@ Masks lie on HEALPix, on the subject's own sphere.
 
 from dataclasses import dataclass
 
-import healpy
 import numpy as np
 import torch
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
 from torch import Tensor
 
 from neurosphere.cortex.registration import folding
@@ -123,9 +123,9 @@ def _unlike(found: Tensor, origins: Tensor, trusted: Tensor, template: Fsaverage
 
 def _cortical_patches(mask: Tensor, cortex: Tensor) -> Tensor:
     """Without specks, and without the medial wall, which HCP's files leave blank."""
-    inside, neighbours = mask.numpy(), healpy.get_all_neighbours(_NSIDE, np.arange(len(mask)))
-    which, pixel = np.nonzero((neighbours >= 0) & inside[neighbours] & inside)
-    links = csr_array((np.ones(len(pixel)), (pixel, neighbours[which, pixel])), shape=(len(mask),) * 2)
+    inside, pixels = mask.numpy(), np.flatnonzero(mask.numpy())
+    pairs = KDTree(healpix_points(_NSIDE).numpy()[pixels]).query_pairs(1.6 / _NSIDE, output_type="ndarray")
+    links = csr_array((np.ones(len(pairs)), tuple(pixels[pairs.T])), shape=(len(mask),) * 2)
     patch = connected_components(links, directed=False)[1]
     cortical = np.bincount(patch, inside & cortex.numpy())
     wanted = (cortical > _SMALLEST_PATCH * len(mask)) & (cortical > 0.55 * np.bincount(patch))

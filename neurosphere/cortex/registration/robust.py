@@ -11,17 +11,18 @@ from torch.nn import functional
 from neurosphere.cortex.registration.alignment import Registration, rough_rotation
 from neurosphere.cortex.registration.fields import Field, healpix_points
 from neurosphere.cortex.registration.template import Fsaverage
-from neurosphere.cortex.registration.warps import Misfit, folding_misfit, padded, stage_energy
+from neurosphere.cortex.registration.warps import Misfit, folding_misfit, padded, stage_energy, warp_cost
 
 # From coarse to fine: the blur in degrees, the HEALPix nside, and the warp's highest degree.
 _STAGES = ((8.0, 8, 8), (4.0, 16, 16), (2.0, 16, 32), (1.0, 32, 40))
-_STIFFNESS, _SHAPE_STIFFNESS = 2.0, 1.0
+_STIFFNESS, _SHAPE_STIFFNESS, _SMOOTHNESS = 1.3, 1.0, 2.1
+_CHANNEL_WEIGHTS = torch.tensor([[1.0], [0.6]])  # on top of those that sulc and curv always have
 _ITERATIONS = 20
-_SHAPE_TRUST = 0.6  # the coordinates' warp is partly the person's own shape
+_OWN_SHAPE = np.radians(1.6)  # the RMS warp that a person's shape asks for, even on a good sphere
 _SHAPE_BLUR, _SHAPE_NSIDE, _SHAPE_LMAX = 8.0, 8, 10
 _SHAPE_SPREAD = 6.0  # mm, between brains after an affine map
 # Programs close the medial wall in different ways, so its folds say little.
-_WALL_WEIGHT = 0.15
+_WALL_WEIGHT = 0.25
 
 
 def fit_warp(folding: Field, white: Field | None, trust: Field, template: Fsaverage) -> Registration:
@@ -46,13 +47,23 @@ def fit_warp(folding: Field, white: Field | None, trust: Field, template: Fsaver
                 white, template.white, places, weights(displacement, 0, _SHAPE_NSIDE).clamp(min=_WALL_WEIGHT)
             )
             displacement = _descend(
-                *stage_energy(misfit, rotation, _SHAPE_NSIDE, _SHAPE_LMAX, _SHAPE_STIFFNESS), displacement
+                *stage_energy(
+                    misfit, rotation, _SHAPE_NSIDE, warp_cost(_SHAPE_LMAX, _SHAPE_STIFFNESS, _SMOOTHNESS)
+                ),
+                displacement,
             )
-        rest = _SHAPE_TRUST * displacement
+        # What goes beyond that size is put down to the sphere.
+        size = float(displacement[:, 4:].square().sum()) / (4 * np.pi)
+        rest = (1 - _OWN_SHAPE**2 / max(size, _OWN_SHAPE**2)) * displacement
     for blur, nside, lmax in _STAGES[white is not None :]:
         points, weight = healpix_points(nside), weights(displacement, blur, nside)
-        misfit = folding_misfit(folding, template.mean, template.variance, points, blur, weight)
-        displacement = _descend(*stage_energy(misfit, rotation, nside, lmax, _STIFFNESS, rest), displacement)
+        misfit = folding_misfit(
+            folding, template.mean, template.variance, points, blur, _CHANNEL_WEIGHTS * weight
+        )
+        displacement = _descend(
+            *stage_energy(misfit, rotation, nside, warp_cost(lmax, _STIFFNESS, _SMOOTHNESS), rest),
+            displacement,
+        )
     return Registration(folding, rotation, Field(displacement), match, negated)
 
 

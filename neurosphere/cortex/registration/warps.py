@@ -1,5 +1,6 @@
 """Smooth warps of the sphere: fitted to a template, or drawn at random."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -63,7 +64,7 @@ def fit_displacement(
     displacement = torch.zeros(3, 0)
     for blur, nside, lmax in _STAGES:
         misfit = folding_misfit(moving, mean, variance, healpix_points(nside), blur)
-        energy, unit = stage_energy(misfit, rotation, nside, lmax, stiffness)
+        energy, unit = stage_energy(misfit, rotation, nside, warp_cost(lmax, stiffness))
         displacement = unit * _minimise(energy, padded(displacement, len(unit)) / unit)
     return Field(displacement)
 
@@ -77,17 +78,21 @@ def random_displacement(rng: np.random.Generator, size: float) -> Field:
     return Field(torch.tensor(spread * rng.normal(size=(3, len(degree)))).float())
 
 
+def warp_cost(lmax: int, stiffness: float, smoothness: float = _SMOOTHNESS) -> Tensor:
+    """Of each squared harmonic. Degrees 0 and 1 rotate, squeeze and slide the whole sphere, and are free."""
+    degree = degrees(lmax)
+    cost = stiffness * (1 + (degree * (degree + 1) - 2).clip(0) / 20) ** smoothness * (degree > 1)
+    return torch.tensor(cost).float()
+
+
 def stage_energy(
-    misfit: Misfit, rotation: Tensor, nside: int, lmax: int, stiffness: float, rest: Tensor | None = None
+    misfit: Misfit, rotation: Tensor, nside: int, cost: Tensor, rest: Tensor | None = None
 ) -> tuple[Callable[[Tensor], Tensor], Tensor]:
     """The energy of a displacement's harmonics (3, n), and the units in which it takes them.
 
     The displacement's cost is measured from ``rest``, or from none.
     """
-    transform, points, degree = healpix_transform(nside, lmax), healpix_points(nside), degrees(lmax)
-    # Degrees 0 and 1 rotate, squeeze and slide the whole sphere, and are free.
-    cost = stiffness * (1 + (degree * (degree + 1) - 2).clip(0) / 20) ** _SMOOTHNESS * (degree > 1)
-    cost = torch.tensor(cost).float()
+    transform, points = healpix_transform(nside, math.isqrt(len(cost)) - 1), healpix_points(nside)
     unit = 0.1 * (1 + cost / 50).rsqrt()  # makes all directions about equally steep
     origin = 0 if rest is None else padded(rest, len(cost))
 

@@ -27,8 +27,8 @@ def inflate(white: Mesh) -> tuple[np.ndarray, np.ndarray]:
     for rounds in np.diff(np.linspace(0, 1, _DEPTH_STEPS + 1) ** 2) * _INFLATION * len(points):
         moved = _diffused(points, neighbours, rounds)
         later, shrunk = _normals(moved, white.faces)
-        # Smoothing shrinks the surface, and the motion is measured at its first size.
-        depth += (area / shrunk) ** 0.5 * np.einsum("ij,ij->i", moved - points, normals + later) / 2
+        # Smoothing shrinks the surface, more than FreeSurfer's inflation does.
+        depth += (area / shrunk) ** 0.25 * np.einsum("ij,ij->i", moved - points, normals + later) / 2
         points, normals = moved, later
     return points, (depth - depth.mean()).astype(np.float32)
 

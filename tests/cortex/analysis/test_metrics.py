@@ -36,3 +36,14 @@ def test_no_overlap_is_zero_and_mistakes_are_refused():
     ]:
         with pytest.raises(ValueError, match=cause):
             dice(*arguments)
+
+
+def test_freesurfer_6s_spelling_is_the_same_region():
+    assert dice(["G&S_subcentral", "S_calcarine"], ["G_and_S_subcentral", "S_calcarine"]) == 1
+
+
+def test_desikan_killiany_against_dkt_is_warned_of(data):
+    paths = [data / f"cortex/native/label/lh.{atlas}.annot" for atlas in ("aparc", "aparc.DKTatlas")]
+    for pair, first in (paths, "DKT"), (paths[::-1], "Desikan-Killiany"):
+        with pytest.warns(UserWarning, match=f"follows the {first} protocol"):
+            dice(*pair)

@@ -1,0 +1,56 @@
+"""The registration to fsaverage: whatever the sphere, and around tissue that does not fit."""
+
+import numpy as np
+import pytest
+import torch
+
+from neurosphere.cortex import Hemisphere, Parcellator, dice, read_hemisphere, register_to_fsaverage
+from neurosphere.cortex.demo import fsaverage5
+from neurosphere.cortex.networks.store import choose_model
+from neurosphere.cortex.pipeline import parcellate
+from neurosphere.cortex.surfaces.standard import fsaverage5_file
+from neurosphere.io.meshes.surfaces import read_mesh
+from pipelines.fsaverage_template import in_lobes
+from validation.registration import degrees_between, dice_over, lesioned
+
+AVERAGE, WHITE = fsaverage5("lh"), read_mesh(fsaverage5_file("lh", "white"))
+
+
+@pytest.mark.parametrize(("zoom", "remade"), [(1.15, False), (4, True)])
+def test_a_conformally_distorted_sphere_still_finds_fsaverage(zoom, remade):
+    x, y, z = AVERAGE.sphere.vertices.T.astype(float)
+    points = np.column_stack([2 * zoom * x, 2 * zoom * y, (1 + z) * zoom**2 - (1 - z)])
+    points /= np.linalg.norm(points, axis=1, keepdims=True)
+    found = register_to_fsaverage(
+        Hemisphere("lh", points, WHITE.faces, curv=AVERAGE.curv, sulc=AVERAGE.sulc, white=WHITE.vertices)
+    )
+    assert degrees_between(found.sphere.vertices, AVERAGE.sphere.vertices) < 2.5
+    assert (found.quality["sphere_remade"], found.warnings) == (remade, ())
+
+
+def test_a_lesion_is_found_named_and_kept_from_the_rest(data):
+    healthy, model = (
+        read_hemisphere(data / "cortex/native", "lh", atlas="aparc"),
+        choose_model(None, "aparc", "cpu"),
+    )
+    inside = in_lobes(healthy.labels)[1]
+    found = parcellate(changed := lesioned(healthy, inside), model)
+    assert "left cortex, in the parietal lobe," in found.warnings[0]
+    assert dice_over(~inside, found.labels, healthy.labels) > 0.86
+    assert found.confidence[inside].mean() < found.confidence[~inside].mean() - 0.2
+    changed.lesion = inside
+    assert register_to_fsaverage(changed).warnings == ()
+
+
+def test_noise_gets_a_warning_and_no_confidence():
+    curv, sulc = np.random.default_rng(0).normal(size=(2, len(AVERAGE)))
+    noise = Hemisphere("lh", AVERAGE.sphere.vertices, WHITE.faces, curv=curv, sulc=sulc)
+    found = parcellate(noise, choose_model(None, "aparc", "cpu"))
+    assert "poor registration" in found.warnings[0]
+    assert found.confidence.max() < 0.2
+
+
+def test_inference_mode_changes_nothing():
+    with torch.inference_mode():
+        (found,) = Parcellator.pretrained().predict(AVERAGE)
+    assert dice(found, Parcellator.pretrained().predict(AVERAGE)[0]) == 1

@@ -1,0 +1,89 @@
+"""What is made from, and measured on, a white surface."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from neurosphere.cortex import Hemisphere
+from neurosphere.cortex.analysis.volumes import inside
+from neurosphere.cortex.surfaces import geometry
+from neurosphere.cortex.surfaces.standard import fsaverage5_file
+from neurosphere.cortex.surfaces.topology import outward_faces, signed_volumes, unfolded
+from neurosphere.io.meshes.maps import read_vertex_map
+from neurosphere.io.meshes.surfaces import Mesh, read_mesh
+from neurosphere.sphere import Grid
+
+BALL = Grid.icosahedral(4)
+WHITE = read_mesh(fsaverage5_file("lh", "white"))
+
+
+def test_a_ball_has_the_curvature_thickness_and_volume_of_its_radius():
+    white = Mesh(20 * BALL.points, BALL.faces)
+    assert_allclose(geometry.principal_curvatures(white), -1 / 20, rtol=0.03)
+    assert_allclose(geometry.thickness_between(white, 23 * BALL.points), 3, rtol=0.01)
+    shell = 4 / 3 * np.pi * (23**3 - 20**3)
+    assert geometry.volume_between(white, 23 * BALL.points).sum() == pytest.approx(shell, rel=0.005)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_voxels_inside_a_ball_that_the_grid_cuts(seed):
+    centre = np.random.default_rng(seed).uniform(5, 25, 3).round(seed)
+    radii = np.linalg.norm(np.moveaxis(np.indices((30, 28, 26)), 0, -1) - centre, axis=-1)
+    found, clear = inside(centre + 12 * BALL.points, BALL.faces, radii.shape), abs(radii - 12) > 0.05
+    assert_array_equal(found[clear], radii[clear] < 12)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_winding_is_mended_and_folds_are_removed(seed):
+    rng = np.random.default_rng(seed)
+    mixed = np.where(rng.random((len(BALL.faces), 1)) < 0.5, BALL.faces, BALL.faces[:, ::-1])
+    faces = outward_faces(Mesh(BALL.points, mixed))
+    assert (signed_volumes(BALL.points, faces) > 0).all()
+    points = BALL.points + 0.2 * rng.normal(size=BALL.points.shape) * (rng.random((len(BALL), 1)) < 0.02)
+    points /= np.linalg.norm(points, axis=1, keepdims=True)
+    assert (signed_volumes(points, faces) < 0).any()
+    assert (signed_volumes(unfolded(points, faces), faces) > 0).all()
+
+
+def torus(size=30):
+    around, across = np.indices((size, size)).reshape(2, -1)
+    u, v = 2 * np.pi * around / size, 2 * np.pi * across / size
+    a, b, c, d = ((around + i) % size * size + (across + j) % size for i in (0, 1) for j in (0, 1))
+    points = np.column_stack([(3 + np.cos(v)) * np.cos(u), (3 + np.cos(v)) * np.sin(u), np.sin(v)])
+    return points, np.vstack([np.c_[a, c, b], np.c_[b, c, d]])
+
+
+@pytest.mark.parametrize(
+    ("mesh", "cause"),
+    [
+        ((WHITE.vertices, WHITE.faces[1:]), "holes.* Euler number is 1"),
+        (torus(), "handles: its Euler number is 0"),
+        ((np.tile(WHITE.vertices, (2, 1)), np.r_[WHITE.faces, WHITE.faces + 10242]), "2 pieces.* is 4"),
+        ((BALL.points, BALL.faces), "is a sphere"),
+    ],
+)
+def test_a_surface_that_cannot_become_a_sphere_is_refused(mesh, cause):
+    with pytest.raises(ValueError, match=cause):
+        Hemisphere.from_white("lh", *mesh)
+
+
+def test_the_maps_and_measures_are_freesurfers(data):
+    surf = data / "cortex/native/surf"
+    white, pial = (read_mesh(surf / f"rh.{name}") for name in ("white", "pial"))
+    made = Hemisphere.from_white("rh", white.vertices, white.faces[:, ::-1])
+    for name in "curv", "sulc":
+        known = read_vertex_map(surf / f"rh.{name}")
+        assert np.corrcoef(getattr(made, name), known)[0, 1] > 0.98
+        assert getattr(made, name).std() == pytest.approx(known.std(), rel=0.1)
+    assert (signed_volumes(made.sphere.vertices, white.faces) > 0).all()
+    volumes = geometry.volume_between(white, pial.vertices), read_vertex_map(surf / "rh.volume")
+    assert volumes[0].sum() == pytest.approx(volumes[1].sum(), rel=0.01)
+
+
+def test_thickness_on_hcps_coarse_mesh_is_near_that_from_its_native_one(data):
+    name = str(data / "cortex/hcp-32k/100610/100610.L.{}.32k_fs_LR.{}.gii")
+    white, pial = (read_mesh(name.format(kind, "surf")) for kind in ("white", "pial"))
+    known = read_vertex_map(name.format("thickness", "shape"))
+    found = geometry.thickness_between(white, pial.vertices)[known > 0]
+    assert np.corrcoef(found, known[known > 0])[0, 1] > 0.8
+    assert found.mean() == pytest.approx(known[known > 0].mean(), rel=0.1)

@@ -1,0 +1,183 @@
+"""Measure the registration to fsaverage, and all that is made from a white surface.
+
+    NEUROSPHERE_DATA=... python -m validation.registration native|lesions|time [--threads 2]
+    NEUROSPHERE_DATA=... python -m validation.registration spheres SUBJECTS_DIR... --record FILE
+
+`spheres` registers each hemisphere from its own sphere and from its white surface alone. It appends to its
+record, and goes on from there when it is run again.
+"""
+
+import argparse
+import json
+import shutil
+import tempfile
+from copy import copy
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+
+from neurosphere.cortex import Hemisphere, dice, read_hemisphere, register_to_fsaverage
+from neurosphere.cortex.analysis.volumes import fill_ribbon
+from neurosphere.cortex.networks.store import choose_model
+from neurosphere.cortex.pipeline import parcellate
+from neurosphere.cortex.registration.atlases import AtlasReader
+from neurosphere.cortex.registration.fsaverage import projected
+from neurosphere.cortex.surfaces.hemisphere import HEMIS, unit_sphere
+from neurosphere.cortex.surfaces.resample import voted
+from neurosphere.cortex.surfaces.topology import signed_volumes
+from neurosphere.io.meshes.labels import Labels
+from neurosphere.io.meshes.scanner import open_volume
+from neurosphere.io.meshes.surfaces import Mesh, read_mesh
+from pipelines.fsaverage_template import in_lobes
+from validation.common import parser_for, print_table, real_data, timed_command
+
+LESIONS = {"frontal": 0, "parietal": 1, "temporal": 2, "occipital": 3}
+
+
+def degrees_between(first: np.ndarray, second: np.ndarray) -> float:
+    return float(np.degrees(np.median(np.linalg.norm(first - second, axis=1))))
+
+
+def distortion(sphere: np.ndarray, white: Mesh) -> tuple[float, float]:
+    """The SDs of log2 of the ratios of vertex areas and of edge lengths, to the white surface's."""
+    start, end = white.faces[:, 0], white.faces[:, 1]
+    areas = Mesh(sphere, white.faces).vertex_areas() / white.vertex_areas()
+    lengths = [
+        np.linalg.norm(each[start] - each[end], axis=1).clip(1e-6) for each in (sphere, white.vertices)
+    ]
+    return float(np.log2(areas).std()), float(np.log2(lengths[0] / lengths[1]).std())
+
+
+def from_white(hemisphere: Hemisphere) -> Hemisphere:
+    return Hemisphere.from_white(hemisphere.side, hemisphere.white.vertices, hemisphere.white.faces)
+
+
+def native_figures(data: Path, hemi: str) -> list[dict[str, object]]:
+    surf, model = data / "native/surf", choose_model(None, "aparc", "cpu")
+    given = read_hemisphere(data / "native", hemi, atlas="aparc")
+    theirs = unit_sphere(read_mesh(surf / f"{hemi}.sphere.reg"), "sphere.reg").vertices
+    atlas = AtlasReader([hemi]).read(data / "atlases/lh.schaefer200-yeo17.annot").hemis[hemi]
+    true, columns = voted(atlas.labels.indices, atlas.sphere, theirs), []
+    for hemisphere in given, from_white(given):
+        registered = register_to_fsaverage(hemisphere)
+        points = registered.sphere.vertices
+        columns.append(
+            {
+                "Median distance from FreeSurfer's, °": f"{degrees_between(points, theirs):.2f}",
+                "Folded triangles": int((signed_volumes(points, registered.sphere.faces) <= 0).sum()),
+                "Distortion of areas, lengths": "{:.3f}, {:.3f}".format(*distortion(points, given.white)),
+                "FreeSurfer's distortion": "{:.3f}, {:.3f}".format(*distortion(theirs, given.white)),
+                "Schaefer-200 Dice": f"{dice(projected(atlas, registered).indices, true):.3f}",
+                "`aparc` Dice": f"{dice(parcellate(hemisphere, model, registered).labels, given.labels):.3f}",
+            }
+        )
+    for name in "curv", "sulc":
+        made, known = getattr(hemisphere, name), getattr(given, name)
+        print(
+            f"{hemi}.{name}: correlation {np.corrcoef(made, known)[0, 1]:.3f}, SD {made.std() / known.std():.2f} of FreeSurfer's"
+        )
+    grid, pial = open_volume(data / "native/mri/aparc+aseg.mgz"), read_mesh(surf / f"{hemi}.pial").vertices
+    ribbon = fill_ribbon(given.white, pial, surf / f"{hemi}.white", grid)
+    ours = ribbon.voxels[given.labels.indices[ribbon.vertices] > 0]
+    numbers = np.asarray(nib.load(grid.path).dataobj).ravel() - (1000 if hemi == "lh" else 2000)
+    cortex = (numbers > 0) & (numbers < 1000)
+    print(f"{hemi} ribbon: Dice {2 * cortex[ours].sum() / (len(ours) + cortex.sum()):.3f}\n")
+    return columns
+
+
+def lesioned(hemisphere: Hemisphere, inside: np.ndarray) -> Hemisphere:
+    """With curv and sulc at their 90th percentiles ``inside``."""
+    changed = copy(hemisphere)
+    changed.curv, changed.sulc = (
+        np.where(inside, np.quantile(each, 0.9), each) for each in (hemisphere.curv, hemisphere.sulc)
+    )
+    return changed
+
+
+def dice_over(part: np.ndarray, found: Labels, true: Labels) -> float:
+    return dice(*(Labels(each.indices[part], each.names, each.colours) for each in (found, true)))
+
+
+def lesion_rows(data: Path, hemi: str, white: bool) -> list[list[str]]:
+    model, healthy = choose_model(None, "aparc", "cpu"), read_hemisphere(data / "native", hemi, atlas="aparc")
+    healthy.white = healthy.white if white else None
+    before, rows = parcellate(healthy, model), []
+    for lobe, row in LESIONS.items():
+        inside = in_lobes(healthy.labels)[row]
+        after = parcellate(lesioned(healthy, inside), model)
+        figures = [
+            " → ".join(f"{dice_over(~inside, each.labels, healthy.labels):.3f}" for each in (before, after)),
+            " → ".join(f"{each.confidence[inside].mean():.2f}" for each in (before, after)),
+            f"{(after.labels.indices == healthy.labels.indices)[inside].mean():.2f}",
+        ]
+        rows.append([f"{HEMIS[hemi]} {lobe}", *figures, "yes" if lobe in " ".join(after.warnings) else "no"])
+    return rows
+
+
+def compare_spheres(folders: list[Path], record: Path, data: Path) -> None:
+    done = dict(map(json.loads, record.read_text().splitlines())) if record.exists() else {}
+    atlases = AtlasReader(list(HEMIS)).read(data / "hcp39/lh.aparc.annot").hemis
+    for subject in (path.parent for folder in folders for path in sorted(folder.glob("*/surf"))):
+        for hemi in (hemi for hemi in HEMIS if f"{subject.name}/{hemi}" not in done):
+            given = read_hemisphere(subject, hemi)
+            first, second = (register_to_fsaverage(each) for each in (given, from_white(given)))
+            labels = [projected(atlases[hemi], each).indices for each in (first, second)]
+            cortex = labels[0] > 0
+            done[name := f"{subject.name}/{hemi}"] = {
+                "distance": degrees_between(first.sphere.vertices[cortex], second.sphere.vertices[cortex]),
+                "dice": dice(*labels),
+                "folded": sum(
+                    int((signed_volumes(each.sphere.vertices, each.sphere.faces) <= 0).sum())
+                    for each in (first, second)
+                ),
+                "correlation": min(each.quality["registered_correlation"] for each in (first, second)),
+                "warnings": len(first.warnings + second.warnings),
+            }
+            with record.open("a") as file:
+                print(json.dumps([name, done[name]]), file=file)
+    columns = {key: [each[key] for each in done.values()] for key in next(iter(done.values()))}
+    rows = (
+        [key, *(f"{value:.3f}" for value in np.quantile(each, [0, 0.5, 1]))] for key, each in columns.items()
+    )
+    print_table([f"{len(done)} hemispheres", "Least", "Median", "Greatest"], rows)
+    print("The worst:", ", ".join(sorted(done, key=lambda name: done[name]["dice"])[:5]))
+
+
+def time_commands(data: Path, threads: int) -> None:
+    rows = []
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for hemi in HEMIS:
+            shutil.copy(data / f"native/surf/{hemi}.white", folder)
+        for title, subject in ("With its spheres", data / "native"), ("White surfaces alone", folder):
+            wall, memory = timed_command("cortex", ["predict", subject, "-o", folder / title], threads)
+            rows.append([title, f"{wall:.1f}", f"{memory:.2f}"])
+    print_table([f"{threads} thread(s)", "Whole command, s", "Peak memory, GiB"], rows)
+
+
+def main() -> None:
+    parser = parser_for(__doc__, model=False)
+    parser.add_argument("part", choices=["native", "lesions", "spheres", "time"])
+    parser.add_argument("subjects", type=Path, nargs="*")
+    parser.add_argument("--record", type=Path, default=Path("spheres.jsonl"))
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--white", action=argparse.BooleanOptionalAction, default=True, help="for lesions")
+    options, data = parser.parse_args(), real_data("cortex")
+    if options.part == "native":
+        columns = [column for hemi in HEMIS for column in native_figures(data, hemi)]
+        heading = [
+            f"{word.capitalize()}, {start}" for word in HEMIS.values() for start in ("sphere", "white")
+        ]
+        print_table(["From", *heading], ([key, *(each[key] for each in columns)] for key in columns[0]))
+    elif options.part == "lesions":
+        rows = (row for hemi in HEMIS for row in lesion_rows(data, hemi, options.white))
+        print_table(["Lobe", "Dice outside", "Confidence inside", "Accuracy inside", "Named"], rows)
+    elif options.part == "spheres":
+        compare_spheres(options.subjects, options.record, data)
+    else:
+        time_commands(data, options.threads)
+
+
+if __name__ == "__main__":
+    main()
