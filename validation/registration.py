@@ -75,7 +75,8 @@ def native_figures(data: Path, hemi: str) -> list[dict[str, object]]:
     for name in "curv", "sulc":
         made, known = getattr(hemisphere, name), getattr(given, name)
         print(
-            f"{hemi}.{name}: correlation {np.corrcoef(made, known)[0, 1]:.3f}, SD {made.std() / known.std():.2f} of FreeSurfer's"
+            f"{hemi}.{name}: correlation {np.corrcoef(made, known)[0, 1]:.3f}, "
+            f"SD {made.std() / known.std():.2f} of FreeSurfer's"
         )
     grid, pial = open_volume(data / "native/mri/aparc+aseg.mgz"), read_mesh(surf / f"{hemi}.pial").vertices
     ribbon = fill_ribbon(given.white, pial, surf / f"{hemi}.white", grid)

@@ -47,9 +47,16 @@ def fsaverage5(hemi: str, *, white: bool = False) -> Hemisphere:
     )
 
 
-def find_sphere(hemi: str, count: int, fs_lr: bool, near: Sequence[Path]) -> tuple[Path, Mesh] | None:
-    """A registered sphere of ``count`` vertices, in the folders ``near`` or those of the usual programs."""
+def find_sphere(
+    hemi: str, count: int, fs_lr: bool, near: Sequence[Path], *, named: bool = False
+) -> tuple[Path, Mesh] | None:
+    """A registered sphere of ``count`` vertices, in the folders ``near`` or those of the usual programs.
+
+    If ``named``, its path must say that it is fsaverage's: a subject's may have as many vertices.
+    """
     for path in _candidates(hemi, count, fs_lr, near):
+        if named and not _is_average(path):
+            continue
         with suppress(ValueError, OSError):
             if len((mesh := read_mesh(path)).vertices) == count:
                 return path, unit_sphere(mesh, path)
@@ -87,7 +94,7 @@ def target_sphere(target: str, hemi: str, near: Sequence[Path]) -> tuple[Path, M
     )
     if name not in MESHES or Path(target).is_file():
         return read_given_sphere(Path(target), hemi, "target")
-    if found := find_sphere(hemi, MESHES[name], name == "fs_LR_32k", near):
+    if found := find_sphere(hemi, MESHES[name], name == "fs_LR_32k", near, named=True):
         return found
     wanted = wanted_sphere(hemi, name == "fs_LR_32k")
     raise mended_by(
@@ -106,7 +113,7 @@ def _candidates(hemi: str, count: int, fs_lr: bool, near: Sequence[Path]) -> Ite
         for path in sorted(
             paths, key=lambda path: (hemi_of(path) != hemi, ".reg" not in path.name, len(path.name))
         ):
-            average = standard and any("fsaverage" in part for part in path.absolute().parts[-3:])
+            average = standard and _is_average(path)
             if fs_lr:
                 usable = hemi_of(path) == hemi and _DEFORMED.search(path.name)
             else:
@@ -116,6 +123,10 @@ def _candidates(hemi: str, count: int, fs_lr: bool, near: Sequence[Path]) -> Ite
                 yield path
     if standard:
         yield fsaverage5_file(hemi, "sphere")
+
+
+def _is_average(path: Path) -> bool:
+    return any("fsaverage" in part for part in path.absolute().parts[-3:])
 
 
 def folders_near(subject: Path) -> list[Path]:
