@@ -15,6 +15,7 @@ from tests.commands import cortex, fod
 from validation.bids_study import FOD, add_scan, describe, small_scan
 
 SCANS = ["sub-01_ses-a_space-ACPC", "sub-01_ses-b_space-T1w_res-2"]
+EVERY_OUTPUT = "--peaks", "--normalise"
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +31,7 @@ def study(tmp_path_factory):
 def output(study):
     """Both pipelines' results in one folder."""
     for level in "participant", "group":
-        fod.run("bids", study / "qsi prep", study / "neurosphere", level, "--n_cpus", 1)
+        fod.run("bids", study / "qsi prep", study / "neurosphere", level, *EVERY_OUTPUT, "--n_cpus", 1)
         cortex.run("bids", study / "freesurfer", study / "neurosphere", level, "--skip_bids_validator")
     return study / "neurosphere"
 
@@ -66,7 +67,7 @@ def test_a_sidecar_names_the_bvec_rule_that_was_applied_and_stays_finished(study
     records = [json.loads(next(output.glob(f"**/{name}{FOD}.json")).read_bytes()) for name in SCANS]
     assert [record["Settings"]["bvec_rule"] for record in records] == [None, "qsiprep"]
     assert not any("was read, and not" in warning for record in records for warning in record["Warnings"])
-    again = "bids", study / "qsi prep", output, "participant", "--dry-run"
+    again = "bids", study / "qsi prep", output, "participant", *EVERY_OUTPUT, "--dry-run"
     assert "0 of 2 would" in fod.run(*again)
     assert "2 of 2 would" in fod.run(*again, "--bvec-rule", "fsl")
     assert "2 of 2 would" in fod.run(*again, "--b0-threshold", 100)
