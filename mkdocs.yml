@@ -43,6 +43,7 @@ nav:
       - Accuracy of the FODs: accuracy.md
       - Speed: speed.md
       - Model card, FODs: model-card.md
+      - Cortical registration: cortex-registration.md
       - Model card, cortex: cortex-model-card.md
       - The papers' experiments: benchmarks.md
   - Limits: limits.md

@@ -115,7 +115,7 @@ def _candidates(hemi: str, count: int, fs_lr: bool, near: Sequence[Path]) -> Ite
         ):
             average = standard and _is_average(path)
             if fs_lr:
-                usable = hemi_of(path) == hemi and _DEFORMED.search(path.name)
+                usable = hemi_of(path) == hemi and bool(_DEFORMED.search(path.name))
             else:
                 alone = standard and not any(folder.glob("*.white*"))
                 usable = average or (hemi_of(path) == hemi and (alone or ".reg" in path.name))

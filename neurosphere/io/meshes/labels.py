@@ -178,7 +178,7 @@ def _labels(values: np.ndarray, keys: np.ndarray, names: list[str], colours: np.
         f"has {np.isin(values, stray).sum():,} vertices with a value that its table lacks "
         f"({listing(stray, 3)}); they count as unlabelled."
     )
-    return Labels(indices, *zip(*table, strict=True), (warning,) if stray else ())  # type: ignore[call-arg, arg-type]
+    return Labels(indices, *zip(*table, strict=True), (warning,) if stray else ())  # type: ignore[call-arg]
 
 
 def _distinct(colours: Sequence[Colour]) -> np.ndarray:
