@@ -56,7 +56,7 @@ def test_sphere_reg_and_the_atlases_agree_with_freesurfers_route(data, native, h
     nearest = KDTree(read_mesh(atlases / "fsaverage.L.sphere.164k_fs_L.surf.gii").vertices).query(theirs)[1]
     true, found = (freesurfer.read_annot(each / f"{hemi}.{SCHAEFER}.annot") for each in (atlases, native))
     assert found[2] == true[2]
-    assert dice(found[0], true[0][nearest]) > 0.895
+    assert dice(found[0], true[0][nearest]) >= 0.9 - 0.003  # the nearest vertex stands in for a vote
     glasser = freesurfer.read_annot(atlases / f"{hemi}.hcp-mmp-b.annot")
     assert dice(native / f"{hemi}.Glasser.annot", np.array(glasser[2])[glasser[0][nearest]]) > 0.75
 

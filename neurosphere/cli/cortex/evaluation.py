@@ -70,7 +70,7 @@ def evaluate(
                 from neurosphere.cortex.surfaces.subjects import read_study
 
                 trained = choose_model(model, None if model else atlas, device)
-                sides = [side for side in hemi.sides if side in trained.network] or hemi.sides
+                sides = [side for side in hemi.sides if side in trained.description.sides] or hemi.sides
                 study = read_study(source, atlas or trained.description.atlas, sides, terminal.progress)
                 scores = score_hemispheres(study, trained, terminal.progress)
             if staging:

@@ -70,7 +70,8 @@ def predict(
         # Reading comes before the slow imports, so that a bad file is refused at once.
         files = [find_hemisphere(subject, side, given=given) for side in hemi.sides]
         prepared = [each.prepare() for each in files]
-        lesions, reference = [open_mask(path) for path in lesion or []], volume and open_volume(volume)
+        lesions = [open_mask(path) for path in lesion or []]
+        reference = open_volume(volume) if volume else None
 
         from neurosphere.cortex.outputs.folder import predict_into
         from neurosphere.cortex.outputs.results import Job, choose_atlases

@@ -160,7 +160,7 @@ def _label_hemisphere(files: HemisphereFiles, hemisphere: Hemisphere, job: Job) 
         )
         for name, each in parcellations.items()
     }
-    ribbon = job.reference and _ribbon(files, morphometry, job.reference)
+    ribbon = _ribbon(files, morphometry, job.reference) if job.reference else None
     warnings = [
         *(text for each in parcellations.values() for text in each.warnings),
         *warnings,

@@ -26,7 +26,7 @@ _COLUMNS = (
 
 def write_stats(path: Path, regions: Sequence[dict[str, Any]], subject: str, hemi: str, annot: str) -> None:
     """What the subject's files do not give is ``nan``."""
-    rows = [
+    rows: list[dict[str, Any]] = [
         {key: nan if value is None else value for key, value in row.items()}
         | {"region": _word(row["region"])}
         for row in regions
