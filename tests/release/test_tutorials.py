@@ -10,7 +10,9 @@ NOTEBOOKS = sorted((Path(__file__).parents[2] / "tutorials").glob("*.ipynb"))
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_it_runs_and_has_pictures(path, tmp_path, monkeypatch):
+def test_it_runs_and_has_pictures(path, tmp_path, monkeypatch, request):
+    if "needs MRtrix3" in path.read_text(encoding="utf-8"):
+        request.getfixturevalue("mrtrix")
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     notebook = nbformat.read(path, as_version=4)
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
