@@ -191,7 +191,7 @@ def repairs(model_path: Path | None) -> Iterator[list[str]]:
     reference, wm = (read_image(folder / f"reference/{name}.nii.gz")[0] for name in ("wmfod", "wm_mask"))
     long = read_scan(folder / "multi_shell")
     b0, shell = long.gradients.shells[0].volumes, long.gradients.shells[2].volumes
-    scan = long.select(np.r_[b0[0], shell[:15], b0[1], shell[15:], b0[2]])
+    scan = replace(long.select(np.r_[b0[0], shell[:15], b0[1], shell[15:], b0[2]]), origins=None)
 
     def scores(scan: Scan, method: Method) -> np.ndarray:
         found = predict_scan(scan, model, ALL_CORES, method)
