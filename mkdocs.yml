@@ -45,6 +45,7 @@ nav:
       - Model card, FODs: model-card.md
       - Cortical registration: cortex-registration.md
       - Model card, cortex: cortex-model-card.md
+      - Mindboggle-101: cortex-experiments.md
       - The papers' experiments: benchmarks.md
   - Limits: limits.md
   - Reference:

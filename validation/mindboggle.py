@@ -1,9 +1,10 @@
 """The GSNO paper's parcellation experiment on cortex/mindboggle, cross-validated by subject.
 
-    NEUROSPHERE_DATA=... python -m validation.mindboggle FOLDER [--steps 300] [--folds 3] [--only METHOD ...]
+    NEUROSPHERE_DATA=... python -m validation.mindboggle FOLDER [--steps 200] [--folds 3] [--only METHOD ...]
 
 Every network gets the same number of steps of one hemisphere, from scratch but for five-subjects.
-The U-Net runs on every fold, and the others on the first --compared folds. FOLDER keeps finished runs.
+The U-Net runs on every fold, and the others are scored on the left hemispheres of the first --compared
+folds. FOLDER keeps finished runs.
 Each hemisphere's scores go to validation/results/mindboggle.json.
 """
 
@@ -55,7 +56,7 @@ def scores(
         training = [each for each in training if each.subject in five]
     model, summary = train(training, "DKT", recipe, Run(folder, ProcessGroup("cpu")), silent, cache.example)
     found = {}
-    for each in (each for each in study if each.subject in test):
+    for each in (each for each in study if each.subject in test and (method == "unet" or each.side == "lh")):
         if isinstance(recipe, UNetRecipe):
             labels, confidence = cache.labelling(each, model)
             extras = {"confidence": float(confidence[labels.indices > 0].mean())}
@@ -109,15 +110,15 @@ def report(results: dict[str, list[dict]]) -> None:
 def main() -> None:
     parser = parser_for(__doc__, model=False)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--folds", type=int, default=3)
     parser.add_argument("--compared", type=int, default=1)
     parser.add_argument("--only", nargs="+", choices=METHODS, default=list(METHODS))
     options, study = parser.parse_args(), packed("mindboggle", MANUAL)
     subjects = np.random.default_rng(0).permutation(sorted({each.subject for each in study}))
     cache, results = Cache(options.folder / "cache"), {}
-    for method in METHODS:
-        for number, test in enumerate(np.array_split(subjects, options.folds)):
+    for number, test in enumerate(np.array_split(subjects, options.folds)):
+        for method in METHODS:
             folder = options.folder / f"{method}-{options.steps}-steps-fold-{number + 1}-of-{options.folds}"
             due = method in options.only and (method == "unet" or number < options.compared)
             if due and not (folder / "scores.json").exists():

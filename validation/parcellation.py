@@ -134,9 +134,9 @@ def examine(atlas: str, cache: Cache) -> dict:
             cortex = labels.indices > 0
             figures["dice"].append(compare(labels, each.labels).dice)
             figures["prior"].append(compare(cache.labelling(each, model, prior=True)[0], each.labels).dice)
-            figures["without white"].append(
-                compare(cache.labelling(without_white(each), model)[0], each.labels).dice
-            )
+            if name in ("`native`", "`hcp-32k`"):
+                bare = cache.labelling(without_white(each), model)[0]
+                figures["without white"].append(compare(bare, each.labels).dice)
             figures["confidence"].append(confidence[cortex].mean())
             figures["accuracy"].append((right := (labels.indices == each.labels.indices)[cortex]).mean())
             figures["calibration error"].append(calibration_error(confidence[cortex], right))
@@ -164,7 +164,7 @@ def report(results: dict) -> None:
         (
             [
                 *title,
-                *(f"{np.mean(each[key]):.3f}" for key in keys),
+                *(f"{np.mean(each[key]):.3f}" if key in each else "" for key in keys),
                 f"{min(each['dice']):.3f}",
                 f"{np.corrcoef(each['confidence'], each['dice'])[0, 1]:.2f}" if len(each["dice"]) > 2 else "",
             ]

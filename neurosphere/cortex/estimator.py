@@ -99,7 +99,8 @@ class Parcellator(BaseEstimator):
         Parameters
         ----------
         atlas : str
-            ``"aparc"`` (Desikan-Killiany) or ``"aparc.a2009s"`` (Destrieux).
+            ``"aparc"`` (Desikan-Killiany), ``"aparc.a2009s"`` (Destrieux) or ``"aparc.DKTatlas"``. The last
+            is learned from Mindboggle-101; its model card states the terms.
         device : str
             ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
 

@@ -77,7 +77,7 @@ def test_folders_and_spheres_are_samples(tmp_path):
 
 
 def test_mistakes_are_refused():
-    with pytest.raises(ValueError, match=r"choose aparc or aparc\.a2009s"):
+    with pytest.raises(ValueError, match=r"choose aparc, aparc\.a2009s, aparc\.DKTatlas"):
         Parcellator.pretrained("brodmann")
     with pytest.raises(ValueError, match="got 3 and 2 labellings"):
         Parcellator().fit(X, Y[:2])

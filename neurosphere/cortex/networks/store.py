@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from neurosphere.cortex.registration.fsaverage import RegisteredSphere
 
 TASK = "cortex"
-SHIPPED_ATLASES = ("aparc", "aparc.a2009s")
+SHIPPED_ATLASES = ("aparc", "aparc.a2009s", "aparc.DKTatlas")
 #: An atlas's name goes into the names of files.
 _ATLAS_NAME = r"^\w[\w.+-]{0,99}$"
 _WEIGHTS = Path(__file__).with_name("weights")
@@ -139,9 +139,7 @@ def save_model(path: Path, model: Model) -> None:
 
 def shipped_path(atlas: str) -> Path:
     if atlas not in SHIPPED_ATLASES:
-        raise ValueError(
-            f"no model is shipped for the atlas {atlas!r}; choose {' or '.join(SHIPPED_ATLASES)}."
-        )
+        raise ValueError(f"no model is shipped for the atlas {atlas!r}; choose {', '.join(SHIPPED_ATLASES)}.")
     return _WEIGHTS / f"{atlas}.safetensors"
 
 

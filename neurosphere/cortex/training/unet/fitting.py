@@ -46,7 +46,7 @@ class UNetTrainer:
         recipe, start = self._recipe, self._start
         labels = {hemi: [known_labels(each) for each in training if each.side == hemi] for hemi in HEMIS}
         tables = {hemi: joined_table(each) for hemi, each in labels.items() if each}
-        settings = {
+        settings: dict[str, Any] = {
             "atlas": atlas,
             "architecture": recipe.unet.model_dump(exclude={"start"}),
             "sides": tables,
