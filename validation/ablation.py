@@ -1,4 +1,4 @@
-"""Train the network, its ablations and its baselines on the same batches, and score them on real scans.
+"""Train the network that predicts the FOD alone, its ablations and its baselines alike, and score them.
 
     NEUROSPHERE_DATA=... python -m validation.ablation SIMULATED REAL -o FOLDER [--steps 1000] [--seeds 2]
 
@@ -14,11 +14,13 @@ from neurosphere.fod.training.run import settle_recipe, train
 from neurosphere.parallel import Workers
 from neurosphere.training.processes import ProcessGroup
 from neurosphere.training.runs import Run
-from neurosphere.training.settings import read_tables
 from validation.accuracy import CASES, Case
 from validation.common import parser_for, print_table, real_data
 
-RECIPE = Path(__file__).parents[1] / "pipelines" / "shipped.toml"
+RECIPE = {
+    "data": {"shares": [0.75, 0.25]},
+    "split": {"validation": [f"sim-0-{number:04d}" for number in range(20)]},
+}
 NETWORKS = {
     "GSNO": {},
     "without the equivariant branch": {"branches": ["invariant", "anisotropic"]},
@@ -36,8 +38,8 @@ NETWORKS = {
 def trained(name: str, seed: int, steps: int, data: list[Path], output: Path) -> TrainedModel:
     folder = output / f"{name.replace(',', '').replace(' ', '-').lower()}-{seed}"
     if not (folder / "model.safetensors").exists():
-        tables = read_tables(RECIPE, steps=steps, seed=seed)
-        recipe, _ = settle_recipe(tables | {"network": NETWORKS[name]}, None, RECIPE)
+        tables = RECIPE | {"training": {"steps": steps, "seed": seed, "learning_rate": 0.004}}
+        recipe, _ = settle_recipe(tables | {"network": NETWORKS[name]}, None, name)
         train(data, recipe, Run(folder, ProcessGroup()), Workers(1))
     return load_model(folder)
 

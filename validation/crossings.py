@@ -16,9 +16,13 @@ from dipy.sims.voxel import add_noise
 from scipy.spatial.transform import Rotation
 
 from neurosphere.fod.analysis.peaks import find_peaks, search_grid
+from neurosphere.fod.csd.deconvolve import msmt_csd
 from neurosphere.fod.csd.directions import spread_axes
+from neurosphere.fod.csd.microstructure import zeppelin
+from neurosphere.fod.csd.responses import SQRT_4PI, Responses
 from neurosphere.fod.networks.store import TrainedModel, load_model
 from neurosphere.fod.pipeline import predict_scan
+from neurosphere.fod.simulation.acquisition import shell_scheme
 from neurosphere.io import Gradients, Scan
 from neurosphere.parallel import ALL_CORES
 from validation.common import parser_for, print_table
@@ -76,15 +80,20 @@ def noisy_scan(signal: np.ndarray, gradients: Gradients, snr: float, mask: np.nd
     return Scan(data, np.diag([2.0, 2, 2, 1]), gradients, mask)
 
 
+def resolution(fibres: np.ndarray, fods: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each voxel's two ``fibres`` are resolved, and their angular errors (voxels, 2)."""
+    angles = np.degrees(np.arccos(np.abs(fibres @ find_peaks(fods)[0].mT).clip(max=1)))
+    nearest, errors = angles.argmin(axis=2), angles.min(axis=2)
+    return (nearest[:, 0] != nearest[:, 1]) & (errors < 20).all(axis=1), errors
+
+
 def outcomes(scan: Scan, fibres: np.ndarray, model: TrainedModel) -> tuple[Outcome, Outcome]:
     """Those of SS3T-CSD and of the model."""
     prediction = predict_scan(scan, model, ALL_CORES)
     slab, fibres = prediction.voxels.positions[:, 2] // _PATCH, fibres.reshape(-1, 2, 3)
 
     def score(fods: np.ndarray) -> Outcome:
-        angles = np.degrees(np.arccos(np.abs(fibres @ find_peaks(fods)[0].mT).clip(max=1)))
-        nearest, errors = angles.argmin(axis=2), angles.min(axis=2)
-        resolved = (nearest[:, 0] != nearest[:, 1]) & (errors < 20).all(axis=1)
+        resolved, errors = resolution(fibres, fods)
         fibrous = (fods @ search_grid(600)[1].T).max(axis=1) > TRACKING_CUTOFF
         rows = {name: slab == number for number, name in enumerate(_SLABS)}
         return Outcome(
@@ -100,18 +109,31 @@ def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--bval", type=float, default=1000)
     parser.add_argument("--directions", type=int, default=30)
+    parser.add_argument("--snr", type=float, nargs="+", default=[10, 20, 30])
     options = parser.parse_args()
     model, gradients = load_model(options.model), gradients_of(options.bval, options.directions)
     for layout, patch in ("Patches", _PATCH), ("Scattered", 1):
         signal, fibres = crossing_phantom(gradients, patch)
         rows = []
-        for snr in 10, 20, 30:
+        for snr in options.snr:
             both = outcomes(noisy_scan(signal, gradients, snr), fibres, model)
             for method, found in zip(("SS3T-CSD", "neurosphere"), both, strict=True):
                 cells = [f"{found.resolved[angle]:.0%}, {found.error[angle]:.1f}°" for angle in ANGLES]
                 drawn = [f"{fraction:.1%}" for fraction in found.fibrous.values()]
-                rows.append([f"SNR {snr}, {method}", f"{found.error[0]:.1f}°", *cells, *drawn])
+                rows.append([f"SNR {snr:g}, {method}", f"{found.error[0]:.1f}°", *cells, *drawn])
         print_table([layout, "One fibre", *(f"{angle}°" for angle in ANGLES), "GM", "CSF"], rows)
+    print(f"MSMT-CSD of 3 × 90 directions at SNR 30 resolves {narrow_by_msmt():.0%} of the 40° crossings.")
+
+
+def narrow_by_msmt() -> float:
+    """With b=1000, 2000 and 3000, and the phantom's true responses."""
+    gradients = shell_scheme({1000: 90, 2000: 90, 3000: 90}, 18, np.random.default_rng(0))
+    bvals, angle = np.array([0, 1000, 2000, 3000]), np.radians(40)
+    fibres = [[1, 0, 0], [np.cos(angle), np.sin(angle), 0]] @ Rotation.random(500, rng=0).as_matrix()
+    signals = add_noise(tensor_signal(gradients, FIBRE, fibres), 30, 1, rng=np.random.default_rng(0))
+    isotropic = (b0 * SQRT_4PI * np.exp(-rate * bvals)[:, None] for rate, b0 in ISOTROPIC.values())
+    responses = Responses(zeppelin(bvals, 1e3 * FIBRE[0], 1e3 * FIBRE[1]), *isotropic)
+    return float(resolution(fibres, msmt_csd(signals, gradients, responses).wm)[0].mean())
 
 
 if __name__ == "__main__":

@@ -46,7 +46,9 @@ def lesion_scores(folder: Path, model: TrainedModel) -> dict[str, list[tuple[flo
     lesion = wm & ((np.indices(wm.shape) + 6) % 7 < 5).all(axis=0)
     volumes = input_volumes(scan, Protocol((np.loadtxt(folder / "single_shell/dwi.bval").max(),)))
     sigma = np.std(scan.data[wm][:, volumes[1:]] @ residual_basis(scan.gradients.directions[volumes[1:]]))
-    method = Method(responses=rows_for(responses, scan.gradients, scan.gradients.select(volumes)))
+    method = Method(
+        responses=rows_for(responses, scan.gradients, scan.gradients.select(volumes)), response_scaling="none"
+    )
     rng, fods = np.random.default_rng(0), {}
     for name, (tissue, fraction) in LESIONS.items():
         pure, data = (
@@ -56,9 +58,9 @@ def lesion_scores(folder: Path, model: TrainedModel) -> dict[str, list[tuple[flo
         mean = (1 - fraction) * data[lesion] + fraction * pure
         data[lesion] = abs(rng.normal(mean, sigma * np.sqrt(fraction * (2 - fraction))))
         found = predict_scan(replace(scan, data=data).select(volumes), model, ALL_CORES, method)
-        rows, scale = lesion[found.mask], found.deconvolution.response_scale
+        rows = lesion[found.mask]
         multi_shell = msmt_csd(data[lesion], scan.gradients, responses)
-        fods[name] = multi_shell.wm, scale * found.voxels.lar.wm[rows], scale * found.fod[rows]
+        fods[name] = multi_shell.wm, found.voxels.lar.wm[rows], found.fod[rows]
     return {
         name: [
             (

@@ -1,12 +1,13 @@
 """Time the whole predict command beside SS3T-CSD alone through MRtrix3's dwi2fod, in one run.
 
-    NEUROSPHERE_DATA=... python -m validation.prediction [--voxels 140000] [--threads 2]
+    NEUROSPHERE_DATA=... python -m validation.prediction [--voxels 140000] [--peer-voxels 8000] [--threads 2]
 
 The masked voxels of dmri/cube are tiled. dwi2fod's time is that of its seven fits, without response
-estimation or the subtractions between them. predict then runs again on ten times the voxels. Linux only.
+estimation or the subtractions between them; it fits voxel by voxel, so it is given fewer copies and its time
+is scaled. predict then runs on the whole brain philips-32. Linux only.
 """
 
-import os
+import json
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -14,10 +15,10 @@ from pathlib import Path
 import numpy as np
 
 from neurosphere.fod.csd.directions import spread_axes
-from neurosphere.fod.csd.responses import N_COEFFS, TISSUES, read_responses
+from neurosphere.fod.csd.responses import TISSUES, read_responses
 from neurosphere.io import Scan, read_scan, write_scan
 from validation.common import parser_for, print_table, real_data, timed_command
-from validation.solver import Mrtrix
+from validation.solver import Mrtrix, tiled
 
 
 def tiled_block(scan: Scan, voxels: int) -> Scan:
@@ -28,53 +29,46 @@ def tiled_block(scan: Scan, voxels: int) -> Scan:
     return replace(scan, data=np.tile(scan.data, (*counts, 1)), mask=np.tile(scan.mask, counts))
 
 
-def predict(scan: Scan, folder: Path, threads: int) -> tuple[float, float]:
-    """The command's wall time in seconds and peak memory in GiB."""
+def predict(scan: Scan, folder: Path, threads: int) -> tuple[int, float, float]:
+    """The voxels fitted, the command's wall time in seconds, and its peak memory in GiB."""
     write_scan(scan, folder)
-    return timed_command("fod", ["predict", folder, "-o", folder.with_suffix(".out")], threads)
+    wall, memory = timed_command("fod", ["predict", folder, "-o", folder / "out"], threads)
+    return json.loads((folder / "out/wmfod.json").read_bytes())["mask_voxels"], wall, memory
 
 
 def main() -> None:
     parser = parser_for(__doc__, model=False)
     parser.add_argument("--voxels", type=int, default=140_000)
+    parser.add_argument("--peer-voxels", type=int, default=8000)
     parser.add_argument("--threads", type=int, default=2)
     options, cube = parser.parse_args(), real_data() / "cube"
     tile = read_scan(cube / "single_shell")
-    scan, large = tiled_block(tile, options.voxels), tiled_block(tile, 10 * options.voxels)
+    scan, small = tiled_block(tile, options.voxels), tiled(tile, options.peer_voxels)
     responses = read_responses(
-        [cube / f"reference/single_shell_{name}.txt" for name in TISSUES], scan.gradients
+        [cube / f"reference/single_shell_{name}.txt" for name in TISSUES], tile.gradients
     )
     with tempfile.TemporaryDirectory() as scratch:
+        folder, (x, y, z) = Path(scratch, "peer"), spread_axes(300).T
         predict(tile, Path(scratch, "warm-up"), options.threads)  # compiles the solver on a new machine
-        folder, axes = Path(scratch, "subject"), spread_axes(300)
-        runs = [(scan, *predict(scan, folder, options.threads))]
-        np.savetxt(
-            folder / "directions.txt",
-            np.column_stack([np.arctan2(axes[:, 1], axes[:, 0]), np.arccos(axes[:, 2])]),
-        )
-        mrtrix = Mrtrix(folder, scan, options.threads)
+        write_scan(small, folder)
+        np.savetxt(folder / "directions.txt", np.column_stack([np.arctan2(y, x), np.arccos(z)]))
+        mrtrix = Mrtrix(folder, small, options.threads)
         mrtrix.ss3t(responses)
-        runs.append((large, *predict(large, Path(scratch, "large"), options.threads)))
+        runs = {
+            "`predict`, tiled `cube`": predict(scan, Path(scratch, "tiled"), options.threads),
+            "`predict`, `philips-32`": predict(
+                read_scan(cube.parent / "philips-32"), Path(scratch, "head"), options.threads
+            ),
+        }
+    rows = [["SS3T-CSD through `dwi2fod`", *cells(int(small.mask.sum()), mrtrix.watch.wall), ""]]
+    rows += [[name, *cells(count, wall), f"{memory:.2f}"] for name, (count, wall, memory) in runs.items()]
+    count, wall, _ = runs["`predict`, tiled `cube`"]
+    print(f"predict is {mrtrix.watch.wall / small.mask.sum() / (wall / count):.1f} times as fast\n")
+    print_table(["", "Voxels", "Wall, s", "µs a voxel", "Peak memory, GiB"], rows)
 
-    count, peer = int(scan.mask.sum()), mrtrix.watch.wall
-    rows = [["SS3T-CSD through `dwi2fod`", f"{count:,}", f"{peer:.1f}", f"{1e6 * peer / count:.0f}", "", ""]]
-    for each, wall, memory in runs:
-        count = int(each.mask.sum())
-        images = (each.data.nbytes + 2 * 4 * N_COEFFS * each.mask.size) / 2**30
-        rows.append(
-            [
-                "`predict`",
-                f"{count:,}",
-                f"{wall:.1f}",
-                f"{1e6 * wall / count:.0f}",
-                f"{memory:.2f}",
-                f"{images:.2f}",
-            ]
-        )
-    print(
-        f"{options.threads} thread(s) of {os.cpu_count()}: predict is {peer / runs[0][1]:.1f} times as fast\n"
-    )
-    print_table(["", "Voxels", "Wall, s", "µs a voxel", "Peak memory, GiB", "Scan and both FODs, GiB"], rows)
+
+def cells(count: int, wall: float) -> list[str]:
+    return [f"{count:,}", f"{wall:.1f}", f"{1e6 * wall / count:.0f}"]
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import numpy as np
 from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.deconvolution import DEFAULT_METHOD, Deconvolution, Method, deconvolve_scan
 from neurosphere.fod.networks.inference import predict_voxels
-from neurosphere.fod.networks.store import TrainedModel
+from neurosphere.fod.networks.store import FEWEST_DIRECTIONS, TrainedModel
 from neurosphere.fod.quality.gradient_check import check_frame
 from neurosphere.fod.quality.sampling import check_shells, choose_shells, voxel_warnings
 from neurosphere.fod.voxels import Voxels
@@ -16,7 +16,6 @@ from neurosphere.io.diffusion.gradients import Gradients
 from neurosphere.io.diffusion.scans import MIN_DIRECTIONS, Scan
 from neurosphere.parallel import Workers
 
-FEWEST_DIRECTIONS = 8  # six fit a tensor exactly, and leave nothing to tell the noise from
 _MOST_TISSUE = 20  # times what was fitted in the voxel and in a typical one
 
 
@@ -49,7 +48,7 @@ def shells_for(scan: Scan, model: TrainedModel, bvals: Sequence[float] | None = 
     """The shells at ``bvals``; by default all, or the only one for a model that reads no more."""
     if not bvals:
         check_shells(scan.gradients, scan.name)
-    return choose_shells(scan, bvals, several=model.any_protocol)
+    return choose_shells(scan, bvals, several=(model.fallback or model).any_protocol)
 
 
 def check_directions(gradients: Gradients, model: TrainedModel, name: str) -> list[str]:
@@ -69,6 +68,7 @@ def predict_scan(
     scan: Scan, model: TrainedModel, workers: Workers, method: Method = DEFAULT_METHOD
 ) -> Prediction:
     """Deconvolve ``scan``, and run the network on the result."""
+    model = model.suited_to(scan.gradients)
     few = check_directions(scan.gradients, model, scan.name)
     start = deconvolve_scan(scan, replace(method, normalise=False), workers)
     prediction = predict_from(start, start.voxels(), model, workers)

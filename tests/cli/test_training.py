@@ -85,8 +85,21 @@ def test_prepare_outlives_a_bad_subject(hcp, tmp_path):
     assert_refused(["prepare", study / "good", "--directions", 91], tmp_path / "out", "90 directions", "91")
 
 
-def test_training_from_scratch_learns_and_its_model_predicts(pairs, hcp, tmp_path):
-    run("train", pairs, *SMALL, "--steps", 60, "--set", "training.learning_rate=0.01", "-o", tmp_path / "run")
+@pytest.mark.parametrize("kind", ["gsno", "multitissue"])
+def test_training_from_scratch_learns_and_its_model_predicts(pairs, hcp, tmp_path, kind):
+    run(
+        "train",
+        pairs,
+        *SMALL,
+        "--set",
+        f"network.kind={kind}",
+        "--steps",
+        60,
+        "--set",
+        "training.learning_rate=0.01",
+        "-o",
+        tmp_path / "run",
+    )
     assert names(tmp_path / "run") == set(RESULT_FILES)
     found = summary(tmp_path / "run")
     assert found["history"][-1]["acc_wm"] > max(0.6, found["history"][0]["acc_wm"] + 0.1)

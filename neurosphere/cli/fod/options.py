@@ -55,7 +55,8 @@ KeepOutliers = Annotated[
 ]
 Peaks = Annotated[bool, typer.Option("--peaks", help="Also write the three largest peaks, as sh2peaks does.")]
 Model = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="A model that `train` wrote. [default: the shipped one]")
+    Path | None,
+    typer.Option(metavar="FILE", help="A model that `train` wrote, or multitissue. [default: a shipped one]"),
 ]
 Normalise = Annotated[
     bool,

@@ -95,7 +95,7 @@ def bids(
         tasks = [replace(task, inputs=task.inputs | shared) for task in tasks]
 
     from neurosphere.fod.bids import Choices, FodPipeline
-    from neurosphere.fod.networks.store import load_model
+    from neurosphere.fod.networks.store import load_model, model_path
 
     choices = Choices(
         recorded_shell(shell),
@@ -109,6 +109,7 @@ def bids(
         keep_outliers=keep_outliers or None,
         peaks=peaks or None,
     )
+    model = model_path(model)
     pipeline = FodPipeline(model and model.absolute(), load_model(model).checksum, study.device, choices)
     study.run_participants(pipeline, tasks)
 

@@ -55,7 +55,7 @@ def prepare(
 ) -> None:
     """Make training pairs from multi-shell scans.
 
-    A pair is a single-shell subset of a scan, its SS3T-CSD fit, and the whole scan's MSMT-CSD fit. Pairs
+    A pair is a subset of a scan's volumes, its CSD fit, and the whole scan's MSMT-CSD fit. Pairs
     that exist are kept, so a stopped run can be repeated. A bad subject is listed and the rest go on.
 
     \b
@@ -107,7 +107,7 @@ def simulate(
 ) -> None:
     """Make training pairs from simulated pieces of brain.
 
-    Each has tissue, a protocol (12 to 90 directions, b from 700 to 3000 s/mm²) and a noise level of its own.
+    Each has tissue, perhaps a disease, a protocol (one to three shells) and a noise level of its own.
     Subjects that exist are kept, so a stopped run can be repeated.
 
     \b
@@ -151,7 +151,7 @@ def train(
     \b
     Examples:
       neurosphere-fod train pairs --init shipped -o tuned
-      neurosphere-fod train pairs --recipe pipelines/hcp.toml --set network.kind=fodnet -o rival
+      neurosphere-fod train pairs --recipe pipelines/hcp.toml --set network.kind=fodnet -o baseline
     """
     threads = threads or threads_per_process(processes)
     with session(threads, device, quiet, holds=folder_to_hold(output, processes, nodes)) as terminal:
@@ -164,9 +164,7 @@ def train(
         from neurosphere.training.processes import ProcessGroup
         from neurosphere.training.runs import Run
 
-        settings, start = training.settle_recipe(
-            tables, init, recipe or "--set", output / "checkpoint.safetensors"
-        )
+        settings, start = training.settle_recipe(tables, init, recipe or "--set")
         run = Run(output, ProcessGroup(device, processes, nodes, settings.training.mixed_precision), force)
         summary = training.train(data, settings, run, Workers(threads, terminal.progress), start)
         labels = {"acc_wm": "ACC in white matter", "acc_brain": "ACC in the whole brain"}

@@ -21,7 +21,7 @@ class Gsno(Settings):
 
 
 class Multitissue(Settings):
-    """The network of the shipped model for scans: any protocol in, three tissues out."""
+    """Any protocol in, three tissues out."""
 
     kind: Literal["multitissue"]
     signal: Literal[True] = True

@@ -1,7 +1,6 @@
 """Train a FOD network on prepared pairs."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,6 @@ from neurosphere.fod.networks.coverage import Coverage, describe_scan
 from neurosphere.fod.networks.inference import features_for, run_network
 from neurosphere.fod.networks.store import (
     TASK,
-    VERSION_1_SCAN_MODEL,
     Network,
     TrainedModel,
     build_network,
@@ -33,7 +31,6 @@ from neurosphere.fod.training.loss import Targets, batch_loss
 from neurosphere.fod.training.pairs import Pair, open_pairs, scans_digest
 from neurosphere.parallel import Workers
 from neurosphere.training.checkpoints import RunState
-from neurosphere.training.files import read_stored
 from neurosphere.training.loop import fit
 from neurosphere.training.muon import Muon
 from neurosphere.training.runs import Run, describe_run
@@ -73,24 +70,14 @@ class _FodTask:
 
 
 def settle_recipe(
-    tables: dict[str, Any], init: str | None, source: object, checkpoint: Path | None = None
+    tables: dict[str, Any], init: str | None, source: object
 ) -> tuple[Recipe, TrainedModel | None]:
-    """Check a recipe and load the model to start from, ``"shipped"`` or a path, which sets the network.
-
-    A ``checkpoint`` that began with the first release's default network or shipped model goes on with it.
-    """
-    network, begun = tables.get("network", {}), None
-    with suppress(ValueError, OSError):  # resuming reports a bad checkpoint
-        stored = checkpoint and read_stored(checkpoint, "checkpoint", TASK)
-        begun = stored and stored.description["identity"]["network"]["kind"]
-    if isinstance(network, dict) and network.get("signal", True) is True and begun != "gsno":
-        tables = tables | {"network": {"kind": "multitissue"} | network}
+    """Check a recipe and load the model to start from, ``"shipped"`` or a path, which sets the network."""
     recipe = checked(Recipe, tables, source)
     if init is None:
         return recipe, None
-    shipped = VERSION_1_SCAN_MODEL if begun == "committee" and recipe.network.signal else None
-    start = load_model(shipped, signal=recipe.network.signal) if init == "shipped" else load_model(Path(init))
-    for key in network:
+    start = load_model(None, signal=recipe.network.signal) if init == "shipped" else load_model(Path(init))
+    for key in recipe.network.model_fields_set:
         if (asked := getattr(recipe.network, key)) != (found := getattr(start.architecture, key, None)):
             raise ValueError(
                 f"{source} sets network.{key} to {asked}, but the model {start.name} has {found}."

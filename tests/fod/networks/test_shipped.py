@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from neurosphere.fod.networks.store import load_model
-from validation import accuracy, crossings, tractography
+from validation import accuracy, crossings, lesions, protocols, tractography
 
 
 @pytest.fixture(scope="module")
@@ -55,3 +55,24 @@ def test_it_beats_blurring_and_its_confidence_foretells_its_error(data, name, si
     rank, fifths = case.calibration(prediction)
     assert rank > 0.5
     assert (np.diff([found for _, found in fifths]) > 0).all()
+
+
+def test_it_uses_two_shells_together_and_takes_six_directions(model, data):
+    def scores(name):
+        return protocols.protocol_scores(data / "dmri/cube", protocols.PROTOCOLS[name], model.fallback)
+
+    msmt, both = scores("15 × b=1200 and 15 × b=2800")
+    assert both > max(msmt + 0.04, scores("15 × b=2800")[1] + 0.02)
+    assert scores("6 × b=1200")[1] > 0.63
+
+
+@pytest.mark.parametrize("name", accuracy.CASES)
+def test_multitissue_beats_blurring_and_sees_fibres_give_way_to_grey_matter(data, model, name):
+    folder, multitissue = data / "dmri" / name, model.fallback
+    case = accuracy.Case(folder)
+    assert case.scores(case.predict(multitissue).fod)[0] > case.scores(case.blurred())[0]
+    scores = lesions.lesion_scores(folder, multitissue)
+    (msmt, _), _, (ours, _) = scores["30% GM signal"]
+    assert ours == pytest.approx(msmt, abs=0.07)
+    _, (ss3t, _), (ours, _) = scores["100% GM signal"]
+    assert ours < 0.5 * ss3t

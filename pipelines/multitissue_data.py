@@ -1,6 +1,6 @@
-"""Make the pairs of the shipped FOD model that come from real brains.
+"""Make the pairs of the model `multitissue` that come from real brains.
 
-    python pipelines/shipped_data.py DMRI_FOLDER -o FOLDER
+    python pipelines/multitissue_data.py DMRI_FOLDER -o FOLDER
 
 DMRI_FOLDER holds the scans that docs/model-card.md names. Pairs that exist are kept.
 """
@@ -100,7 +100,7 @@ def hidden_pairs(folder: Path) -> Iterator[Pair]:
 
 
 def distilled_pairs(folder: Path) -> Iterator[Pair]:
-    """Real anatomy without a reference: the first release's ensemble sees a whole scan, the input a part."""
+    """Real anatomy without a reference: the shipped ensemble sees a whole scan, the input a part."""
     teacher, rng = load_model(VERSION_1_SCAN_MODEL), np.random.default_rng(0)
     for name, coarsening, offset, counts in DISTILLED:
         scan = read_scan(folder / name).single_shell()

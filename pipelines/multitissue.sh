@@ -1,0 +1,11 @@
+#!/usr/bin/env bash
+# Make the shipped model `multitissue`:  pipelines/multitissue.sh DMRI_FOLDER FOLDER
+#
+# DMRI_FOLDER holds the real data that docs/model-card.md names. After a kill, the same command goes on.
+set -euo pipefail
+data=$1 folder=$2 here=$(dirname "$0")
+
+neurosphere-fod simulate --subjects 487 --size 11 -o "$folder/simulated"
+python "$here/multitissue_data.py" "$data" -o "$folder"
+neurosphere-fod train "$folder"/{simulated,anatomy,real,hidden,distilled} --recipe "$here/multitissue.toml" \
+    -o "$folder/multitissue" --threads 1
