@@ -99,7 +99,9 @@ def test_workbench_keeps_the_hemispheres_apart(native, workbench, tmp_path):
         ]
         workbench(f"-cifti-create-{command}", out, *files)
     workbench("-cifti-parcellate", scalars, labels, "COLUMN", parcels)
-    assert nib.load(parcels).shape == (1, 68)
+    # Each row of the table is a parcel, even the empty corpuscallosum.
+    structures = [len(vertices) for vertices in nib.load(parcels).header.get_axis(1).vertices]
+    assert (len(structures), structures.count(1)) == (70, 68)
     assert "CortexLeft" in workbench("-file-information", native / "lh.sphere.reg.surf.gii")
 
 

@@ -106,6 +106,8 @@ def test_negated_gifti_files_give_the_same_labels(demo, tmp_path, files):
     folder.mkdir()
     arrays = [GiftiDataArray(mesh.vertices, "pointset"), GiftiDataArray(mesh.faces, "triangle")]
     nib.GiftiImage(darrays=arrays).to_filename(folder / files[0])
+    arrays[0] = GiftiDataArray(read_mesh(demo / "subject/surf/lh.white").vertices, "pointset")
+    nib.GiftiImage(darrays=arrays).to_filename(folder / files[0].replace("sphere", "white"))
     for name, kind in zip(files[1:], ("curv", "sulc"), strict=True):
         write_vertex_map(folder / name, -read_vertex_map(demo / f"subject/surf/lh.{kind}"))
     cortex.run("predict", folder, "--hemi", "lh", "-o", tmp_path / "out")

@@ -22,9 +22,9 @@ _NETWORKS = {
 }
 _COLUMNS = {
     "vertices": ("Vertices", "{:,}"),
-    "mean_confidence": ("Confidence", "{:.2f}"),
+    "mean_confidence": ("Conf.", "{:.2f}"),
     "area_mm2": ("mm²", "{:,.0f}"),
-    "mean_thickness_mm": ("Thickness, mm", "{:.2f}"),
+    "mean_thickness_mm": ("mm thick", "{:.2f}"),
     "grey_volume_mm3": ("mm³", "{:,.0f}"),
 }
 

@@ -20,7 +20,7 @@ from neurosphere.cortex.surfaces.layouts import find_file, hemi_named, is_warped
 from neurosphere.io.files import PathLike, listing
 from neurosphere.io.meshes.labels import read_labels
 from neurosphere.io.meshes.maps import read_vertex_map
-from neurosphere.io.meshes.surfaces import Mesh, checked_map, is_vtk, read_mesh
+from neurosphere.io.meshes.surfaces import Mesh, checked_map, is_vtk, read_mesh, read_vtk
 from neurosphere.io.tsv import read_records
 from neurosphere.parallel import Progress
 
@@ -138,8 +138,9 @@ def find_hemisphere(
             if kind == "white" and "sphere" not in paths:
                 raise
             warnings.append(f"{error} They were left out.")
-    if "sphere" in paths and is_vtk(paths["sphere"]) and "white" not in paths:
-        paths = dict.fromkeys(PARTS, paths["sphere"]) | paths
+    if "sphere" in paths and is_vtk(paths["sphere"]) and not paths.keys() >= set(PARTS):
+        held = set(map(str.lower, read_vtk(paths["sphere"]).arrays)) if "white" in paths else PARTS
+        paths = {kind: paths["sphere"] for kind in PARTS if kind in held} | paths
     if "white" in paths and is_warped(paths["white"]):
         warnings.append(
             f"{paths['white']} is warped to MNI space, so areas and volumes are not the subject's own; "
@@ -156,8 +157,10 @@ def find_hemisphere(
     return HemisphereFiles(subject_folder(subject).name, hemi, paths, tuple(warnings))
 
 
-def _has_surface(subject: Path, hemi: str) -> bool:
-    return bool(find_file(subject, hemi, "sphere") or find_file(subject, hemi, "white"))
+def _is_usable(subject: Path, hemi: str, atlas: str) -> bool:
+    """A white surface without labels is a reconstruction that has not finished."""
+    labelled = find_file(subject, hemi, "white") and find_file(subject, hemi, atlas)
+    return bool(labelled or find_file(subject, hemi, "sphere"))
 
 
 def read_study(source: Path, atlas: str, hemis: Sequence[str], progress: Progress) -> list[Hemisphere]:
@@ -176,15 +179,17 @@ def find_study(source: Path, atlas: str, hemis: Sequence[str]) -> list[Hemispher
         inner = [path for path in sorted(source.iterdir()) if path.is_dir()]
         # FreeSurfer links its templates into every SUBJECTS_DIR.
         inner = [path for path in inner if not path.name.startswith((".", "fsaverage"))]
-        subjects = [source] if any(_has_surface(source, hemi) for hemi in hemis) else inner
+        subjects = [source] if any(_is_usable(source, hemi, atlas) for hemi in hemis) else inner
         found = [
             find_hemisphere(subject, hemi, atlas)
             for subject in subjects
             for hemi in hemis
-            if _has_surface(subject, hemi)
+            if _is_usable(subject, hemi, atlas)
         ]
     if not found:
-        raise ValueError(f"{source} has no subject with a sphere or white surface for {' or '.join(hemis)}.")
+        raise ValueError(
+            f"{source} has no subject with a sphere, or a labelled white surface, for {' or '.join(hemis)}."
+        )
     return found
 
 
