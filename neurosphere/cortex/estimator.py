@@ -109,7 +109,8 @@ class Parcellator(BaseEstimator):
         Parcellator
             Fitted.
         """
-        return cls.load(shipped_path(atlas), device=device)
+        # Its own recipe names the stages and the held-out people of its making.
+        return cls.load(shipped_path(atlas), device=device).set_params(recipe={"unet": {"start": atlas}})
 
     @classmethod
     @torch.inference_mode(False)  # its tables are shared with the registration, which needs gradients

@@ -53,7 +53,7 @@ def parcellate(
         registered = registered or register_to_fsaverage(hemisphere)
         probabilities = model.probabilities(registered)
     indices = without_islands(probabilities.argmax(axis=1).astype(np.int32), hemisphere.sphere)
-    if registered and registered.misfit.any():
+    if registered and registered.misfit.any() and not isinstance(model, TrainedModel):
         guess = np.isin(np.arange(len(table.names)), table.regions).astype(np.float32) / len(table.regions)
         probabilities += _distrust(registered)[:, None] * (guess - probabilities)
     return Parcellation(

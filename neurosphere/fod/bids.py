@@ -143,6 +143,7 @@ def _quality(found: Prediction, responses: Responses) -> dict[str, float]:
     return found.scan | {
         "bval": gradients.shells[-1].bval,
         "directions": sum(map(gradients.count_directions, gradients.shells[1:])),
+        "longest_edge": float(np.linalg.norm(voxels.axes, axis=0).max()),
         "mask_ml": float(len(voxels) * abs(np.linalg.det(voxels.axes)) / 1000),
         "wm_share": float(white_matter(voxels.lar).mean()),
         "response_sharpness": float(-responses.wm[-1, 1] / responses.wm[-1, 0]),

@@ -33,6 +33,7 @@ _MEASURES = {
     "bval": "b, s/mm²",
     "directions": "Directions",
     "voxel_size": "Voxel, mm",
+    "longest_edge": "Longest edge, mm",
     "snr": "SNR",
     "mask_ml": "Mask, ml",
     "wm_share": "White-matter fraction",

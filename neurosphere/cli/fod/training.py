@@ -131,7 +131,9 @@ def train(
     changes: Changes = None,
     init: Annotated[
         str | None,
-        typer.Option(metavar="shipped|FILE", help="Start from these weights. [default: from scratch]"),
+        typer.Option(
+            metavar="shipped|multitissue|FILE", help="Start from these weights. [default: from scratch]"
+        ),
     ] = None,
     steps: Steps = None,
     seed: TrainingSeed = None,

@@ -17,6 +17,7 @@ from neurosphere.errors import mended_by
 from neurosphere.io.meshes.masks import VertexMask
 from neurosphere.io.meshes.scanner import Volume, is_mgh, surface_frame, to_scanner
 from neurosphere.io.meshes.surfaces import Mesh
+from neurosphere.io.volumes.images import mask_threshold
 
 _USUAL_THICKNESS = 2.5  # mm
 # Keeps a column of voxels from passing exactly through an edge, where two triangles would both count.
@@ -107,7 +108,7 @@ def lesion_from_volume(
 ) -> tuple[np.ndarray, tuple[str, ...]]:
     """The vertices whose cortex the mask touches, at any depth."""
     values = np.nan_to_num(volume.read()).reshape(*volume.shape, -1).max(axis=-1)
-    mask = values >= 0.5 * values.max() if 0 < values.max() <= 1.001 else values > 0
+    mask = values >= mask_threshold(values)
     affine, warnings = placement(source, volume)
     outer, found = pial_of(white, pial, _USUAL_THICKNESS), np.zeros(len(white.vertices), dtype=bool)
     for depth in np.linspace(0, 1, 4):

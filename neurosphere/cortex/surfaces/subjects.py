@@ -38,6 +38,7 @@ class HemisphereFiles:
     hemi: str
     paths: dict[str, Path] = field(hash=False)
     warnings: tuple[str, ...] = ()
+    white_was_given: bool = False
 
     def read(self) -> Hemisphere:
         return self.prepare()()
@@ -59,7 +60,7 @@ class HemisphereFiles:
         return lambda: self._labelled(completed(self.hemi, white, known, self.subject, paths))
 
     def _whole(self, maps: dict[str, np.ndarray]) -> Hemisphere:
-        """A bad white surface is left out with a warning, since the labels can do without."""
+        """A bad white surface that was only found is left out with a warning, since the labels can do without."""
         paths, mesh = self.paths, read_mesh(self.paths["sphere"])
         hemisphere = Hemisphere(
             self.hemi,
@@ -74,6 +75,8 @@ class HemisphereFiles:
             try:
                 hemisphere.white = _on_mesh(read_mesh(paths["white"]), mesh, paths["white"], paths["sphere"])
             except (ValueError, OSError) as error:
+                if self.white_was_given:
+                    raise
                 hemisphere.warnings = (f"{error} It was left out.",)
         return hemisphere
 
@@ -127,10 +130,12 @@ def find_hemisphere(
         cause = "is not a folder" if subject.exists() else "does not exist"
         raise FileNotFoundError(f"{subject} {cause}; give a subject's folder, such as FreeSurfer's.")
     paths, warnings = dict(given or {}), []
+    white_was_given = "white" in paths
     for kind in PARTS:
         if path := paths.get(kind) or find_file(subject, hemi, kind):
             paths[kind] = path
-    for kind in OPTIONAL:
+    # The folder's areas and volumes are those of its own white surface.
+    for kind in (kind for kind in OPTIONAL if not (white_was_given and kind in ("area", "volume"))):
         try:
             if path := paths.get(kind) or find_file(subject, hemi, kind):
                 paths[kind] = path
@@ -154,7 +159,7 @@ def find_hemisphere(
             usual = usual_path(subject, "label", f"{hemi}.{atlas}.annot")
             raise FileNotFoundError(f"{usual} does not exist, nor a GIFTI or VTK file in its place.")
         paths["labels"] = path
-    return HemisphereFiles(subject_folder(subject).name, hemi, paths, tuple(warnings))
+    return HemisphereFiles(subject_folder(subject).name, hemi, paths, tuple(warnings), white_was_given)
 
 
 def _is_usable(subject: Path, hemi: str, atlas: str) -> bool:

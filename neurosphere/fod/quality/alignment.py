@@ -29,7 +29,8 @@ def displacements(
     blocks = Regions.blocks(
         positions, np.full(3, max(_BLOCK, np.cbrt(100 * step))), np.ones(len(rows), dtype=bool)
     )
-    if not (enough := np.flatnonzero(blocks.sizes >= FEWEST_VOXELS)).size:
+    # Within one block, the contrast between two bundles can pass for a displacement.
+    if (enough := np.flatnonzero(blocks.sizes >= FEWEST_VOXELS)).size < 2:
         return found
     for process in (process for process in processes if len(process.volumes) > 1):
         slopes = _slopes(data, process.volumes, positions) / process.level

@@ -14,7 +14,7 @@ from neurosphere.io.meshes.limits import check_claims
 from neurosphere.io.meshes.maps import IMAGE_ENDINGS, is_volume, read_vertex_map
 from neurosphere.io.meshes.scanner import Volume, open_volume
 from neurosphere.io.meshes.surfaces import checked_map, parsing
-from neurosphere.io.volumes.images import MRTRIX_SUFFIXES
+from neurosphere.io.volumes.images import MRTRIX_SUFFIXES, mask_threshold
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class VertexMask:
         if is_label_file(self.path):
             return checked_map(read_labels(self.path, hemi).indices, self.path, count, mesh) > 0
         values = checked_map(np.nan_to_num(read_vertex_map(self.path, "", hemi)), self.path, count, mesh)
-        return values >= 0.5 * values.max() if 0 < values.max() <= 1.001 else values > 0
+        return values >= mask_threshold(values)
 
 
 def open_mask(path: Path) -> Volume | VertexMask:

@@ -90,7 +90,7 @@ def read_mask(path: PathLike, shape: Sequence[int], affine: NDArray[np.float64])
     image = open_image(path)
     values = _read_reordered(image, tuple(shape[:3]), affine)
     values = np.nan_to_num(values.reshape(*shape[:3], -1), copy=False)
-    inside = values >= _mask_threshold(values)
+    inside = values >= mask_threshold(values)
     if (inside != inside[..., :1]).any():
         raise ValueError(f"{path} has {image.n_volumes} volumes that differ; give a mask of one volume.")
     if not inside.any():
@@ -98,7 +98,7 @@ def read_mask(path: PathLike, shape: Sequence[int], affine: NDArray[np.float64])
     return np.ascontiguousarray(inside[..., 0])
 
 
-def _mask_threshold(values: NDArray[np.float32]) -> float:
+def mask_threshold(values: NDArray[np.float32]) -> float:
     """Labels and masked images are inside wherever they are positive; maps with a soft edge, from half up."""
     positive = values[values > 0]
     if not positive.size:
