@@ -12,10 +12,12 @@ from numpy.testing import assert_array_equal
 from scipy.spatial import KDTree
 
 from neurosphere.cortex import dice
+from neurosphere.cortex.demo import write_rotated_subject
 from neurosphere.cortex.surfaces.standard import fsaverage5_file
 from neurosphere.cortex.surfaces.topology import signed_volumes
 from neurosphere.io.meshes.labels import Labels, write_labels
 from neurosphere.io.meshes.maps import read_vertex_map, write_vertex_map
+from neurosphere.io.meshes.masks import open_mask
 from neurosphere.io.meshes.surfaces import read_mesh
 from tests.commands import cortex, names
 from validation.registration import degrees_between, distortion
@@ -191,3 +193,15 @@ def test_atlases_without_their_other_half_or_sphere_are_refused(subject, tmp_pat
     cortex.assert_refused(
         ["predict", subject, "--atlas", atlas, "--atlas-sphere", sphere], out, "not in register"
     )
+
+
+def test_a_given_white_surface_is_never_passed_over(tmp_path):
+    write_rotated_subject(tmp_path / "subject", 0)
+    words = ["predict", tmp_path / "subject", "--hemi", "lh", "--white", tmp_path / "mistyped"]
+    cortex.assert_refused(words, tmp_path / "out", "mistyped")
+
+
+def test_a_lesion_masks_ringing_is_not_lesion(tmp_path):
+    values = np.repeat([1.05, 1, 1e-6, 0], [5, 100, 300, 595])
+    write_vertex_map(tmp_path / "lh.lesion", values)
+    assert open_mask(tmp_path / "lh.lesion").read("lh", 1000, "the mesh").sum() == 105

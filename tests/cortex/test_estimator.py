@@ -85,3 +85,8 @@ def test_mistakes_are_refused():
         Parcellator().fit(X[:1], [np.arange(5)])
     with pytest.raises(TypeError, match="Hemisphere or a path"):
         Parcellator.pretrained().predict(np.zeros((3, 2)))
+
+
+def test_a_pretrained_one_is_fitted_from_its_own_weights():
+    recipe = Parcellator.pretrained("aparc.a2009s")._settled_recipe()
+    assert (recipe.unet.start, recipe.split.validation) == ("aparc.a2009s", 0)

@@ -59,9 +59,9 @@ def predict(
     quiet: Quiet = False,
     version: Version = False,
 ) -> None:
-    """Predict the FODs of a long multi-shell scan from a short scan.
+    """Predict the FODs of a long multi-shell scan from a clinical one.
 
-    Writes wmfod.nii.gz, gm.nii.gz and csf.nii.gz (the prediction), lar_wmfod.nii.gz (SS3T-CSD, or MSMT-CSD of
+    Writes wmfod.nii.gz (the prediction), gm.nii.gz, csf.nii.gz, lar_wmfod.nii.gz (SS3T-CSD, or MSMT-CSD of
     several shells), confidence.nii.gz, mask.nii.gz, response_{wm,gm,csf}.txt, outliers.tsv, wmfod.json and
     report.html. FODs are in MRtrix3's basis and in scanner axes.
 

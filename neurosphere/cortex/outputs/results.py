@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from neurosphere.cortex.analysis import volumes
 from neurosphere.cortex.analysis.morphometry import Morphometry, read_morphometry, region_statistics
-from neurosphere.cortex.networks.store import SHIPPED_ATLASES, Model, choose_model
+from neurosphere.cortex.networks.store import SHIPPED_ATLASES, Model, TrainedModel, choose_model
 from neurosphere.cortex.outputs.views import pictures_of
 from neurosphere.cortex.pipeline import Parcellation, parcellate, project
 from neurosphere.cortex.registration.atlases import AtlasReader, FileAtlas
@@ -133,6 +133,8 @@ def label_subject(
 
 
 def lesion_warnings(results: Sequence[Result], job: Job) -> list[str]:
+    if job.lesions and any(isinstance(atlas, TrainedModel) for atlas in job.atlases.values()):
+        return ["A model of format version 1 registers with the lesion in, so labels near it may be wrong."]
     lesions = [result.registered.hemisphere.lesion for result in results]
     if not job.lesions or any(each is not None and each.any() for each in lesions):
         return []

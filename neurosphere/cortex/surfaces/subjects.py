@@ -60,7 +60,7 @@ class HemisphereFiles:
         return lambda: self._labelled(completed(self.hemi, white, known, self.subject, paths))
 
     def _whole(self, maps: dict[str, np.ndarray]) -> Hemisphere:
-        """A bad white surface that was only found is left out with a warning, since the labels can do without."""
+        """A bad white surface that nobody asked for is left out with a warning: labels can do without."""
         paths, mesh = self.paths, read_mesh(self.paths["sphere"])
         hemisphere = Hemisphere(
             self.hemi,
