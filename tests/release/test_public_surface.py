@@ -63,8 +63,9 @@ def keys(hint):
 
 def settings():
     for task in "fod", "cortex":
-        recipe = importlib.import_module(f"neurosphere.{task}.networks.config").Recipe
-        for table, field in recipe.model_fields.items():
+        config = importlib.import_module(f"neurosphere.{task}.networks.config")
+        recipes = [config.Recipe, *([config.UNetRecipe] if task == "cortex" else [])]
+        for table, field in (item for recipe in recipes for item in recipe.model_fields.items()):
             yield from (f"{task} recipe {table}.{key}" for key in keys(field.annotation))
     for name in bench.Name:
         setup = importlib.import_module(f"neurosphere.benchmarks.{name}").Setup
