@@ -104,7 +104,7 @@ def test_convert_gives_dipys_fit_in_voxel_axes_and_back(tmp_path, name, basis, l
     expected = sf_to_sh(amplitudes, Sphere(xyz=points), sh_order_max=6, basis_type=basis, legacy=legacy)
     assert_allclose(stored(tmp_path / "b.nii"), expected, atol=1e-4)
     printed = run("convert", tmp_path / "b.nii", "--from", name, "-o", tmp_path / "c.mif.gz")
-    assert ("--from-frame bvec" in printed) == (x_sign > 0)
+    assert ("its frame is bvec" in printed and "--from-frame" in printed) == (x_sign > 0)
     assert_allclose(read_image(tmp_path / "c.mif.gz")[0], fods, atol=1e-4)
 
 

@@ -205,7 +205,7 @@ def test_bad_files_are_refused(subject, scan, tmp_path):
     assert_refused(["predict", subject], out, "dwi.bval", "3 ", "31")
 
 
-@pytest.mark.parametrize(("volumes", "cause"), [(range(1, 31), "b=0"), (range(8), "too few directions (7)")])
+@pytest.mark.parametrize(("volumes", "cause"), [(range(1, 31), "b=0"), (range(6), "too few directions")])
 def test_too_short_a_scan_is_refused(scan, tmp_path, volumes, cause):
     write_scan(scan.select(list(volumes)), tmp_path / "in")
     assert_refused(["predict", tmp_path / "in"], tmp_path / "out", "dwi.", cause)

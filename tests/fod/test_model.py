@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from neurosphere.fod import CsdModel, FodModel
 from neurosphere.fod.analysis.metrics import acc
+from neurosphere.fod.networks.store import VERSION_1_SCAN_MODEL
 from neurosphere.fod.simulation.phantom import demo_phantom
 from neurosphere.io import read_image, read_scan
 from neurosphere.sphere.conversion import to_dipy
@@ -101,12 +102,12 @@ def test_a_fit_survives_pickling(fit):
     assert_array_equal(pickle.loads(pickle.dumps(fit)).odf(default_sphere), fit.odf(default_sphere))
 
 
-def test_several_shells_need_a_choice(model):
+def test_one_of_several_shells_can_be_chosen(model):
     both = gradient_table(
         np.append(GTAB.bvals, 3 * GTAB.bvals[1:]), bvecs=np.vstack([GTAB.bvecs, GTAB.bvecs[1:]])
     )
     with pytest.raises(ValueError, match="several shells"):
-        FodModel(both)
+        FodModel(both, weights=VERSION_1_SCAN_MODEL)
     found = FodModel(both, shell=1000).fit(np.append(CROSSING, np.ones(30)))
     assert_allclose(found.shm_coeff, model.fit(CROSSING).shm_coeff, atol=1e-4)
 

@@ -112,7 +112,7 @@ def mixed_shells(
             continue
         values = sample[:, volumes]
         ranks = np.argsort(np.argsort(-values.mean(axis=1) / np.maximum(unweighted, 1e-30)))
-        # The slowest quarter, and the third; the fastest is fluid, which lies on the noise floor.
+        # The slowest quarter, and the third; the fastest is CSF, which lies on the noise floor.
         quarters = Regions.of(4 * ranks // len(ranks), np.ones(len(ranks), dtype=bool)).means(values)
         slow, fast = np.log(quarters[[0, 2]].clip(1e-3 * np.abs(quarters).max() + 1e-30))
         covariance = kernel(gradients.directions[volumes], [0.1]) + 0.05**2 * np.eye(len(slow))

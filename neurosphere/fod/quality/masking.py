@@ -27,7 +27,7 @@ def brain_mask(scan: Scan) -> _Mask:
     """Find the brain and the CSF within it.
 
     Brain is the large, thick body that is bright in the mean diffusion-weighted image, judged against
-    its surroundings so that a coil's shading does not matter. Fluid that it encloses is added from the
+    its surroundings so that a coil's shading does not matter. CSF that it encloses is added from the
     b=0 image. A crop that shows no outline of the brain is kept wherever it has signal.
 
     Returns

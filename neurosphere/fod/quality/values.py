@@ -120,12 +120,12 @@ def b0_dropouts(signals: np.ndarray, gradients: Gradients, slices: Regions) -> n
         sample = signals[slices.sample(region, 1000)]
         weighted = sample[:, shell.volumes].mean(axis=1, dtype=float)
         ratios = sample[weighted > 0, b0.volumes[0]] / weighted[weighted > 0]
-        decay[region] = np.quantile(ratios, 0.25) if ratios.size else np.nan  # below the fluid's
+        decay[region] = np.quantile(ratios, 0.25) if ratios.size else np.nan  # below CSF's
     known = np.flatnonzero(decay > 0)
     factors, logs = np.ones(len(decay)), np.log(decay[known])
     for place, region in enumerate(known if len(known) > 1 else ()):
         sides = [side for side in (logs[max(place - 3, 0) : place], logs[place + 1 : place + 4]) if side.size]
-        # Where most of a slice is fluid it decays faster, so the slice must also be slower than is usual.
+        # Where most of a slice is CSF it decays faster, so the slice must also be slower than is usual.
         expected = min(*(side.max() for side in sides), np.quantile(logs, 0.6, method="higher"))
         if logs[place] < expected - _LEAST_B0_DROPOUT:
             factors[region] = np.exp(logs[place] - expected)

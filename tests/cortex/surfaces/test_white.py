@@ -76,8 +76,9 @@ def test_the_maps_and_measures_are_freesurfers(data):
         assert np.corrcoef(getattr(made, name), known)[0, 1] > 0.98
         assert getattr(made, name).std() == pytest.approx(known.std(), rel=0.1)
     assert (signed_volumes(made.sphere.vertices, white.faces) > 0).all()
-    volumes = geometry.volume_between(white, pial.vertices), read_vertex_map(surf / "rh.volume")
-    assert volumes[0].sum() == pytest.approx(volumes[1].sum(), rel=0.01)
+    found, known = geometry.volume_between(white, pial.vertices), read_vertex_map(surf / "rh.volume")
+    cortex = known > 0  # FreeSurfer leaves the medial wall at zero
+    np.testing.assert_allclose(found[cortex], known[cortex], atol=1e-3)
 
 
 def test_thickness_on_hcps_coarse_mesh_is_near_that_from_its_native_one(data):

@@ -54,7 +54,7 @@ def test_ss3t_recovers_known_fibres():
     truth = crossings(20)
     fit = ss3t_csd(truth @ tissue_matrix(gradients, responses).T, gradients, responses)
     # One shell cannot tell grey matter from an FOD's broad base, so the lobes come out a little sharp.
-    assert acc(fit.wm, truth).min() > 0.95
+    assert acc(fit.wm, truth[:, :45]).min() > 0.95
     assert_allclose(fit.wm[:, 0] + fit.gm, truth[:, 0] + truth[:, -2], atol=0.03 * PURE)
     assert_allclose(fit.csf, truth[:, -1], atol=0.03 * PURE)
 

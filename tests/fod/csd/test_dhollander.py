@@ -80,9 +80,9 @@ def test_known_responses_are_found_at_any_scale(scale):
 @pytest.mark.parametrize(
     ("kept", "missing"),
     [
-        ((0, 1), ["grey matter", "fluid"]),
+        ((0, 1), ["grey matter", "CSF"]),
         ((2, 3), ["white matter"]),
-        ((0, 2), ["fluid"]),
+        ((0, 2), ["CSF"]),
         ((0, 3), ["grey matter"]),
     ],
     ids=str,
