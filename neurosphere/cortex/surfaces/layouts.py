@@ -55,7 +55,8 @@ def plain_stem(path: Path) -> str:
     ('schaefer200-yeo17', 'Glasser')
     """
     name = re.sub(rf"(?i)(\.annot|{_GIFTI}|{_CIFTI}|{_OTHER})$", "", path.name)
-    name = re.sub(r"(hemi-)?\0[._]?|\.\d+k_fs_LR", "", _HEMI_WORD.sub("\0", name))
+    name = _HEMI_WORD.sub("\0", re.sub(r"\.\d+k_fs_LR", "", name))
+    name = re.sub(r"(hemi-)?\0[._]?", "", name)
     return re.sub(r"[^\w.+-]", "_", name).strip("._+-")
 
 
