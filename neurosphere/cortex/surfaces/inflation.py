@@ -11,8 +11,9 @@ from neurosphere.io.meshes.surfaces import Mesh
 # Rounds of averaging with the neighbours, for each vertex of the mesh: so any density is smoothed as far.
 _INFLATION, _ROUNDING = 580 / 130_000, 3000 / 130_000
 _DEPTH_STEPS = 20
-_RELAXATION_STEPS = 40
-_GRIDS = (3, 6, 14, 32, 72)  # points along each side
+_RELAXATION_STEPS = 30
+# The points along each side, and the weight. With equal weights, a dense mesh's lobes take hundreds of steps.
+_GRIDS = {3: 16, 6: 16, 14: 8, 32: 4, 72: 2}
 
 
 def inflate(white: Mesh) -> tuple[np.ndarray, np.ndarray]:
@@ -57,7 +58,7 @@ def _relaxed(points: np.ndarray, white: Mesh) -> np.ndarray:
         blurred = slope / 2
         for grid in grids:
             grid.fill(0)
-            kernels.add_blurred(points, slope, grid, blurred)
+            kernels.add_blurred(points, _GRIDS[len(grid)] * slope, grid, blurred)
         size = np.vdot(slope, blurred)
         direction = _tangent(
             max(0, (size - np.vdot(former, blurred)) / former_size) * direction - blurred, points
