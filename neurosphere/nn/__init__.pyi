@@ -1,3 +1,4 @@
+from .bandwidth import choose_omega0
 from .derivatives import spherical_gradient, spherical_laplacian
 from .directional import DirectionSelectiveOperator
 from .encodings import HerglotzEncoding, PositionalInput
@@ -31,6 +32,7 @@ __all__ = [
     "SphericalRegressor",
     "SphericalSiren",
     "SphericalUNet",
+    "choose_omega0",
     "spherical_gradient",
     "spherical_laplacian",
 ]

@@ -81,7 +81,8 @@ class HerglotzNet(_ImplicitNetwork):
     out_channels : int
     n_atoms : int
     omega0 : float
-        As for `HerglotzEncoding`.
+        As for `HerglotzEncoding`. The network's bandwidth doubles with each 3.3 that it rises; see
+        `choose_omega0`.
     hidden : sequence of int
         The width of each hidden layer.
     activation : callable
@@ -97,6 +98,8 @@ class HerglotzNet(_ImplicitNetwork):
     >>> network(torch.eye(3)).shape, sum(p.numel() for p in network.parameters())
     (torch.Size([3, 1]), 30601)
     """
+
+    encoding: HerglotzEncoding
 
     def __init__(
         self,

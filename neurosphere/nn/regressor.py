@@ -1,5 +1,6 @@
 """A scikit-learn regressor for scattered values on a sphere."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any, Self
@@ -15,6 +16,7 @@ from torch import Tensor, nn
 from neurosphere.sphere.grids import unit_vectors
 from neurosphere.sphere.harmonics import check_count
 
+from .bandwidth import measure_scales
 from .implicit import HerglotzNet
 
 __all__ = ["SphericalRegressor"]
@@ -89,6 +91,11 @@ class SphericalRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         Returns
         -------
         self
+
+        Warns
+        -----
+        UserWarning
+            Before training, if a `HerglotzNet`'s ``omega0`` is too high for the spacing of ``X``.
         """
         self._check_settings()
         points, targets = validate_data(self, X, y, dtype=np.float64, multi_output=True, y_numeric=True)
@@ -100,6 +107,7 @@ class SphericalRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         with torch.random.fork_rng(devices=[]), torch.enable_grad():
             torch.default_generator.manual_seed(int(check_random_state(self.random_state).randint(2**31 - 1)))
             network = self.network(columns.shape[1]).to(self.device, torch.float32)
+            _warn_of_aliasing(network, points[weights > 0], standardised[weights > 0])
             self.loss_curve_ = self._train(network, points, standardised, weights)
         # In float64 a large mean cannot swallow the detail, nor the batch size change a prediction.
         self.network_ = _Rescaled(network.cpu().double(), mean, scale).eval().requires_grad_(False)
@@ -168,6 +176,20 @@ class _Rescaled(nn.Module):
 
     def forward(self, points: Tensor) -> Tensor:
         return self.network(points.to(self.mean.dtype)) * self.scale + self.mean
+
+
+def _warn_of_aliasing(network: nn.Module, points: np.ndarray, columns: np.ndarray) -> None:
+    """The training loss cannot show this: such a network may fit every sample, and nothing between them."""
+    if not isinstance(network, HerglotzNet) or network.activation is not torch.sin:
+        return
+    omega0, scales = network.encoding.omega0, measure_scales(points, columns)
+    if scales is not None and omega0 > scales.highest_omega:
+        warnings.warn(
+            f"Expected omega0 of at most {scales.highest_omega} for these {len(points)} samples, received "
+            f"{omega0:g}, at which the network varies faster than they can resolve; "
+            f"use omega0={scales.best_omega}, which choose_omega0 gives.",
+            stacklevel=3,
+        )
 
 
 def _batches(n_samples: int, batch_size: int) -> Iterator[Tensor]:
