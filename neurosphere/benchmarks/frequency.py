@@ -20,15 +20,21 @@ from neurosphere.diagnostics import FrequencyMonitor, ShallowReluNetwork
 from neurosphere.sphere import Grid, SphericalTransform
 from neurosphere.training.settings import Settings
 
-_LMAX, _POINTS, _RATE, _RECORDS = 10, 100, 1e-3, 80
+RATE = 1e-3
+_LMAX, _POINTS, _RECORDS = 10, 100, 80
 _DIVERGED_AMPLITUDE = 1e12
 
 
 class Setup(Settings):
-    """``epochs`` are for the zero target; the trigonometric one gets ten times as many."""
+    """``epochs`` are for the zero target; the trigonometric one gets ten times as many.
+
+    ``fixed_directions`` holds the first layer in experiments 1 to 5. The paper says that it does so, but its
+    losses are those of a trained one.
+    """
 
     epochs: int = Field(default=10_000, ge=1, le=10**6)
     seeds: Count = 3
+    fixed_directions: bool = False
 
 
 PRESETS = {"smoke": Setup(epochs=1, seeds=1), "cpu": Setup(), "paper": Setup(seeds=10)}
@@ -72,6 +78,16 @@ def target_at(points: np.ndarray, trigonometric: bool) -> np.ndarray:
     return trigonometric * (np.sin(theta) * np.cos(3 * phi) + np.sin(3 * theta) * np.cos(5 * phi))
 
 
+def shuffled(epochs: int, seed: int) -> np.ndarray:
+    every_epoch = np.tile(np.arange(_POINTS, dtype=np.uint8), (epochs, 1))
+    return np.random.default_rng(seed).permuted(every_epoch, axis=1).ravel()
+
+
+def training_loss(network: ShallowReluNetwork, points: np.ndarray, targets: np.ndarray) -> float:
+    fitted = network(torch.tensor(points))[:, 0].detach().numpy()
+    return float(np.mean((fitted - targets) ** 2 * np.hypot(*points.T[:2])))
+
+
 def descend(network: ShallowReluNetwork, points: np.ndarray, targets: np.ndarray, order: np.ndarray) -> None:
     """Take a step of plain gradient descent on each of the points in ``order``.
 
@@ -81,36 +97,37 @@ def descend(network: ShallowReluNetwork, points: np.ndarray, targets: np.ndarray
         each.detach().numpy() for each in (network.amplitudes, network.directions, network.biases)
     )
     rotating, shifting = network.directions.requires_grad, network.biases.requires_grad
-    _descend(amplitudes, directions, biases, rotating, shifting, points, targets, order)
+    weights = np.vstack([*directions.T, biases, amplitudes])  # in rows, the loops over neurons vectorise
+    _descend(weights, rotating, shifting, points, targets, order)
+    directions[:], biases[:], amplitudes[:] = weights[:3].T, weights[3], weights[4]
 
 
-@njit(fastmath={"reassoc", "contract"})
+@njit(fastmath={"reassoc", "contract", "nsz"})
 def _descend(
-    amplitudes: np.ndarray,
-    directions: np.ndarray,
-    biases: np.ndarray,
+    weights: np.ndarray,
     rotating: bool,
     shifting: bool,
     points: np.ndarray,
     targets: np.ndarray,
     order: np.ndarray,
 ) -> None:
-    heights = np.empty(len(amplitudes))
+    along_x, along_y, along_z, biases, amplitudes = weights[0], weights[1], weights[2], weights[3], weights[4]
+    heights, sines = np.empty(len(amplitudes)), np.hypot(points[:, 0], points[:, 1])
     for point in order:
-        (x, y, z), error = points[point], -targets[point]
+        x, y, z, error = points[point, 0], points[point, 1], points[point, 2], -targets[point]
         for n in range(len(heights)):
-            heights[n] = max(
-                directions[n, 0] * x + directions[n, 1] * y + directions[n, 2] * z + biases[n], 0
-            )
-            error += amplitudes[n] * heights[n]
-        push = 2 * _RATE * error * np.hypot(x, y)  # the paper's sin θ, although the points are uniform
-        for n in range(len(heights)):
-            if rotating:
-                pull = push * amplitudes[n] * (heights[n] > 0)
-                directions[n, 0] -= pull * x
-                directions[n, 1] -= pull * y
-                directions[n, 2] -= pull * z
+            height = max(along_x[n] * x + along_y[n] * y + along_z[n] * z + biases[n], 0.0)
+            heights[n] = height
+            error += amplitudes[n] * height
+        push = 2 * RATE * error * sines[point]  # the paper's sin θ, although the points are uniform
+        if rotating:
+            for n in range(len(heights)):
+                pull = push * amplitudes[n] if heights[n] > 0 else 0.0
+                along_x[n] -= pull * x
+                along_y[n] -= pull * y
+                along_z[n] -= pull * z
                 biases[n] -= pull * shifting
+        for n in range(len(heights)):
             amplitudes[n] -= push * heights[n]
 
 
@@ -124,8 +141,7 @@ def trial(experiment: Experiment, bias: bool, epochs: int, seed: int) -> dict[st
     everywhere = target_at(sphere.points, experiment.trigonometric)
     wanted = SphericalTransform(sphere, _LMAX).double().analysis(torch.tensor(everywhere)).numpy()
     monitor, targets = FrequencyMonitor(_LMAX), target_at(points, experiment.trigonometric)
-    every_epoch = np.tile(np.arange(_POINTS, dtype=np.uint8), (epochs, 1))
-    order = np.random.default_rng(seed).permuted(every_epoch, axis=1).ravel()
+    order = shuffled(epochs, seed)
     outcome: dict[str, Any] = {"verdict": "diverged"}
     for start, end in pairwise([0, 0, *np.unique(np.geomspace(1, len(order), _RECORDS).round().astype(int))]):
         descend(network, points, targets, order[start:end])
@@ -133,13 +149,11 @@ def trial(experiment: Experiment, bias: bool, epochs: int, seed: int) -> dict[st
             break
         monitor.record(end, network.coefficients(_LMAX) - wanted)
     else:
-        fitted, found = (
-            network(torch.tensor(each))[:, 0].detach().numpy() for each in (points, sphere.points)
-        )
+        found = network(torch.tensor(sphere.points))[:, 0].detach().numpy()
         outcome = {
             "verdict": monitor.verdict(),
             "agreement": monitor.agreement(),
-            "training_loss": np.mean((fitted - targets) ** 2 * np.hypot(*points.T[:2])),
+            "training_loss": training_loss(network, points, targets),
             "sphere_mse": np.average((found - everywhere) ** 2, weights=sphere.weights),
         }
     return {
@@ -147,7 +161,7 @@ def trial(experiment: Experiment, bias: bool, epochs: int, seed: int) -> dict[st
         "parameters": sum(each.numel() for each in network.parameters() if each.requires_grad),
         **outcome,
         "steps": list(monitor.steps),
-        "errors_by_degree": monitor.degree_errors.tolist(),
+        "errors_by_degree": [[float(f"{each:.3g}") for each in row] for row in monitor.degree_errors],
     }
 
 
@@ -158,7 +172,10 @@ def load(setup: Setup, bench: Bench) -> None:
 def run(setup: Setup, bench: Bench, _: None) -> Findings:
     metrics: dict[str, Any] = {}
     table = [["Experiment", "Biases", "The paper", "Its loss", "Here", "Loss", "MSE on the sphere"]]
-    for number, experiment in enumerate(EXPERIMENTS, 1):
+    experiments = [
+        each if setup.fixed_directions else each._replace(trained_directions=True) for each in EXPERIMENTS
+    ]
+    for number, experiment in enumerate(experiments, 1):
         entry = metrics[str(number)] = experiment._asdict()
         epochs = setup.epochs * (10 if experiment.trigonometric else 1)
         for key, bias in ("without_biases", False), ("with_biases", True):
@@ -186,15 +203,14 @@ def run(setup: Setup, bench: Bench, _: None) -> Findings:
                 ]
             )
         bench.progress("Experiments", number, len(EXPERIMENTS))
-    return Findings(
-        metrics, table, {key: _histories(metrics, key) for key in ("without_biases", "with_biases")}
-    )
+    figures = {key: _histories(experiments, metrics, key) for key in ("without_biases", "with_biases")}
+    return Findings(metrics, table, figures)
 
 
-def _histories(metrics: dict[str, Any], key: str) -> Figure:
+def _histories(experiments: list[Experiment], metrics: dict[str, Any], key: str) -> Figure:
     figure, scale = Figure(figsize=(15, 6), layout="constrained"), Normalize(0, _LMAX)
     panels = figure.subplots(2, 5).ravel()
-    for panel, experiment, (number, entry) in zip(panels, EXPERIMENTS, metrics.items(), strict=True):
+    for panel, experiment, (number, entry) in zip(panels, experiments, metrics.items(), strict=True):
         first = entry[key][0]
         for degree, errors in enumerate(np.array(first["errors_by_degree"]).T):
             if errors.max() > 1e-9:

@@ -1,0 +1,77 @@
+"""The manual's tables say what the records in validation/results do. To hold another, add it to TABLES."""
+
+import json
+import re
+from pathlib import Path
+from statistics import median
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+def loss(values):
+    """The median of the runs that did not diverge, as 1.2e-3."""
+    return re.sub(r"e\+00|(?<=e-)0", "", f"{median(each for each in values if each is not None):.1e}")
+
+
+def frequency(record):
+    assert (record["preset"], record["seed"]) == ("cpu", 0)
+    for number, entry in record["metrics"].items():
+        target = "trigonometric" if entry["trigonometric"] else "zero"
+        row = [number, f"{target}, {'high' if entry['high_start'] else 'ordinary'}"]
+        row += [entry["published_verdict"][0].upper(), loss([entry["published_loss"]])]
+        for runs in entry["without_biases"], entry["with_biases"]:
+            row.append(" ".join(sorted((run["verdict"][0].upper() for run in runs), key="FPVUD".index)))
+            row += [loss(run.get(key) for run in runs) for key in ("training_loss", "sphere_mse")]
+        yield row
+
+
+def frequency_readings(record):
+    cases = (
+        "zero, ordinary",
+        "zero, fitted",
+        "zero, sampled",
+        "trigonometric, ordinary",
+        "trigonometric, fitted",
+    )
+    for name, losses in record.items():
+        if name != "Least squares":
+            yield [name, str(len(losses[cases[0]])), *(loss(losses[case]) for case in cases)]
+
+
+def omega0(record):
+    for case in record:
+        scores = (f"{fit['r2']:.2f}" + "†" * fit["warned"] for fit in (case["chosen"], *case["sweep"]))
+        yield [case["map"], f"{case['samples']:,}", str(case["chosen"]["omega0"]), *scores]
+
+
+# For each record: the page, a column's heading that only its table has, and what gives the rows.
+TABLES = {
+    "frequency": ("benchmarks.md", "Target, start", frequency),
+    "frequency_readings": ("benchmarks.md", "Reading", frequency_readings),
+    "omega0": ("operators.md", "Chosen ω₀", omega0),
+}
+
+
+def printed_rows(page, heading):
+    """Leave out rows in italics, which quote a paper."""
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8").replace("−", "-").replace("**", "")
+    tables = [
+        [[cell.strip() for cell in line.split("|")[1:-1]] for line in block.splitlines()]
+        for block in re.findall(r"(?:^\|.*\n)+", text, flags=re.MULTILINE)
+    ]
+    (table,) = (each for each in tables if heading in each[0])
+    return [row for row in table[2:] if not row[0].startswith("*")]
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_the_table_is_its_record(name):
+    page, heading, rows = TABLES[name]
+    record = json.loads((ROOT / "validation/results" / f"{name}.json").read_bytes())
+    assert printed_rows(page, heading) == list(rows(record))
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_the_record_holds_no_absolute_path(name):
+    assert '"/' not in (ROOT / "validation/results" / f"{name}.json").read_text(encoding="utf-8")
