@@ -38,6 +38,9 @@ class LocalOperator(nn.Module):
     ``order=0`` with all. That is exact for rotations that map the grid onto itself; for others the error
     falls as the grid is refined.
 
+    Between Gauss or equiangular grids of the same longitudes, with d along z or ``order=0``, it is applied
+    to each ring's Fourier series. Beyond the radius it is then zero only to rounding.
+
     Parameters
     ----------
     in_channels, out_channels : int
@@ -87,6 +90,12 @@ class LocalOperator(nn.Module):
         self.grid, self.out_grid = grid, grid if out_grid is None else out_grid
         self.order = check_count("order", order, 0)
         self._stencil = local_fit(self.grid, self.out_grid, radius, order, direction)
+        zonal = not order or (
+            not callable(direction) and np.ndim(direction) == 1 and not np.asarray(direction)[:2].any()
+        )
+        self._on_rings = zonal and len(grid.shape) == 2 and grid.shape[1:] == self.out_grid.shape[1:]
+        if self._on_rings:
+            self._stencil = self._stencil.on_rings(grid.shape[1])
         fan_in = (2 + 2 * order) * in_channels
         self.weight = nn.Parameter(torch.randn(out_channels, fan_in) * (2 / fan_in) ** 0.5)
         self.bias = nn.Parameter(torch.zeros(out_channels))
@@ -103,8 +112,17 @@ class LocalOperator(nn.Module):
         Tensor, shape (..., out_channels, n_out_points)
         """
         check_tensor(values, "values", (self.in_channels, len(self.grid)), f" on {self.grid}")
-        terms = self._stencil(values.movedim(-1, 0)).movedim(1, -2).flatten(-2)
-        return functional.linear(terms, self.weight, self.bias).movedim(0, -1)
+        if not self._on_rings:
+            return self._mixed(values.movedim(-1, 0), self.bias).movedim(0, -1)
+        precise = torch.promote_types(values.dtype, torch.float32)  # FFTs lack half precision
+        spectra = torch.view_as_real(torch.fft.rfft(values.unflatten(-1, self.grid.shape).to(precise)))
+        mixed = self._mixed(spectra.flatten(-3).movedim(-1, 0).to(values.dtype), None)
+        parts = mixed.to(precise).unflatten(0, (self.out_grid.shape[0], -1, 2)).unbind(2)
+        rings = torch.fft.irfft(torch.complex(*parts), self.grid.shape[1], dim=1)
+        return (rings.flatten(0, 1) + self.bias).to(mixed.dtype).movedim(0, -1)
+
+    def _mixed(self, values: Tensor, bias: Tensor | None) -> Tensor:
+        return functional.linear(self._stencil(values).movedim(1, -2).flatten(-2), self.weight, bias)
 
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.out_channels}, {self.grid} to {self.out_grid}, order={self.order}"
@@ -135,6 +153,25 @@ class Stencil:
         columns, starts, entries = self._casts[key]
         table = values.detach().contiguous()
         return functional.embedding_bag(columns, table, starts, mode="sum", per_sample_weights=entries)
+
+    def on_rings(self, length: int) -> "Stencil":
+        """The same map between Fourier series (ring, frequency, real or imaginary) of rings of ``length``.
+
+        It must commute with a step along them. Each frequency then needs one entry for each nearby ring,
+        where a point near a pole has hundreds of neighbours.
+        """
+        count, size = self._n_terms, 2 * (length // 2 + 1)
+        n_out, n_in = self._matrix.shape[0] // (count * length), self._matrix.shape[1] // length
+        first = (np.arange(n_out)[:, None] * length * count + np.arange(count)).ravel()
+        kernels = self._matrix[first].tocoo().reshape(-1, length).tocsr()
+        used = np.flatnonzero(np.diff(kernels.indptr))
+        spectra = np.fft.rfft(kernels[used].toarray())
+        blocks = np.moveaxis([[spectra.real, spectra.imag], [-spectra.imag, spectra.real]], (0, 1), (2, 3))
+        # A term is even or odd in longitude, so half of these are zero.
+        kernel, frequency, part, source = kept = np.nonzero(np.abs(blocks) > 1e-13)
+        out_ring, term, ring = np.unravel_index(used[kernel], (n_out, count, n_in))
+        places = (out_ring * size + 2 * frequency + part) * count + term, ring * size + 2 * frequency + source
+        return Stencil(sparse.csr_array((blocks[kept], places), (n_out * size * count, n_in * size)), count)
 
     def __reduce__(self) -> tuple[type, tuple[sparse.csr_array, int]]:
         return Stencil, (self._matrix, self._n_terms)

@@ -52,6 +52,25 @@ def test_on_any_grid_its_terms_are_the_value_the_laplacian_and_the_slope(grid):
     assert_allclose(2 * across / radius, 0, atol=0.02)
 
 
+@pytest.mark.parametrize(
+    ("grid", "out_grid"), [(Grid.equiangular(9, 16), Grid.gauss(8)), (Grid.equiangular(9, 15),) * 2], ids=str
+)
+def test_on_rings_the_fourier_route_gives_what_the_direct_one_does(grid, out_grid):
+    fast, direct = (
+        LocalOperator(2, 3, grid, out_grid=out_grid, radius=1, order=2, direction=direction).double()
+        for direction in ((0, 0, 1), lambda points: np.array([0, 0, 1]))
+    )
+    torch.nn.init.normal_(fast.bias)
+    direct.load_state_dict(fast.state_dict())
+    values = torch.randn(4, 2, len(grid), dtype=torch.float64, requires_grad=True)
+    assert fast._on_rings and not direct._on_rings
+    assert relative_error(fast(values).detach(), exact := direct(values).detach()) < 1e-10
+    slopes = (torch.autograd.grad(each(values).square().sum(), values)[0] for each in (fast, direct))
+    assert relative_error(*slopes) < 1e-10
+    with torch.autocast("cpu"):
+        assert relative_error(fast.float()(values.bfloat16()).detach().double(), exact) < 0.05
+
+
 def test_nothing_beyond_the_radius_is_felt():
     grid = Grid.healpix(8)
     response = abs(terms_of(grid, np.eye(len(grid))[300], radius=0.3)).sum(axis=0)
