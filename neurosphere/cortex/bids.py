@@ -6,21 +6,24 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from neurosphere import __version__
 from neurosphere.cortex.analysis.morphometry import is_cortex
 from neurosphere.cortex.outputs.files import write_results
 from neurosphere.cortex.outputs.names import Names
 from neurosphere.cortex.outputs.results import Atlas, Job, Result, choose_atlases, label_subject
+from neurosphere.cortex.outputs.written import WrittenRegistration
 from neurosphere.cortex.registration.atlases import AtlasReader
 from neurosphere.cortex.surfaces.layouts import subject_folder
 from neurosphere.cortex.surfaces.resample import resample_values
 from neurosphere.cortex.surfaces.standard import MESHES, is_fs_lr, target_sphere
-from neurosphere.cortex.surfaces.subjects import OPTIONAL, find_hemisphere
+from neurosphere.cortex.surfaces.subjects import OPTIONAL, HemisphereFiles, find_hemisphere
 from neurosphere.io.bids import entities_of, folder_for, named, naming_fault, read_bidsignore
 from neurosphere.io.files import listing
 from neurosphere.io.meshes.maps import write_vertex_map
 from neurosphere.io.meshes.surfaces import Mesh
 from neurosphere.io.tsv import read_records, write_tsv
 from neurosphere.studies.selection import Selection
+from neurosphere.studies.state import RunState
 from neurosphere.studies.tasks import Task, refused
 from neurosphere.studies.trained import TrainedPipeline
 
@@ -135,12 +138,16 @@ class BidsNames(Names):
 
 @dataclass(frozen=True)
 class CortexPipeline(TrainedPipeline):
-    """``source`` is the ``atlas`` as it was asked for, perhaps a file. Thickness goes to the ``targets``."""
+    """``source`` is the ``atlas`` as it was asked for, perhaps a file. Thickness goes to the ``targets``.
+
+    ``shared`` is the run and the name of an earlier atlas, whose registrations are used again.
+    """
 
     atlas: str
     source: str
     reader: AtlasReader
     targets: Sequence[str] = ()
+    shared: tuple[RunState, str] | None = None
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -167,10 +174,13 @@ class CortexPipeline(TrainedPipeline):
         first, job = next(iter(task.inputs.values())), Job({self.atlas: model})
         subject = subject_folder(first.parent)
         files = [find_hemisphere(subject, hemi) for hemi in self.reader.hemis]
-        results = label_subject(files, [each.prepare() for each in files], job)
         seg = f"{task.name}_seg-{atlas_label(self.atlas)}"
         names = BidsNames(f"{seg}_regions.tsv", f"{seg}_report.html", None, task.name)
+        kept = self._registered(task, files, names)
+        results = label_subject(files, [kept.get(each.hemi) or each.prepare() for each in files], job)
         summary = write_results(folder, results, job, task.name, names)
+        for each in kept.values():
+            each.copy_to(folder)
         labels, *others = (result.parcellations[self.atlas].labels for result in results)
         if all(each.names == labels.names for each in others):
             colours = (f"#{bytes(colour).hex()}" for colour in labels.colours)
@@ -189,6 +199,21 @@ class CortexPipeline(TrainedPipeline):
                 *(text for each in results for text in self._resample(each, folder, names)),
             ],
         }
+
+    def _registered(
+        self, task: Task, files: Sequence[HemisphereFiles], names: BidsNames
+    ) -> dict[str, WrittenRegistration]:
+        """Those that the earlier atlas has finished, from the same inputs."""
+        if not self.shared:
+            return {}
+        state, atlas = self.shared
+        sidecar = task.sidecar.with_name(f"{task.name}_seg-{atlas_label(atlas)}_dseg.json")
+        record = state.finished(replace(task, sidecar=sidecar))
+        if not record or record["NeurosphereVersion"] != __version__:
+            return {}
+        folder = state.folder / sidecar.parent
+        found = (WrittenRegistration(each, folder, names, record["Hemispheres"][each.hemi]) for each in files)
+        return {each.files.hemi: each for each in found if each.is_whole}
 
     def _resample(self, result: Result, folder: Path, names: BidsNames) -> list[str]:
         if (thickness := result.morphometry.maps.get("thickness")) is None:

@@ -11,13 +11,15 @@ from nibabel import freesurfer
 from numpy.testing import assert_array_equal
 from scipy.spatial import KDTree
 
-from neurosphere.cortex import dice
+from neurosphere.cortex import Parcellator, dice, register_to_fsaverage
+from neurosphere.cortex.analysis.volumes import placement
 from neurosphere.cortex.demo import write_rotated_subject
 from neurosphere.cortex.surfaces.standard import fsaverage5_file
 from neurosphere.cortex.surfaces.topology import signed_volumes
-from neurosphere.io.meshes.labels import Labels, write_labels
+from neurosphere.io.meshes.labels import Labels, read_labels, write_labels
 from neurosphere.io.meshes.maps import read_vertex_map, write_vertex_map
 from neurosphere.io.meshes.masks import open_mask
+from neurosphere.io.meshes.scanner import Volume
 from neurosphere.io.meshes.surfaces import read_mesh
 from tests.commands import cortex, names
 from validation.registration import degrees_between, distortion
@@ -181,6 +183,44 @@ def test_a_study_gets_tables_and_thickness_on_fsaverage(subject, tmp_path):
     for measure, column in ("area", 2), ("volume", 3), ("thickness", 4):
         (row,) = rows_of(out / f"group/seg-aparc_{measure}.tsv")
         assert float(row[f"lh_{stats[-1, 0]}_{measure}"]) == pytest.approx(float(stats[-1, column]), rel=1e-3)
+
+
+def test_a_studys_second_atlas_takes_the_first_ones_registration(subject, tmp_path, monkeypatch):
+    out, thirds = tmp_path / "out", tmp_path / "lh.thirds.annot"
+    write_labels(thirds, Labels.from_values(1 + np.arange(10242) % 3))
+
+    def in_this_process(batch, tasks, jobs):
+        for task in tasks:
+            yield batch.state.finish(task, batch.pipeline.start(0, 1), wait=True)
+
+    registered = []
+    monkeypatch.setattr("neurosphere.studies.local.run_locally", in_this_process)
+    monkeypatch.setattr(
+        "neurosphere.cortex.outputs.results.register_to_fsaverage",
+        lambda hemisphere: registered.append(hemisphere) or register_to_fsaverage(hemisphere),
+    )
+    command = "bids", tmp_path, out, "participant", "--hemi", "lh", "--atlas", thirds, "--atlas", "aparc"
+    cortex.run(*command)
+    first, second = (
+        json.loads((out / f"sub-1/anat/sub-1_seg-{name}_dseg.json").read_bytes())["Hemispheres"]["lh"]
+        for name in ("thirds", "aparc")
+    )
+    assert first | {"mean_confidence": 0} == second | {"mean_confidence": 0}
+    (expected,) = Parcellator.pretrained().predict(registered[0])
+    assert dice(read_labels(out / "sub-1/anat/sub-1_hemi-L_seg-aparc_dseg.annot").indices, expected) > 0.999
+    cortex.run(*command)
+    assert len(registered) == 1
+
+
+def test_a_surface_that_does_not_state_its_space_is_placed_with_a_warning(tmp_path):
+    for space, warned in (0, True), (1, False):
+        system = nib.gifti.GiftiCoordSystem(space)
+        points = nib.gifti.GiftiDataArray(np.eye(3, dtype="f4"), "pointset", coordsys=system)
+        nib.GiftiImage(darrays=[points]).to_filename(white := tmp_path / "lh.white.surf.gii")
+        affine, warnings = placement(white, Volume(tmp_path / "T1.mgz", (9, 9, 9), np.eye(4)))
+        assert_array_equal(affine, np.eye(4))
+        assert bool(warnings) == warned
+    assert "scanner's" in placement(tmp_path / "a.vtk", Volume(tmp_path / "a.nii", (9,) * 3, affine))[1][0]
 
 
 def test_atlases_without_their_other_half_or_sphere_are_refused(subject, tmp_path):

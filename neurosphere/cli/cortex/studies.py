@@ -54,12 +54,14 @@ def bids(
     from neurosphere.cortex.bids import CortexPipeline, atlas_label, find_subjects, folders_in
     from neurosphere.cortex.outputs.results import choose_atlases
     from neurosphere.cortex.registration.atlases import AtlasReader, FileAtlas
+    from neurosphere.studies.state import RunState
 
     reader = AtlasReader(hemi.sides, [path.absolute() for path in atlas_sphere or []], folders_in(study.root))
     targets = [str(Path(each).absolute()) if Path(each).is_file() else each for each in target or []]
     atlases, failed = choose_atlases(atlas or [], model, "cpu", reader), False
     if len(set(map(atlas_label, atlases))) < len(atlases):
         raise ValueError(f"two of {', '.join(atlases)} are one label in BIDS; rename one.")
+    shared = None
     for name, each in atlases.items():
         tasks, warnings = find_subjects(study.root, study.selection("t1w", "anat"), name, hemi.sides)
         study.terminal.warn(warnings)
@@ -71,7 +73,8 @@ def bids(
         else:
             own = model.absolute() if model and name == next(iter(atlases)) else None
             source, reading = name, AtlasReader(reader.hemis, near=reader.near)
-        pipeline = CortexPipeline(own, each.checksum, study.device, name, source, reading, targets)
+        pipeline = CortexPipeline(own, each.checksum, study.device, name, source, reading, targets, shared)
+        shared = shared or (RunState(study.output.absolute(), study.root, pipeline.settings), name)
         pipeline.spheres()  # a missing one is refused before any subject
         try:
             study.run_participants(pipeline, tasks)

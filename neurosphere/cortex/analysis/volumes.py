@@ -16,7 +16,7 @@ from neurosphere.cortex.surfaces.topology import outward_faces
 from neurosphere.errors import mended_by
 from neurosphere.io.meshes.masks import VertexMask
 from neurosphere.io.meshes.scanner import Volume, is_mgh, surface_frame, to_scanner
-from neurosphere.io.meshes.surfaces import Mesh
+from neurosphere.io.meshes.surfaces import Mesh, is_gifti, is_vtk
 from neurosphere.io.volumes.images import mask_threshold
 
 _USUAL_THICKNESS = 2.5  # mm
@@ -38,7 +38,7 @@ def placement(white: Path, volume: Volume) -> tuple[np.ndarray, tuple[str, ...]]
     if (affine := to_scanner(white)) is not None:
         return affine, ()
     lacks = f"{white} does not record the volume that it was made from, so"
-    if is_mgh(volume.path):
+    if is_mgh(volume.path) and not (is_gifti(white) or is_vtk(white)):
         return surface_frame(volume), (f"{lacks} {volume.path} was taken for it.",)
     return np.eye(4), (
         f"{lacks} its coordinates were taken as the scanner's. Check them against {volume.path}.",

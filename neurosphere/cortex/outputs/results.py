@@ -114,14 +114,14 @@ def check_job(files: Sequence[HemisphereFiles], job: Job) -> None:
 
 def label_subject(
     files: Sequence[HemisphereFiles],
-    prepared: Sequence[Callable[[], Hemisphere]],
+    prepared: Sequence[Callable[[], Hemisphere | RegisteredSphere]],
     job: Job,
     progress: Progress = silent,
 ) -> list[Result]:
     """Give each hemisphere a thread, since its operations are too small to share several."""
     threads, results = min(len(files), torch.get_num_threads()), []
 
-    def work(source: HemisphereFiles, make: Callable[[], Hemisphere]) -> Result:
+    def work(source: HemisphereFiles, make: Callable[[], Hemisphere | RegisteredSphere]) -> Result:
         torch.set_num_threads(1)
         return _label_hemisphere(source, make(), job)
 
@@ -142,14 +142,15 @@ def lesion_warnings(results: Sequence[Result], job: Job) -> list[str]:
     return [Advice(f"{job.lesions[0].path} marks no vertex of {hemis}, so nothing was left out.", "lesion")]
 
 
-def _label_hemisphere(files: HemisphereFiles, hemisphere: Hemisphere, job: Job) -> Result:
+def _label_hemisphere(files: HemisphereFiles, start: Hemisphere | RegisteredSphere, job: Job) -> Result:
+    hemisphere = start.hemisphere if isinstance(start, RegisteredSphere) else start
     morphometry = read_morphometry(files, hemisphere, outward_faces(hemisphere.sphere))
     warnings = [
         *hemisphere.warnings,
         *morphometry.warnings,
         *_mark_lesions(files, hemisphere, morphometry, job),
     ]
-    registered = register_to_fsaverage(hemisphere)
+    registered = start if isinstance(start, RegisteredSphere) else register_to_fsaverage(hemisphere)
     parcellations = {
         name: project(atlas.hemis[files.hemi], registered)
         if isinstance(atlas, FileAtlas)

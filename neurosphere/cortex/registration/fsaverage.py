@@ -26,6 +26,11 @@ from neurosphere.training.devices import one_thread
 __all__ = ["RegisteredSphere", "register_to_fsaverage"]
 
 RADIUS = 100  # of FreeSurfer's spheres, in mm
+#: The keys of `RegisteredSphere.quality`.
+QUALITY = (
+    *("template_correlation", "registered_correlation", "rotation_deg"),
+    *("sulc_negated", "sphere_remade", "misfit_fraction"),
+)
 _MOST_DISTORTION = 0.45  # the SD of log areas over a few degrees; FreeSurfer's spheres have under half of it
 
 

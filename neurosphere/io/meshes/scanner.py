@@ -54,12 +54,14 @@ def to_scanner(surface: Path) -> np.ndarray | None:
     FreeSurfer's are centred on its conformed volume. HCP and fMRIPrep write the scanner's.
     """
     if is_vtk(surface):
-        return np.eye(4)
+        return None
     with parsing(surface, "a surface"):
         if is_gifti(surface):
             points = GiftiImage.from_filename(surface).get_arrays_from_intent("pointset")[0]
-            if points.coordsys.dataspace or "VolGeomC_R" not in points.meta:
+            if points.coordsys.dataspace:
                 return np.eye(4)
+            if "VolGeomC_R" not in points.meta:
+                return None
             return _affine([[points.meta[f"VolGeom{row}_{axis}"] for axis in "RAS"] for row in "XYZC"])
         if _SCANNER_TAG in (content := surface.read_bytes()):
             return np.eye(4)
