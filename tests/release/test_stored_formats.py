@@ -18,16 +18,19 @@ from neurosphere.fod.training.pairs import read_pair
 from neurosphere.parallel import Workers
 from tests.commands import cortex, fod
 
-VERSIONS = pytest.mark.parametrize(
-    "stored", sorted(Path(__file__).with_name("stored").iterdir()), ids=lambda path: path.name
-)
+
+def holding(name):
+    """A version's folder has only the files whose format changed with it."""
+    folders = sorted(path.parent for path in Path(__file__).with_name("stored").glob(f"*/{name}"))
+    assert folders
+    return pytest.mark.parametrize("stored", folders, ids=lambda path: path.name)
 
 
 def expected(stored):
     return json.loads((stored / "expected.json").read_bytes())
 
 
-@VERSIONS
+@holding("pairs")
 def test_a_model_gives_what_it_gave_on_a_pair(stored):
     pair = read_pair(stored / "pairs/sim-0-0000")
     found = enhance(pair.voxels, load_model(stored / "fod.safetensors"), Workers(1))
@@ -35,7 +38,7 @@ def test_a_model_gives_what_it_gave_on_a_pair(stored):
     assert_allclose(pair.har.coefficients.mean(axis=0), expected(stored)["mean_answer"], atol=1e-6)
 
 
-@VERSIONS
+@holding("checkpoint.safetensors")
 def test_a_checkpoint_resumes(stored, tmp_path):
     shutil.copy(stored / "checkpoint.safetensors", tmp_path)
     fod.run("train", stored / "pairs", "--recipe", stored / "recipe.toml", "-o", tmp_path)
@@ -53,7 +56,7 @@ def banded_subject(folder):
     return folder
 
 
-@VERSIONS
+@holding("cortex-checkpoint.safetensors")
 def test_a_cortex_checkpoint_resumes(stored, tmp_path):
     shutil.copy(stored / "cortex-checkpoint.safetensors", tmp_path / "checkpoint.safetensors")
     settings = "--atlas", "bands", "--hemi", "lh", "--recipe", stored / "cortex.toml"
@@ -63,13 +66,13 @@ def test_a_cortex_checkpoint_resumes(stored, tmp_path):
     assert history[-1]["step"] == 6
 
 
-@VERSIONS
+@holding("cortex.safetensors")
 def test_a_parcellation_model_gives_the_labels_that_it_gave(stored):
     (labels,) = Parcellator.load(stored / "cortex.safetensors").predict([fsaverage5("lh")])
     assert_allclose(np.bincount(labels), expected(stored)["region_sizes"], atol=15)
 
 
-@VERSIONS
+@holding("study")
 def test_a_study_stays_finished_and_is_summed_up(stored, tmp_path):
     for name in "study", "derivative":
         shutil.copytree(stored / name, tmp_path / name)

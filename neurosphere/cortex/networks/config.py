@@ -75,8 +75,12 @@ class Variation(Settings):
 
 
 class UNetSchedule(Schedule):
+    """``area_weight`` is that of the regions' areas in the loss. ``bfloat16`` is for a CPU that has it."""
+
     steps: int = Field(default=800, ge=1)
     learning_rate: float = Field(default=0.007, gt=0, le=1)
+    area_weight: float = Field(default=0, ge=0, le=10)
+    bfloat16: bool = False
 
 
 class UNetRecipe(Settings):

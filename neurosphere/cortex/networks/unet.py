@@ -40,6 +40,8 @@ class ParcellationUNet(nn.Module):
     """
 
     prior: Tensor
+    #: Whether training on a CPU runs the U-Net itself in bfloat16.
+    bfloat16 = False
 
     def __init__(self, sizes: UNetArchitecture, regions: Mapping[str, Sequence[str]]) -> None:
         super().__init__()
@@ -92,7 +94,8 @@ class ParcellationUNet(nn.Module):
         columns = self.columns[hemi]
         frequencies, logs, along, across = (each.to(features.device) for each in self._priors[hemi])
         inputs = torch.cat([features, frequencies @ self.embedding[columns]], dim=1)
-        state = self.body(inputs.T).T
+        with torch.autocast("cpu", enabled=self.bfloat16 and self.training):
+            state = self.body(inputs.T).T.float()
         logits = functional.linear(state, self.head.weight[columns], self.head.bias[columns]).float()
         if not self.sizes.prior:
             return logits

@@ -18,7 +18,7 @@ from neurosphere.cortex.surfaces.hemisphere import Hemisphere, known_labels
 from neurosphere.cortex.training.gsno.task import fit_network, prepare_training_sets
 from neurosphere.cortex.training.tables import in_one_spelling
 from neurosphere.cortex.training.unet.examples import Sampler, example_of
-from neurosphere.cortex.training.unet.fitting import UNetTrainer
+from neurosphere.cortex.training.unet.fitting import UNetTrainer, sized_as_start
 from neurosphere.parallel import Progress
 from neurosphere.training.files import read_stored
 from neurosphere.training.runs import CHECKPOINT_FILE, SUMMARY_FILE, Run, describe_run
@@ -35,7 +35,7 @@ def settle_recipe(tables: dict[str, Any], source: object, folder: Path | None = 
     first = source or copies or "alignment" in tables or "network" in tables
     if "unet" not in tables and (first or (folder and _began_as_gsno(folder))):
         return checked(Recipe, tables, source or "the settings")
-    return checked(UNetRecipe, tables, source or "the settings")
+    return sized_as_start(checked(UNetRecipe, tables, source or "the settings"))
 
 
 def _began_as_gsno(folder: Path) -> bool:

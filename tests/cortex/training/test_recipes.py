@@ -32,6 +32,12 @@ def test_a_run_that_the_first_release_began_without_a_recipe_stays_a_gsno(tmp_pa
     assert type(settle_recipe({}, None, tmp_path)) is Recipe
 
 
+def test_sizes_that_are_not_set_are_the_starting_models():
+    stored = Path(__file__).parents[2] / "release/stored/version-2/cortex.safetensors"
+    unet = settle_recipe({"unet": {"start": str(stored), "blocks": 2}}, None).unet
+    assert (unet.widths, unet.blocks) == ((4, 4), 2)
+
+
 def test_the_two_kinds_do_not_mix():
     with pytest.raises(ValueError, match="network: there is no such setting"):
         settle_recipe({"unet": {}, "network": {}}, None)

@@ -28,11 +28,15 @@ from neurosphere.training.muon import Muon
 from neurosphere.training.runs import Run
 from neurosphere.training.settings import checked
 
+_SIZES = ("widths", "blocks", "order")
+
 
 class UNetTrainer:
     def __init__(self, recipe: UNetRecipe, sampler: Sampler, progress: Progress) -> None:
         self._recipe, self._sampler, self._progress = recipe, sampler, progress
-        self._start = _starting_model(recipe)
+        self._start = _starting_model(recipe.unet.start)
+        if self._start:
+            _check_sizes(recipe, self._start)
 
     def fit(
         self,
@@ -61,6 +65,7 @@ class UNetTrainer:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(recipe.training.seed)
             network = description.build()
+        network.bfloat16 = recipe.training.bfloat16
         network.frame.load_state_dict(fsaverage_frame().state_dict())
         set_prior(network, examples, tables)
         if start:
@@ -86,19 +91,34 @@ class UNetTrainer:
         return examples
 
 
-def _starting_model(recipe: UNetRecipe) -> UNetModel | None:
-    if (name := recipe.unet.start) == "none":
+def sized_as_start(recipe: UNetRecipe) -> UNetRecipe:
+    """The sizes that a recipe does not set are those of its starting model."""
+    if not (model := _starting_model(recipe.unet.start)):
+        return recipe
+    sizes = {
+        key: getattr(model.description.architecture, key)
+        for key in _SIZES
+        if key not in recipe.unet.model_fields_set
+    }
+    return recipe.model_copy(update={"unet": recipe.unet.model_copy(update=sizes)})
+
+
+def _starting_model(name: str) -> UNetModel | None:
+    if name == "none":
         return None
     model = load_model(shipped_path(name) if name in SHIPPED_ATLASES else Path(name))
     if not isinstance(model, UNetModel):
         raise mended_by(
             ValueError(f"unet.start names {name}, a version 1 model, which holds no U-Net."), "set"
         )
-    for key in "widths", "blocks", "order":
-        if (theirs := getattr(model.description.architecture, key)) != (ours := getattr(recipe.unet, key)):
+    return model
+
+
+def _check_sizes(recipe: UNetRecipe, start: UNetModel) -> None:
+    for key in _SIZES:
+        if (theirs := getattr(start.description.architecture, key)) != (ours := getattr(recipe.unet, key)):
             error = ValueError(
-                f"unet.{key} is {ours}, but the starting model {name} has {theirs}; "
+                f"unet.{key} is {ours}, but the starting model {recipe.unet.start} has {theirs}; "
                 "match it, or set unet.start=none."
             )
             raise mended_by(error, "set")
-    return model

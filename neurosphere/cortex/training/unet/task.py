@@ -42,7 +42,7 @@ class UNetTask:
         return arguments, targets
 
     def loss(self, output: list[Tensor], targets: Tensor) -> Tensor:
-        """Cross-entropy and a soft Dice, both by area."""
+        """Cross-entropy and a soft Dice, both by area, and the relative error of each region's area."""
         losses = []
         for logits, (classes, weights) in zip(output, targets, strict=True):
             probabilities, classes = logits.softmax(dim=1), classes.long()
@@ -50,6 +50,9 @@ class UNetTask:
             overlap, sizes = (empty.index_add(0, classes, each) for each in (weights * hits, weights))
             dice = (2 * overlap + 1) / (sizes + weights @ probabilities + 1)
             losses.append(1 - dice.mean() - 0.5 * (weights * (hits + 1e-12).log()).mean())
+            if weight := self._recipe.training.area_weight:
+                areas = weights @ (2 * logits).softmax(dim=1)  # sharpened, to be near those of the argmax
+                losses[-1] += weight * (2 * (areas - sizes).abs() / (areas + sizes + 2)).mean()
         return torch.stack(losses).mean()
 
     def validate(self, network: Any) -> tuple[dict[str, float], np.ndarray]:
