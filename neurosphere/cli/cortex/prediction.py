@@ -1,5 +1,9 @@
 """``predict`` and ``demo``."""
 
+import gc
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,6 +16,20 @@ from neurosphere.cli.terminal import session
 
 def _other(what: str) -> Any:
     return typer.Option(metavar="FILE", help=f"Another {what}; needs --hemi.")
+
+
+@contextmanager
+def _first_imports() -> Iterator[None]:
+    """Keep the garbage collector off torch's many objects, as they are made and from then on."""
+    if "torch" in sys.modules or not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def predict(
@@ -73,11 +91,12 @@ def predict(
         lesions = [open_mask(path) for path in lesion or []]
         reference = open_volume(volume) if volume else None
 
-        from neurosphere.cortex.outputs.folder import predict_into
-        from neurosphere.cortex.outputs.results import Job, choose_atlases
-        from neurosphere.cortex.registration.atlases import AtlasReader
-        from neurosphere.cortex.surfaces.layouts import subject_folder
-        from neurosphere.cortex.surfaces.standard import folders_near
+        with _first_imports():
+            from neurosphere.cortex.outputs.folder import predict_into
+            from neurosphere.cortex.outputs.results import Job, choose_atlases
+            from neurosphere.cortex.registration.atlases import AtlasReader
+            from neurosphere.cortex.surfaces.layouts import subject_folder
+            from neurosphere.cortex.surfaces.standard import folders_near
 
         reader = AtlasReader(hemi.sides, atlas_sphere or [], folders_near(subject_folder(subject)))
         job = Job(choose_atlases(atlas or [], model, device, reader), lesions, reference)

@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import nibabel as nib
 import numpy as np
+import torch
 
 from neurosphere import __version__
 from neurosphere.cortex.analysis.morphometry import is_cortex
@@ -40,8 +42,8 @@ def write_results(
     earlier: Earlier | None = None,
 ) -> dict[str, Any]:
     """Also give the sidecar's content."""
-    for result in results:
-        _write_hemisphere(folder, result, subject, names)
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:  # most of the time goes to compression
+        list(pool.map(lambda result: _write_hemisphere(folder, result, subject, names), results))
     summaries = {result.hemi: _summary(result) for result in results} | (earlier.hemis if earlier else {})
     summaries = dict(sorted(summaries.items()))
     rows = [row for summary in summaries.values() for row in summary.rows]
