@@ -5,7 +5,7 @@
 set -euo pipefail
 data=$1 folder=$2 here=$(dirname "$0")
 
-neurosphere-fod simulate --subjects 487 --size 11 -o "$folder/simulated"
+neurosphere-fod simulate --subjects 480 --size 11 -o "$folder/simulated"
 python "$here/multitissue_data.py" "$data" -o "$folder"
-neurosphere-fod train "$folder"/{simulated,anatomy,real,hidden,distilled} --recipe "$here/multitissue.toml" \
-    -o "$folder/multitissue" --threads 1
+neurosphere-fod train "$folder"/{simulated,anatomy,real,hidden,distilled,air,varied,relabelled} \
+    --recipe "$here/multitissue.toml" -o "$folder/multitissue" --threads 1

@@ -1,27 +1,33 @@
-"""Make the pairs of the model `multitissue` that come from real brains.
+"""Make the pairs of the model `multitissue` that come from real brains, or from the version 1 models.
 
     python pipelines/multitissue_data.py DMRI_FOLDER -o FOLDER
 
-DMRI_FOLDER holds the scans that docs/model-card.md names. Pairs that exist are kept.
+DMRI_FOLDER holds the scans that docs/model-card.md names, and FOLDER/simulated what `simulate` wrote. Pairs
+that exist are kept.
 """
 
 import argparse
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
-from scipy.ndimage import gaussian_filter, zoom
+from scipy.ndimage import gaussian_filter, uniform_filter, zoom
+from scipy.special import expit
 
-from neurosphere.fod.csd.responses import N_COEFFS, SQRT_4PI, shell_numbers
-from neurosphere.fod.deconvolution import deconvolve_scan, mask_of
+from neurosphere.fod.csd.dhollander import estimate_responses
+from neurosphere.fod.csd.responses import SQRT_4PI, Responses, shell_numbers
+from neurosphere.fod.csd.tissues import Tissues
+from neurosphere.fod.deconvolution import Deconvolution, deconvolve_scan, mask_of
+from neurosphere.fod.networks.features import residual_basis
 from neurosphere.fod.networks.inference import predict_voxels
-from neurosphere.fod.networks.store import VERSION_1_SCAN_MODEL, load_model
-from neurosphere.fod.simulation.acquisition import with_rician_noise
+from neurosphere.fod.networks.store import VERSION_1_SCAN_MODEL, TrainedModel, load_model
+from neurosphere.fod.simulation.acquisition import denoised, with_rician_noise
 from neurosphere.fod.simulation.fibre_maps import FibreMap
 from neurosphere.fod.simulation.fields import RandomFields
 from neurosphere.fod.simulation.lesions import lesion_extent
-from neurosphere.fod.training.pairs import Pair, write_pair
+from neurosphere.fod.training.pairs import Pair, open_pairs, write_pair
 from neurosphere.fod.training.preparation import (
     AS_GIVEN,
     Protocol,
@@ -30,7 +36,8 @@ from neurosphere.fod.training.preparation import (
     paired,
     rows_for,
 )
-from neurosphere.fod.training.simulated import simulated_pair
+from neurosphere.fod.training.simulated import impure, simulated_pair
+from neurosphere.fod.voxels import Voxels
 from neurosphere.io import Gradients, Scan, read_image, read_scan
 
 PROTOCOLS = [
@@ -39,11 +46,23 @@ PROTOCOLS = [
     *(Protocol((2000,), count) for count in (45, 24)),
     *(Protocol((1000, 2000), count) for count in (10, 20)),
 ]
-LESIONED = [Protocol((1000,), 30), Protocol((1000,), 18), Protocol((1000,), 24), Protocol((2000,), 30)]
+LESIONED = [*(Protocol((1000,), count) for count in (30, 30, 30, 24, 18, 16)), Protocol((2000,), 30)]
 SINGLE_SHELL = {"philips-32": (24, 20), "philips": (8,), "xa30/AP": (15,)}
-# A scan, how much its in-plane voxels are enlarged, the slab's offset, and the subsets' directions.
-DISTILLED = [("philips-32", 1.4, 7, (17, 30)), ("philips-32", 1.15, 0, (20,)), ("xa30/PA", 1, 4, ())]
-CROPS = {"fixel-brain": 90, "hcp1065": 40}
+# A scan, the voxel size and the multiple of its b-value that it is brought to, and the number of pieces.
+DISTILLED = [
+    ("philips-32", (2.5, 2.5, 2.5), 1.0, 18),
+    ("philips-32", (2.5, 2.5, 2.5), 1.25, 16),
+    ("philips-32", (2.8, 2.8, 2.8), 1.1, 10),
+    ("philips-32", (2.2, 2.2, 2.5), 0.8, 8),
+    ("philips-32", (2.3, 2.3, 2.5), 1.6, 8),
+    ("philips-32", (1.75, 1.75, 2.5), 1.0, 10),
+    ("philips", (2.5, 2.5, 2.5), 1.0, 8),
+    ("xa30/AP", (3.0, 3.0, 3.0), 1.0, 7),
+    ("xa30/PA", (3.0, 3.0, 3.0), 0.5, 9),
+]
+PIECES = {"distilled": 1, "air": 0.25, "varied": 0.75}  # times those numbers
+PIECE, RELABELLED = 13, 220
+CROPS = {"fixel-brain": 40, "hcp1065": 20}
 
 
 def joined_slices(folder: Path) -> Scan:
@@ -61,31 +80,41 @@ def joined_slices(folder: Path) -> Scan:
 
 
 def reference_pairs(scan: Scan) -> Iterator[Pair]:
-    """Healthy, and with part of the signal replaced by that of CSF or GM and the lost noise put back."""
-    reference = deconvolve_scan(scan, AS_GIVEN)
+    """Parts of a multi-shell scan, healthy and with lesions, against the fit of all of it."""
+    reference, rng = deconvolve_scan(scan, AS_GIVEN), np.random.default_rng(0)
     for variant, protocol in enumerate(PROTOCOLS):
-        yield paired(
-            "slices",
-            deconvolve_scan(scan.select(input_volumes(scan, protocol, variant)), AS_GIVEN),
-            reference,
-        )
-    noise = np.median(scan.data[scan.mask][:, scan.gradients.shells[0].volumes].std(axis=1))
-    tissue = reference.tissues.total * SQRT_4PI
-    intensity = np.zeros(scan.mask.shape)
-    intensity[scan.mask] = tissue
-    intensity = np.divide(*(gaussian_filter(1.0 * each, (6, 6, 0)) + 1e-6 for each in (intensity, scan.mask)))
+        part = scan.select(input_volumes(scan, protocol, variant))
+        yield paired("slices", deconvolve_scan(part, AS_GIVEN), reference)
     for variant, protocol in enumerate(LESIONED):
-        rng, data, left = np.random.default_rng(variant), scan.data, 1.0
-        for response, worst in [(reference.responses.csf, 0.75), (reference.responses.gm, 1.0)]:
-            extent = lesion_extent(RandomFields(scan.mask.shape, np.full(3, 2.0), rng), worst)[..., None]
-            pure = intensity[..., None] * response[shell_numbers(scan.gradients), 0] / SQRT_4PI
-            data, left = (1 - extent) * data + extent * pure, left * (1 - extent)
-        given = replace(AS_GIVEN, responses=reference.responses, response_scaling="none")
-        target = deconvolve_scan(replace(scan, data=data.astype(np.float32)), given)
-        noisy = abs(data + 0.8 * noise * np.sqrt(1 - left**2) * rng.standard_normal(data.shape))
-        part = replace(scan, data=noisy.astype(np.float32)).select(input_volumes(scan, protocol, variant))
-        responses = rows_for(reference.responses, scan.gradients, part.gradients) if variant % 2 else None
-        yield paired("slices", deconvolve_scan(part, replace(AS_GIVEN, responses=responses)), target)
+        part = scan.select(input_volumes(scan, protocol, variant))
+        responses = rows_for(reference.responses, scan.gradients, part.gradients)
+        yield lesioned("slices", part, replace(reference, scan=part, responses=responses), rng)
+
+
+def lesioned(subject: str, scan: Scan, healthy: Deconvolution, rng: np.random.Generator) -> Pair:
+    """Replace part of a scan's signal by CSF's or GM's. The target is what that leaves of ``healthy``."""
+    mask, tissues, left = healthy.mask, healthy.tissues, 1.0
+    wm_fraction, brightness = np.zeros((2, *mask.shape))
+    wm_fraction[mask], brightness[mask] = tissues.fractions[:, 0], SQRT_4PI * tissues.total
+    brightness = gaussian_filter(brightness, 6) / (gaussian_filter(1.0 * mask, 6) + 1e-9)
+    fields = RandomFields(mask.shape, np.linalg.norm(scan.affine[:3, :3], axis=0), rng)
+    shell, data, target = scan.gradients.shells[1].volumes, scan.data, tissues.coefficients
+    residuals = data[wm_fraction > 0.5][:, shell] @ residual_basis(scan.gradients.directions[shell])
+    for kind, tissue in rng.permutation([("oedema", "csf"), ("gliosis", "gm")]):
+        extent = lesion_extent(kind, wm_fraction, fields)[..., None]
+        amount = extent * brightness[..., None] * rng.uniform(0.8, 1.15) / SQRT_4PI
+        response = healthy.responses.by_tissue()[tissue][shell_numbers(scan.gradients), 0]
+        decay = (response / response.max()) ** rng.uniform(0.93, 1.07)
+        data, left = (1 - extent) * data + amount * response.max() * decay, left * (1 - extent)
+        added = Tissues.of(0 * tissues.wm, **{tissue: amount[mask][:, 0]})
+        target = (1 - extent[mask]) * target + added.coefficients
+    # Scaling the signal scaled its noise.
+    data = abs(rng.normal(data, residuals.std() * rng.uniform(0.7, 1.3) * np.sqrt(1 - left**2)))
+    given = replace(AS_GIVEN, responses=healthy.responses, response_scaling="none")
+    start = deconvolve_scan(
+        replace(scan, data=data.astype(np.float32)), given if rng.random() < 0.7 else AS_GIVEN
+    )
+    return paired(subject, start, replace(healthy, tissues=Tissues(target.astype(np.float32))))
 
 
 def hidden_pairs(folder: Path) -> Iterator[Pair]:
@@ -99,26 +128,113 @@ def hidden_pairs(folder: Path) -> Iterator[Pair]:
             )
 
 
-def distilled_pairs(folder: Path) -> Iterator[Pair]:
-    """Real anatomy without a reference: the shipped ensemble sees a whole scan, the input a part."""
-    teacher, rng = load_model(VERSION_1_SCAN_MODEL), np.random.default_rng(0)
-    for name, coarsening, offset, counts in DISTILLED:
-        scan = read_scan(folder / name).single_shell()
-        mask, factors = mask_of(scan), np.array([1 / coarsening, 1 / coarsening, 1])
-        if coarsening > 1:
-            volumes = [zoom(volume, factors, order=1) for volume in np.moveaxis(scan.data, -1, 0)]
-            affine, mask = scan.affine * np.append(1 / factors, 1), zoom(mask, factors, order=0)
-            scan = replace(scan, data=np.stack(volumes, axis=-1), affine=affine)
-        scan = replace(scan, mask=slab_of(mask, offset, 7))
-        whole = deconvolve_scan(scan, AS_GIVEN)
-        found, _, figures = predict_voxels(teacher, whole.voxels())
-        sigma = whole.responses.wm[0, 0] / SQRT_4PI / figures["snr"]
-        yield Pair(name.replace("/", "-"), whole.voxels(), found, np.eye(N_COEFFS - 1))
-        for variant, count in enumerate(counts):
-            part = scan.select(input_volumes(scan, Protocol((figures["bval"],), count), variant))
-            noisy = with_rician_noise(part.data, variant * sigma, rng).astype(np.float32)
-            start = deconvolve_scan(replace(part, data=noisy), AS_GIVEN)
-            yield Pair(name.replace("/", "-"), start.voxels(), found, np.eye(N_COEFFS - 1))
+@cache
+def teachers() -> list[TrainedModel]:
+    return [load_model(VERSION_1_SCAN_MODEL), load_model(None, signal=False)]
+
+
+def taught(voxels: Voxels) -> np.ndarray:
+    """The mean shape of the four version 1 networks' FODs, at the density of those that read the signal."""
+    fits = [predict_voxels(model, voxels)[0] for model in teachers()]
+    scan, from_fod = (
+        each.wm / np.maximum(each.density, 0.2 * np.linalg.norm(each.wm, axis=1) + 1e-20)[:, None]
+        for each in fits
+    )
+    shape = 0.75 * scan + 0.25 * from_fod  # `scan` is three of the four
+    shape[:, 0] = 1
+    return shape * fits[0].density.clip(1e-5)[:, None]
+
+
+def distilled_pairs(folder: Path, kind: str) -> Iterator[Pair]:
+    """Real anatomy without a reference. The teachers see a piece as it is; the student also sees it worse."""
+    rng = np.random.default_rng([*PIECES].index(kind))
+    for name, voxel_size, multiple, count in DISTILLED:
+        scan, subject = (
+            rescanned(read_scan(folder / name).single_shell(), voxel_size, multiple),
+            Path(name).parts[0],
+        )
+        responses, _ = estimate_responses(scan, scan.mask)
+        inside = np.argwhere(uniform_filter(1.0 * scan.mask, PIECE, mode="constant") > 0.8)
+        for centre in rng.choice(inside, int(PIECES[kind] * count)):
+            window = tuple(slice(max(each - PIECE // 2, 0), each + PIECE // 2 + 1) for each in centre)
+            piece = replace(scan, data=scan.data[window], mask=scan.mask[window])
+            given = replace(AS_GIVEN, responses=responses, response_scaling="none")
+            if kind == "air":
+                piece = partly_air(piece, rng)
+            elif kind == "varied":
+                piece, given = fewer_directions(piece, rng), replace(given, responses=impure(responses, rng))
+            if rng.random() < 0.4:
+                piece = replace(piece, data=denoised(piece.data, noise_of(piece)))
+            whole = deconvolve_scan(piece, given if rng.random() < 0.6 else AS_GIVEN)
+            whole_voxels = whole.voxels()
+            found = completed(taught(whole_voxels), whole_voxels, whole.responses)
+            yield Pair(subject, whole_voxels, found, distilled=True)
+            if kind != "varied" and rng.random() < 0.5:
+                piece = fewer_directions(piece, rng)
+                noisier = with_rician_noise(piece.data, rng.uniform(0, 1.5) * noise_of(piece), rng)
+                piece = replace(piece, data=noisier.astype(np.float32))
+            yield replace(lesioned(subject, piece, replace(whole, tissues=found), rng), distilled=True)
+
+
+def fewer_directions(scan: Scan, rng: np.random.Generator) -> Scan:
+    shell = scan.gradients.shells[1]
+    count = len(shell.volumes)
+    protocol = Protocol((shell.bval,), rng.integers(min(count, 13), count + 1))
+    return scan.select(input_volumes(scan, protocol, rng.integers(count)))
+
+
+def rescanned(scan: Scan, voxel_size: tuple[float, ...], multiple: float) -> Scan:
+    """As if with other voxels and, were diffusion Gaussian, at a ``multiple`` of the b-value."""
+    factors = np.linalg.norm(scan.affine[:3, :3], axis=0) / voxel_size
+    blur = 0.4 * np.sqrt((1 / factors**2 - 1).clip(0))
+    volumes = [gaussian_filter(volume.astype(np.float32), blur) for volume in np.moveaxis(scan.data, -1, 0)]
+    data = np.stack([zoom(volume, factors, order=1) for volume in volumes], axis=-1).clip(1e-3)
+    b0 = data[..., scan.gradients.shells[0].volumes].mean(axis=-1, keepdims=True)
+    return replace(
+        scan,
+        data=b0 * (data / b0).clip(max=1.5) ** multiple,
+        affine=scan.affine * np.append(1 / factors, 1),
+        gradients=Gradients(scan.gradients.directions, multiple * scan.gradients.bvals),
+        mask=zoom(mask_of(scan), factors, order=0),
+    )
+
+
+def partly_air(scan: Scan, rng: np.random.Generator) -> Scan:
+    """As a mask that takes in bone and air. Nothing is true there, so the student follows the teachers."""
+    level = RandomFields(scan.mask.shape, np.full(3, 2.5), rng).scalar(50)
+    left = 1 - rng.uniform(0.85, 1) * expit(6 * (level - np.median(level)))[..., None]
+    floor = rng.uniform(0.06, 0.22) * np.median(scan.data[scan.mask][:, scan.gradients.shells[1].volumes])
+    # Several coils raise the floor above the noise, and so does denoising.
+    signal = np.hypot(left * scan.data, floor * np.sqrt(1 - left**2))
+    noise = min(noise_of(scan), floor) * rng.uniform(0.3, 0.8) * np.sqrt(1 - left**2)
+    return replace(scan, data=with_rician_noise(signal, noise, rng).astype(np.float32))
+
+
+def noise_of(scan: Scan) -> float:
+    shell = scan.gradients.shells[1].volumes
+    return float(np.std(scan.data[scan.mask][:, shell] @ residual_basis(scan.gradients.directions[shell])))
+
+
+def completed(fods: np.ndarray, voxels: Voxels, responses: Responses) -> Tissues:
+    """Add the GM and CSF that explain what the ``fods`` leave of each shell's mean."""
+    measured = voxels.measurements
+    means = np.stack([measured.signals[:, shell.volumes].mean(axis=1) for shell in measured.gradients.shells])
+    rest = means - responses.wm[:, :1] * fods[:, 0]
+    gm = np.linalg.solve(np.hstack([responses.gm, responses.csf]), rest)[0]
+    gm = gm.clip(0, (rest[1] / responses.gm[1, 0]).clip(0))
+    csf = ((rest[0] - gm * responses.gm[0, 0]) / responses.csf[0, 0]).clip(0)
+    return Tissues.of(*(each.astype(np.float32) for each in (fods, gm, csf)))
+
+
+def relabelled_pairs(folder: Path) -> Iterator[Pair]:
+    """Simulated subjects with the teachers' shapes, and their own amounts."""
+    pairs = [pair for pair in open_pairs(folder) if pair.single_shell]
+    for pair in [pair for pair in pairs if len(pair.voxels.measurements.gradients.bvals) > 11][-RELABELLED:]:
+        fods = taught(pair.voxels)
+        fods *= (pair.har.density / fods[:, 0])[:, None]
+        size, true_size = (np.linalg.norm(each[:, 1:], axis=1, keepdims=True) for each in (fods, pair.har.wm))
+        fods[:, 1:] *= np.minimum(1, 1.5 * true_size / (size + 1e-12))  # no lobes where there are no fibres
+        yield replace(pair, har=Tissues.of(fods, pair.har.gm, pair.har.csf), distilled=True)
 
 
 def slab_of(mask: np.ndarray, offset: int, reach: int) -> np.ndarray:
@@ -143,15 +259,16 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("-o", "--output", type=Path, required=True)
     options = parser.parse_args()
-    real = {"real": lambda: reference_pairs(joined_slices(options.data / "slices"))}
-    unlabelled = {
+    kinds = {
+        **{kind: partial(distilled_pairs, options.data, kind) for kind in PIECES},
+        "real": lambda: reference_pairs(joined_slices(options.data / "slices")),
         "hidden": lambda: hidden_pairs(options.data),
-        "distilled": lambda: distilled_pairs(options.data),
+        "relabelled": lambda: relabelled_pairs(options.output / "simulated"),
     }
-    for kind, pairs in (real | unlabelled).items():
+    for kind, pairs in kinds.items():
         if not (options.output / kind).exists():
             for number, pair in enumerate(list(pairs())):
-                write_pair(options.output / kind / f"{number:02d}", pair)
+                write_pair(options.output / kind / f"{number:03d}", pair)
     for seed, (name, count) in enumerate(CROPS.items(), start=100):
         source = fibre_map(options.data / name)
         for number in range(count):

@@ -29,7 +29,7 @@ from neurosphere.sphere.harmonics import degrees, real_harmonics
 from validation.bids_study import FOD, add_scan, describe
 from validation.common import parser_for, print_table
 
-METHODS = ("SS3T-CSD", "model", "MSMT-CSD")
+METHODS = ("SS3T-CSD", "neurosphere", "MSMT-CSD")
 LOSS = 0.15
 AFFINE = np.diag([-2.5, -2.5, 2.5, 1])
 AXES = np.array([[1, 0, 0], [np.cos(np.radians(70)), np.sin(np.radians(70)), 0]])  # in scanner axes
@@ -192,7 +192,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder, singles = Path(name), [short(scan) for scan in scans]
         for method in options.methods:
-            if method == "model":
+            if method == "neurosphere":
                 fods = predicted(singles, folder, options.model)
             else:
                 fods = deconvolved(singles if method == "SS3T-CSD" else scans)

@@ -77,16 +77,17 @@ def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--cases", nargs="+", default=CASES)
     options = parser.parse_args()
-    for case in options.cases:
-        rows = [
-            [
-                name,
-                f"{1 - LESIONS[name][1]:.2f}",
-                *(f"{density:.2f}, {tracked:.0%}" for density, tracked in scores),
-            ]
-            for name, scores in lesion_scores(real_data() / case, load_model(options.model)).items()
+    model = load_model(options.model)
+    rows = [
+        [
+            f"`{case}`, {name}",
+            f"{1 - LESIONS[name][1]:.2f}",
+            *(f"{density:.2f}, {tracked:.0%}" for density, tracked in scores),
         ]
-        print_table([f"`{case}`", "True density", *METHODS], rows)
+        for case in options.cases
+        for name, scores in lesion_scores(real_data() / case, model).items()
+    ]
+    print_table(["", "True density", *METHODS], rows)
 
 
 if __name__ == "__main__":

@@ -58,7 +58,11 @@ def score_pairs(pairs: Sequence["Pair"], model: "TrainedModel", workers: Workers
     from neurosphere.fod.networks.inference import predict_voxels  # scoring images needs no torch
 
     scores: dict[str, dict[str, list[Scores]]] = {"ss3t": {}, "model": {}}
-    pairs = [pair for pair in pairs if pair.hidden is None and (model.any_protocol or pair.single_shell)]
+    pairs = [
+        pair
+        for pair in pairs
+        if pair.hidden is None and not pair.distilled and (model.any_protocol or pair.single_shell)
+    ]
     if not pairs:
         raise ValueError(f"none of the pairs has a reference and an input that the model {model.name} reads.")
     for done, pair in enumerate(pairs, 1):

@@ -101,6 +101,7 @@ class LossWeights(Settings):
     negative: Weight = 1.0
     missed: Weight = 0.55
     extra: Weight = 0.05
+    distilled: Weight = 3.0
 
 
 class Sampling(Settings):

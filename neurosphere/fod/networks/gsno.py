@@ -45,14 +45,16 @@ def degree_power(coefficients: Tensor) -> Tensor:
 class Neighbourhood(nn.Module):
     """Weighs each neighbour by how like the voxel it is, and gathers how it differs in each direction."""
 
-    def __init__(self, inputs: int, channels: int, heads: int, scalars: int = SCALARS) -> None:
+    def __init__(
+        self, inputs: int, channels: int, heads: int, scalars: int = SCALARS, context: int = CONTEXT
+    ) -> None:
         super().__init__()
         self.pair = nn.Linear(4 * inputs + 2 * scalars + 6, 24)
-        self.setting = nn.Linear(CONTEXT, 24)
+        self.setting = nn.Linear(context, 24)
         self.score = nn.Linear(24, heads)
         self.gather = DirectionSelectiveOperator(inputs, channels, LMAX, heads=heads, even=True)
         self.borders = nn.Linear(2 * scalars, channels, bias=False)
-        self.summary = nn.Linear(heads * (scalars + 4 * inputs + 1), CONTEXT)
+        self.summary = nn.Linear(heads * (scalars + 4 * inputs + 1), context)
 
     def forward(
         self, fods: Tensor, scalars: Tensor, present: Tensor, offsets: Tensor, context: Tensor
@@ -90,15 +92,15 @@ class Neighbourhood(nn.Module):
 class Block(nn.Module):
     """A residual GSNO block whose nonlinearity is a gate on the sphere, steered by the context."""
 
-    def __init__(self, channels: int, hidden: int, branches: Sequence[str]) -> None:
+    def __init__(self, channels: int, hidden: int, branches: Sequence[str], context: int = CONTEXT) -> None:
         super().__init__()
         self.expand = FusedOperator(
             channels + _ECHOES, 2 * hidden, LMAX, branches=branches, even=True, isotropic=True
         )
-        self.steer = nn.Linear(CONTEXT, 4 * hidden)
+        self.steer = nn.Linear(context, 4 * hidden)
         self.sphere = SphericalTransform(_GRID, LMAX, even=True)
         self.contract = EquivariantOperator(hidden, channels, LMAX, even=True)
-        self.reflect = perceptron(CONTEXT + 2 * channels, CONTEXT, CONTEXT)
+        self.reflect = perceptron(context + 2 * channels, context, context)
         with torch.no_grad():
             self.contract.weight.mul_(0.3)
             self.steer.weight.mul_(0.3)

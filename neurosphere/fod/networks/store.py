@@ -1,6 +1,6 @@
 """Trained networks and their files."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,17 +9,16 @@ from neurosphere.fod.networks.config import Architecture, Ensemble, FodNet, Gsno
 from neurosphere.fod.networks.coverage import Coverage
 from neurosphere.fod.networks.gsno import EnsembleNetwork, FodNetwork
 from neurosphere.fod.networks.tissue_network import TissueNetwork
-from neurosphere.io.diffusion.gradients import Gradients
 from neurosphere.nn.fused import ALL_BRANCHES
 from neurosphere.training.devices import choose_device
-from neurosphere.training.files import read_model, write_model
+from neurosphere.training.files import MODEL_FILE, read_model, write_model
 from neurosphere.training.settings import Settings, checked
 
 TASK = "fod"
 _WEIGHTS = Path(__file__).with_name("weights")
 VERSION_1_FADE = 0.7
-VERSION_1_SCAN_MODEL = _WEIGHTS / "scan.safetensors"
-MULTITISSUE = "multitissue"
+#: The names of the shipped models that read a scan: the default, and that of release 0.1.0.
+MULTITISSUE, VERSION_1_SCAN_MODEL = Path("multitissue"), Path("scan")
 FEWEST_DIRECTIONS = 8  # six fit a tensor exactly, and leave nothing to tell the noise from
 
 Network = TissueNetwork | FodNetwork | EnsembleNetwork | StackedNetwork | PatchNetwork
@@ -36,8 +35,7 @@ class _Description(Settings, extra="ignore"):
 class TrainedModel:
     """A network with what it was trained on; ``training`` has an entry for each run that went into it.
 
-    A FOD is shrunk where both its expected ACC and its WM fraction are under ``fade``. ``fallback``
-    takes the scans that this model cannot read.
+    A FOD is shrunk where both its expected ACC and its WM fraction are under ``fade``.
     """
 
     network: Network
@@ -47,17 +45,11 @@ class TrainedModel:
     name: str = ""
     checksum: str = ""
     fade: float = VERSION_1_FADE
-    fallback: "TrainedModel | None" = None
 
     @property
     def any_protocol(self) -> bool:
         """Whether it reads several shells together, and as few as 6 directions."""
         return isinstance(self.network, TissueNetwork)
-
-    def suited_to(self, gradients: Gradients) -> "TrainedModel":
-        shells = gradients.shells[1:]
-        readable = len(shells) == 1 and gradients.count_directions(shells[0]) >= FEWEST_DIRECTIONS
-        return self if readable else self.fallback or self
 
 
 def fade_for(architecture: Architecture) -> float:
@@ -90,18 +82,17 @@ def save_model(path: Path, model: TrainedModel) -> None:
 
 
 def model_path(path: Path | None) -> Path | None:
-    """The bare name ``multitissue`` stands for that shipped model, unless such a path exists."""
-    if path == Path(MULTITISSUE) and not path.exists():
-        return _WEIGHTS / f"{MULTITISSUE}.safetensors"
-    return path
+    """A shipped model's bare name stands for its file, unless a model of the user's has that path."""
+    if path is None or path.is_file() or (path / MODEL_FILE).exists():
+        return path
+    return _WEIGHTS / f"{path}.safetensors" if path in (MULTITISSUE, VERSION_1_SCAN_MODEL) else path
 
 
 def load_model(path: Path | None, *, signal: bool = True, device: str = "cpu") -> TrainedModel:
     """Load a file or a folder that `train` wrote; with no path, the shipped model for a scan or for FODs."""
-    if path is None and signal:
-        fallback = load_model(_WEIGHTS / f"{MULTITISSUE}.safetensors", device=device)
-        return replace(load_model(VERSION_1_SCAN_MODEL, device=device), fallback=fallback)
-    stored = read_model(model_path(path) or _WEIGHTS / "from_fod.safetensors", TASK)
+    stored = read_model(
+        model_path(path) or _WEIGHTS / f"{MULTITISSUE if signal else 'from_fod'}.safetensors", TASK
+    )
     path = stored.path
     description = checked(_Description, stored.description, f"{path} is corrupt")
     network = stored.network(lambda: build_network(description.architecture)).to(choose_device(device))

@@ -9,7 +9,6 @@ from torch.nn import functional
 from neurosphere.fod.csd.responses import LMAX, SQRT_4PI
 from neurosphere.fod.networks.features import FOD_UNIT
 from neurosphere.fod.networks.gsno import (
-    CONTEXT,
     DEGREE_INDEX,
     Block,
     Neighbourhood,
@@ -21,7 +20,7 @@ from neurosphere.fod.networks.tissue_features import PROTOCOL_SCALARS, SCALARS
 from neurosphere.fod.voxels import STEPS
 from neurosphere.nn.operators import EquivariantOperator
 
-_INPUTS = 2
+_INPUTS, _CONTEXT = 2, 128
 _FULL_VOXEL = 1 / (SQRT_4PI * FOD_UNIT)  # the l=0 term of a tissue that fills the voxel
 
 
@@ -43,15 +42,15 @@ class TissueNetwork(nn.Module):
         self, *, channels: int, hidden: int, blocks: int, heads: int, branches: Sequence[str]
     ) -> None:
         super().__init__()
-        self.describe = perceptron(PROTOCOL_SCALARS + SCALARS + 5 * _INPUTS, CONTEXT, CONTEXT)
+        self.describe = perceptron(PROTOCOL_SCALARS + SCALARS + 5 * _INPUTS, _CONTEXT, _CONTEXT)
         self.embed = EquivariantOperator(_INPUTS, channels, LMAX, even=True)
-        self.neighbourhood = Neighbourhood(_INPUTS, channels, heads, SCALARS) if heads else None
-        self.trust = nn.Linear(CONTEXT, 5 * channels)
-        self.blocks = nn.ModuleList(Block(channels, hidden, branches) for _ in range(blocks))
+        self.neighbourhood = Neighbourhood(_INPUTS, channels, heads, SCALARS, _CONTEXT) if heads else None
+        self.trust = nn.Linear(_CONTEXT, 5 * channels)
+        self.blocks = nn.ModuleList(Block(channels, hidden, branches, _CONTEXT) for _ in range(blocks))
         self.head = EquivariantOperator(channels, 1, LMAX, even=True)
-        self.invariants = nn.Linear(CONTEXT + 2 * channels, CONTEXT)
-        self.volume = perceptron(CONTEXT, CONTEXT, 8)
-        self.confidence = perceptron(CONTEXT + 8, 32, 1)
+        self.invariants = nn.Linear(_CONTEXT + 2 * channels, _CONTEXT)
+        self.volume = perceptron(_CONTEXT, _CONTEXT, 8)
+        self.confidence = perceptron(_CONTEXT + 8, 32, 1)
         with torch.no_grad():
             self.head.weight.mul_(0.3)
             self.trust.weight.mul_(0.3)

@@ -95,7 +95,7 @@ def measure(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Add a coil's bias, unsteadiness and noise, and then perhaps denoising and motion correction's blur.
 
-    Gives the scan, and the ``tissues``' signals (3, X, Y, Z, volumes) with the bias and the blur alone.
+    Gives the scan, and the ``tissues``' signals (tissues, X, Y, Z, volumes) with the bias and the blur alone.
     """
     signal = tissues.sum(axis=0)
     fields = RandomFields(signal.shape[:3], voxel_size, rng)
@@ -114,7 +114,7 @@ def measure(
     else:
         data = clean + sigma * rng.standard_normal(signal.shape, dtype=np.float32)
     if rng.random() < 0.35:
-        data = _denoised(data, float(sigma.mean()))
+        data = denoised(data, float(sigma.mean()))
     tissues = tissues * bias
     if rng.random() < 0.6:
         for axis in -4, -3, -2:
@@ -124,7 +124,7 @@ def measure(
     return data, tissues
 
 
-def _denoised(data: np.ndarray, sigma: float) -> np.ndarray:
+def denoised(data: np.ndarray, sigma: float) -> np.ndarray:
     """Drop each block's principal components that lie within the Marchenko-Pastur bulk, as MP-PCA does."""
     result = np.empty_like(data)
     cuts = [np.array_split(np.arange(size), -(-size // _DENOISING_BLOCK)) for size in data.shape[:3]]

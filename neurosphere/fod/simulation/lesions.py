@@ -5,26 +5,34 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import expit
 
-from neurosphere.fod.csd.responses import TISSUES
 from neurosphere.fod.simulation.acquisition import Compartments
 from neurosphere.fod.simulation.anatomy import Anatomy
 from neurosphere.fod.simulation.fields import RandomFields
 
+PARTS = ("wm", "gm", "csf", "cells")
 LESIONS = ("oedema", "gliosis", "tumour")
 
 
-def lesion_extent(fields: RandomFields, worst: float) -> np.ndarray:
+def lesion_extent(kind: str, wm_fraction: np.ndarray, fields: RandomFields) -> np.ndarray:
     """The fraction (X, Y, Z) of each voxel that a lesion takes: even or uneven, with sharp or soft edges."""
     rng, level = fields.rng, fields.scalar(fields.rng.uniform(15, 60))
-    inside = expit(np.exp(rng.uniform(1.2, 4.5)) * (level - np.quantile(level, rng.uniform(0.65, 0.88))))
-    severity = min(rng.uniform(0.1, 1.25 * worst), worst)
+    steepness = np.exp(rng.uniform(1.2, 4.5))
+    inside = expit(steepness * (level - np.quantile(level, rng.uniform(0.4, 0.8))))
+    # Oedema and gliosis spread through white matter and spare the cortex; a tumour respects no border.
+    if kind != "tumour":
+        inside *= expit(max(steepness, 8) * (wm_fraction - rng.uniform(0.4, 0.7)))
+    worst = 0.8 if kind == "oedema" else 1.0
+    severity = min(rng.uniform(0.1, 1.1 if kind == "oedema" else 1.5) * worst, worst)
     return inside * (severity + max(rng.uniform(-0.1, 0.15), 0) * fields.scalar(14)).clip(0, worst)
 
 
 def with_lesion(
     kind: str, anatomy: Anatomy, signals: np.ndarray, pure: Compartments, fields: RandomFields
 ) -> tuple[Anatomy, np.ndarray]:
-    """Add one of `LESIONS` to an anatomy and its tissues' signals. Oedema counts as CSF, the rest as GM."""
+    """Add one of `LESIONS` to an anatomy and its `SimulatedSubject.signals`.
+
+    Oedema counts as CSF, and the others as GM.
+    """
     rng = fields.rng
     # A tissue's decay raised to a power is that of a proportionally faster or slower one.
     if kind == "oedema":
@@ -36,7 +44,7 @@ def with_lesion(
     typical = np.median(like.reshape(-1, like.shape[-1]), axis=0)
     texture = np.exp(rng.uniform(0, 0.1) * fields.scalar(15))[..., None]
     lesion = brightness * texture * typical.max() * (typical / typical.max()) ** power
-    extent = lesion_extent(fields, 0.85 if kind == "oedema" else 1.0)
+    extent = lesion_extent(kind, anatomy.wm + 0.5 * anatomy.deep * anatomy.gm, fields)
     left = 1 - extent
     anatomy = replace(
         anatomy,
@@ -45,5 +53,5 @@ def with_lesion(
         csf=left * anatomy.csf + extent * (kind == "oedema"),
     )
     signals = left[..., None] * signals
-    signals[TISSUES.index("csf" if kind == "oedema" else "gm")] += extent[..., None] * lesion
+    signals[PARTS.index("csf" if kind == "oedema" else "cells")] += extent[..., None] * lesion
     return anatomy, signals

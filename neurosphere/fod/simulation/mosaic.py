@@ -29,7 +29,7 @@ _USUAL_MIX = np.array([0.2, 0.45, 0.07, 0.1, 0.08, 0.05, 0.05])
 
 
 def random_mosaic(shape: tuple[int, ...], voxel_size: np.ndarray, rng: np.random.Generator) -> Anatomy:
-    """Draw tiles of one to four voxels a side, whose fibres cross at 25° to 90°."""
+    """Draw tiles of one to four voxels a side, whose fibres cross at 25° to 90°, beside a slab of GM."""
     edge = int(rng.choice([1, 1, 1, 2, 3, 4]))
     tiles = tuple(-(-size // edge) for size in shape)
     kinds = np.searchsorted(_USUAL_MIX.cumsum(), rng.permutation(np.linspace(0, 0.999, np.prod(tiles))))
@@ -43,7 +43,10 @@ def random_mosaic(shape: tuple[int, ...], voxel_size: np.ndarray, rng: np.random
     fibres = np.stack([first, np.cos(angle) * first + np.sin(angle) * aside, third], axis=-2)
     fod = (fractions[..., :3, None] * real_harmonics(fibres, LMAX, even=True)).sum(axis=-2)
     tile_of = tuple(np.indices(shape) // edge)
-    return Anatomy(fod[tile_of], fractions[tile_of][..., 3], fractions[tile_of][..., 4], voxel_size)
+    fod, gm, csf = fod[tile_of], fractions[tile_of][..., 3], fractions[tile_of][..., 4]
+    slab = slice(rng.integers(shape[0] // 3 + 2))
+    fod[slab], gm[slab], csf[slab] = 0, 1, 0
+    return Anatomy(fod, gm, csf, voxel_size)
 
 
 def textbook_compartments(anatomy: Anatomy, gradients: Gradients, rng: np.random.Generator) -> Compartments:

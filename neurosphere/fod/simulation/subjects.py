@@ -19,14 +19,16 @@ SNR = (6.0, 70.0)
 VOXEL_SIZE = (1.25, 3.0)
 _B0_SIGNAL = 1000
 # The chance of each, for one subject.
-_MOSAIC, _LESION, _FIBRE_LOSS, _ATROPHY, _INFANT = 0.12, 0.25, 0.2, 0.1, 0.05
+_MOSAIC, _FIBRE_LOSS, _ATROPHY, _INFANT = 0.12, 0.2, 0.1, 0.05
+_LESIONS = dict(zip(LESIONS, (0.4, 0.3, 0.08), strict=True))
 
 
 @dataclass(frozen=True, eq=False)
 class SimulatedSubject:
     """A three-shell ``scan``, ordinary in its shell at ``bval``. ``snr`` is white matter's at b=0.
 
-    ``signals`` (3, X, Y, Z, volumes) is what WM, GM and CSF each add to the scan before its noise.
+    ``signals`` (4, X, Y, Z, volumes) is what WM, GM, CSF and a lesion's cells each add to the scan before
+    its noise. ``gm_brightness`` (X, Y, Z) is pure GM's signal at b=0, where that of WM is about 1.
     """
 
     scan: Scan
@@ -34,6 +36,7 @@ class SimulatedSubject:
     bval: float
     snr: float
     signals: np.ndarray
+    gm_brightness: np.ndarray
 
 
 def simulated_name(seed: int, number: int) -> str:
@@ -53,7 +56,8 @@ def random_subject(
     snr = float(np.exp(rng.triangular(*np.log([SNR[0], 14, SNR[1]]))))
     if rng.random() < _MOSAIC and not fibre_map:
         anatomy = random_mosaic(shape, voxel_size, rng)
-        signals = textbook_compartments(anatomy, gradients, rng).signals(anatomy)
+        pure = textbook_compartments(anatomy, gradients, rng)
+        signals = _without_cells(pure.signals(anatomy))
         data = with_rician_noise(signals.sum(axis=0), 1 / snr, rng)
     else:
         fibre_loss, atrophy, infant = rng.random(3) < [_FIBRE_LOSS, _ATROPHY, _INFANT]
@@ -63,13 +67,17 @@ def random_subject(
             else random_anatomy(shape, voxel_size, rng, fibre_loss=fibre_loss, atrophy=atrophy)
         )
         pure = compartments(anatomy, gradients, rng, infant=infant)
-        signals = pure.signals(anatomy)
-        for kind in (kind for kind in LESIONS if rng.random() < _LESION / (1 + (kind == "tumour"))):
+        signals = _without_cells(pure.signals(anatomy))
+        for kind in (kind for kind, chance in _LESIONS.items() if rng.random() < chance):
             anatomy, signals = with_lesion(kind, anatomy, signals, pure, RandomFields(shape, voxel_size, rng))
         data, signals = measure(signals, voxel_size, snr, rng)
     data, signals = ((_B0_SIGNAL * each).astype(np.float32) for each in (data, signals))
     scan = Scan(data, np.diag([*voxel_size, 1]), gradients, np.ones(shape, dtype=bool), "simulation")
-    return SimulatedSubject(scan, anatomy, bval, snr, signals)
+    return SimulatedSubject(scan, anatomy, bval, snr, signals, np.broadcast_to(pure.gm[..., 0], shape))
+
+
+def _without_cells(healthy: np.ndarray) -> np.ndarray:
+    return np.concatenate([healthy, np.zeros_like(healthy[:1])])
 
 
 def _random_protocol(rng: np.random.Generator) -> tuple[float, Gradients]:

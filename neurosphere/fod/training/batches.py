@@ -31,14 +31,16 @@ class Batches:
         inputs, tissues = zip(*(self._draw(number, rng) for number in chosen), strict=True)
         hidden = [self.pairs[number].hidden for number in chosen]
         views = [None if view is None else torch.from_numpy(view).float() for view in hidden]
-        return stack_inputs(inputs), Targets(torch.from_numpy(np.stack(tissues)), views)
+        distilled = [self.pairs[number].distilled for number in chosen]
+        return stack_inputs(inputs), Targets(torch.from_numpy(np.stack(tissues)), views, distilled)
 
     def _draw(self, number: int, rng: np.random.Generator) -> tuple[Inputs, np.ndarray]:
         pair, count = self.pairs[number], self.shape.voxels
         rows = rng.integers(len(pair.voxels), size=_CANDIDATES * count)
-        amounts = pair.har[rows].amounts + 1e-6 / SQRT_4PI
-        # White matter is where there is most to learn.
-        keenness = 0.4 + amounts[:, 0] / amounts.sum(axis=1)
+        wm, gm, csf = pair.har[rows].amounts.T + 1e-6 / SQRT_4PI
+        # White matter is where there is most to learn, and most of all where it lies in water.
+        fraction, wetness = wm / (wm + gm + 0.2 * csf), np.minimum(2 * csf / (wm + gm), 1)
+        keenness = 0.4 + fraction + 1.5 * wetness * fraction**3
         rows = rows[np.argsort(rng.exponential(size=len(rows)) / keenness)[:count]]
         features = self.features[number]
         inputs, scale = features(_disturbed(features.around(rows), self._steps, len(pair.voxels), rng))

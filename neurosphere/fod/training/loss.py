@@ -27,20 +27,23 @@ _CAP_DEGREES, _RIM_DEGREES = 17.0, (24.0, 32.0)
 
 
 class Targets(NamedTuple):
-    """``tissues`` (scans, voxels, 47), and for each scan its pair's ``hidden`` matrix, if it has one."""
+    """``tissues`` (scans, voxels, 47), and each scan's `Pair.hidden` and `Pair.distilled`."""
 
     tissues: Tensor
     hidden: list[Tensor | None]
+    distilled: list[bool]
 
 
 def batch_loss(found: Tensor, confidence: Tensor, targets: Targets, weights: LossWeights) -> Tensor:
     """The mean over scans, for FODs (scans, voxels, 45) or three tissues (scans, voxels, 47)."""
-    known = [number for number, view in enumerate(targets.hidden) if view is None]
+    loss = fod_loss if found.shape[-1] == N_COEFFS else tissue_loss
     total = 0 * confidence.sum()  # keeps every weight in the graph, as several processes need
-    if known:
-        loss = fod_loss if found.shape[-1] == N_COEFFS else tissue_loss
-        rows, logits, reference = (each[known].flatten(0, 1) for each in (found, confidence, targets.tissues))
-        total = total + len(known) * torch.stack(list(loss(rows, logits, reference, weights).values())).sum()
+    known = [number for number, view in enumerate(targets.hidden) if view is None]
+    for distilled in False, True:
+        if chosen := [number for number in known if targets.distilled[number] == distilled]:
+            rows = (each[chosen].flatten(0, 1) for each in (found, confidence, targets.tissues))
+            terms = loss(*rows, weights, distilled=distilled)
+            total = total + len(chosen) * torch.stack(list(terms.values())).sum()
     for fods, target, view in zip(found, targets.tissues, targets.hidden, strict=True):
         if view is not None:
             true = Tissues(target)
@@ -51,40 +54,51 @@ def batch_loss(found: Tensor, confidence: Tensor, targets: Targets, weights: Los
 
 
 def tissue_loss(
-    tissues: Tensor, confidence: Tensor, reference: Tensor, weights: LossWeights
+    tissues: Tensor, confidence: Tensor, reference: Tensor, weights: LossWeights, *, distilled: bool = False
 ) -> dict[str, Tensor]:
     """As `fod_loss`, for three ``tissues`` (V, 47). The FOD's shape is judged apart from its density."""
     found, true = Tissues(tissues), Tissues(reference)
     density = true.density.clamp(min=0.1)[:, None]
     shape, true_shape = (each.wm / each.density.clamp(min=1e-9)[:, None] * density for each in (found, true))
-    terms = fod_loss(shape, confidence, torch.cat([true_shape, reference[:, N_COEFFS:]], dim=1), weights)
-    # Where there is much CSF, the network's unit is small.
-    unit = true.total.clamp(min=0.8).sqrt()
+    # Without its CSF, white matter in oedema counts as much as any other.
+    dry = torch.cat([true_shape, true.gm[:, None], 0.2 * true.csf[:, None]], dim=1)
+    terms = fod_loss(shape, confidence, dry, weights, distilled=distilled)
+    # Where there is little but CSF, the network's unit is small.
+    unit = (true.total / 3).clamp(min=0.8).sqrt()
     errors = [
-        functional.smooth_l1_loss(getattr(found, name) / unit, getattr(true, name) / unit, beta=0.03)
+        functional.smooth_l1_loss(getattr(found, name) / unit, getattr(true, name) / unit, beta=0.05)
         for name in ("density", "gm", "csf")
     ]
     return terms | {"density": weights.density * (errors[0] + 0.2 * (errors[1] + errors[2]))}
 
 
-def fod_loss(fod: Tensor, confidence: Tensor, reference: Tensor, weights: LossWeights) -> dict[str, Tensor]:
-    """The terms to sum, for ``fod`` (V, 45), ACC logits (V,) and a three-tissue ``reference`` (V, 47)."""
+def fod_loss(
+    fod: Tensor, confidence: Tensor, reference: Tensor, weights: LossWeights, *, distilled: bool = False
+) -> dict[str, Tensor]:
+    """The terms to sum, for ``fod`` (V, 45), ACC logits (V,) and a three-tissue ``reference`` (V, 47).
+
+    A ``distilled`` reference has had its lobes weighed already, and agreeing with it earns no confidence.
+    """
     true = Tissues(reference)
     target, fraction = true.wm, true.density / true.total.clamp(min=1e-6)
     fibrous = (target[:, 0] * FOD_UNIT * SQRT_4PI > 0.003).float()
     care = fibrous * (0.25 + fraction)
     acc = functional.cosine_similarity(fod[:, 1:], target[:, 1:], dim=1, eps=1e-5)
-    basis = _tables()[0].like(fod)
-    values, true_values = basis @ fod.T, basis @ target.T
-    relative = values / values.amax(dim=0).clamp(min=1e-4)
-    missed, extra = _lobe_errors(relative, true_values / true_values.amax(dim=0).clamp(min=1e-4))
     size, true_size = (torch.log(each[:, 1:].norm(dim=1) + 0.01) for each in (fod, target))
-    return {
+    terms = {
         "acc": (care * (1 - acc)).mean(),
         "squared": weights.squared * torch.log1p((fod - target).square().sum(dim=1) / 2).mean(),
         "sharpness": weights.sharpness
         * (care * functional.smooth_l1_loss(size, true_size, beta=0.3, reduction="none")).mean(),
         "density": weights.density * functional.smooth_l1_loss(fod[:, 0], target[:, 0], beta=0.03),
+    }
+    if distilled:
+        return terms | {"acc": weights.distilled * terms["acc"]}
+    basis = _tables()[0].like(fod)
+    values, true_values = basis @ fod.T, basis @ target.T
+    relative = values / values.amax(dim=0).clamp(min=1e-4)
+    missed, extra = _lobe_errors(relative, true_values / true_values.amax(dim=0).clamp(min=1e-4))
+    return terms | {
         "negative": weights.negative
         * (care * functional.relu(-relative - 0.03).clamp(max=1).mean(dim=0)).mean(),
         "missed": weights.missed * (fraction * missed).mean(),

@@ -34,12 +34,15 @@ class Pair:
     hidden : ndarray, shape (directions, 44), optional
         Where there is no reference: what is known of the FOD's shape, as a linear map of degrees 2 to 8, such
         as to the signal of directions that the input lacks. ``har`` is then only some FOD that agrees there.
+    distilled : bool
+        Whether ``har`` is another model's prediction, and so tells nothing of how far that can be trusted.
     """
 
     subject: str
     voxels: Voxels
     har: Tissues
     hidden: np.ndarray | None = None
+    distilled: bool = False
 
     @property
     def single_shell(self) -> bool:
@@ -62,13 +65,15 @@ def write_pair(folder: Path, pair: Pair) -> None:
     table = np.empty(len(voxels), dtype=kinds)
     for name, values in columns.items():
         table[name] = values
+    plain = pair.single_shell and pair.hidden is None and not pair.distilled
     description = {
-        "format_version": 1 if pair.single_shell and pair.hidden is None else FORMAT_VERSION,
+        "format_version": 1 if plain else FORMAT_VERSION,
         "subject": pair.subject,
         "axes": voxels.axes.tolist(),
         "directions": measured.gradients.directions.tolist(),
         "bvals": measured.gradients.bvals.tolist(),
         "hidden": None if pair.hidden is None else pair.hidden.tolist(),
+        "distilled": pair.distilled,
         "responses": {
             tissue: response.tolist() for tissue, response in measured.responses.by_tissue().items()
         },
@@ -135,4 +140,6 @@ def _pair(folder: Path, description: dict[str, Any]) -> Pair:
     measured = Measurements(table["signal"], gradients, responses)
     voxels = Voxels(table["position"], index, np.array(description["axes"]), Tissues(table["lar"]), measured)
     hidden = np.array(description["hidden"]) if description.get("hidden") else None
-    return Pair(description["subject"], voxels, Tissues(table["har"]), hidden)
+    return Pair(
+        description["subject"], voxels, Tissues(table["har"]), hidden, bool(description.get("distilled"))
+    )

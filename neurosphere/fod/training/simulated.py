@@ -4,13 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from neurosphere.fod.csd.deconvolve import msmt_csd
 from neurosphere.fod.csd.dhollander import estimate_responses
 from neurosphere.fod.csd.directions import choose_spread
-from neurosphere.fod.csd.responses import Responses
+from neurosphere.fod.csd.responses import SQRT_4PI, Responses
 from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.deconvolution import Deconvolution, Method, deconvolve_scan
 from neurosphere.fod.simulation.fibre_maps import FibreMap
 from neurosphere.fod.simulation.fields import log_uniform
+from neurosphere.fod.simulation.lesions import PARTS
 from neurosphere.fod.simulation.subjects import SimulatedSubject, random_subject, simulated_name
 from neurosphere.fod.training.pairs import Pair
 from neurosphere.fod.training.preparation import AS_GIVEN, rows_for
@@ -18,6 +20,7 @@ from neurosphere.parallel import Workers
 
 _SEVERAL_SHELLS, _FEW_DIRECTIONS, _LOST_VOLUMES = 0.2, 0.1, 0.1
 _TRACE = 1e-4  # of density, so that voxels with hardly a fibre still teach its direction
+_FAINTEST_LOBES = 0.05
 _ALONE = Workers(1)
 
 
@@ -35,20 +38,44 @@ def simulated_pair(seed: int, number: int, size: int, fibre_map: FibreMap | None
 def _target(
     subject: SimulatedSubject, fitted: np.ndarray, responses: Responses, volumes: np.ndarray
 ) -> Tissues:
-    """The shapes of the ``fitted`` FODs, with the true amounts in units of the input's ``responses``.
+    """The shapes of the ``fitted`` FODs, with noise-free amounts in units of the input's ``responses``.
 
-    A fit's own amounts hold false density from the noise floor, which a network would learn to add.
+    The amounts are MSMT-CSD's, which counts part of dense grey matter as fibres. They are fitted without the
+    noise, whose floor would add a density that depends on the SNR, and without a lesion's water and cells.
     """
-    b0, shell = (volumes[each.volumes] for each in subject.scan.gradients.select(volumes).shells[:2])
-    wm, gm, csf = subject.signals.reshape(3, len(fitted), -1)
-    density = np.maximum(wm[:, shell].mean(axis=1) / responses.wm[1, 0], _TRACE)
+    gradients, (wm, gm, csf, cells) = (
+        subject.scan.gradients,
+        subject.signals.reshape(len(PARTS), len(fitted), -1),
+    )
+    b0, shell = (volumes[each.volumes] for each in gradients.select(volumes).shells[:2])
+    exact = _exact_responses(subject)
+    healthy = msmt_csd(wm + gm, gradients, exact, workers=_ALONE)
+    exact = rows_for(exact, gradients, gradients.select(volumes))
+    fibres = wm[:, shell].mean(axis=1) / responses.wm[1, 0]
+    fitted_density = healthy.density * exact.wm[1, 0] / responses.wm[1, 0]
+    # Myelin darkens grey matter, so what is bright and slow is cells, whatever the fit takes it for.
+    cellular = ((subject.gm_brightness.ravel() - 1.2) / 0.4).clip(0, 1) * (fitted_density - fibres).clip(0)
+    density = np.maximum(fitted_density - cellular, _TRACE)
+    grey = healthy.gm + cellular * responses.wm[1, 0] / exact.gm[1, 0]
+    grey = (grey * exact.gm[0, 0] + cells[:, b0[0]]) / responses.gm[0, 0]
+    water = (healthy.csf * exact.csf[0, 0] + csf[:, b0[0]]) / responses.csf[0, 0]
+
     shapes = np.where(fitted[:, :1] > 0, fitted, subject.anatomy.fod.reshape(fitted.shape))
-    fods = shapes * (density / np.maximum(shapes[:, 0], 1e-9))[:, None]
-    return Tissues.of(
-        *(
-            each.astype(np.float32)
-            for each in (fods, gm[:, b0[0]] / responses.gm[0, 0], csf[:, b0[0]] / responses.csf[0, 0])
-        )
+    # Where there are hardly any fibres the fit's lobes are noise, which tracking must not follow.
+    sharpness = (4 * fibres / np.maximum(density, 0.7 * (density + grey))).clip(_FAINTEST_LOBES, 1)
+    fods = shapes * (sharpness * density / np.maximum(shapes[:, 0], 1e-9))[:, None]
+    fods[:, 0] = density
+    return Tissues.of(*(each.astype(np.float32) for each in (fods, grey, water)))
+
+
+def _exact_responses(subject: SimulatedSubject) -> Responses:
+    """From the noise-free scan. GM's is that of its cortex, since a crop's estimate often holds some CSF."""
+    scan, (wm, gm, *_) = replace(subject.scan, data=subject.signals.sum(axis=0)), subject.signals
+    found, _ = estimate_responses(scan, np.ones(scan.data.shape[:3], bool), workers=_ALONE)
+    weights = (gm / (wm + gm + 1e-9))[..., 0] ** 4 * (1 - 0.8 * subject.anatomy.deep) + 1e-9
+    cortex = np.average(wm + gm, axis=(0, 1, 2), weights=weights)
+    return replace(
+        found, gm=SQRT_4PI * np.array([[cortex[each.volumes].mean()] for each in scan.gradients.shells])
     )
 
 
@@ -83,8 +110,12 @@ def _input_fit(volumes: np.ndarray, whole: Deconvolution, rng: np.random.Generat
     else:
         responses, _ = estimate_responses(scan, whole.mask, workers=_ALONE)
     if rng.random() < 0.3:
-        # In real scans one shell often picks grey matter that holds some CSF.
-        impurity = rng.uniform(0.02, 0.2)
-        mixed = rng.uniform(0.7, 1) * ((1 - impurity) * responses.gm + impurity * responses.csf)
-        responses = replace(responses, gm=mixed)
+        responses = impure(responses, rng)
     return deconvolve_scan(scan, Method(responses=responses, response_scaling="none", quality="skip"), _ALONE)
+
+
+def impure(responses: Responses, rng: np.random.Generator) -> Responses:
+    """In real scans one shell often picks grey matter that holds some CSF."""
+    impurity = rng.uniform(0.02, 0.2)
+    mixed = rng.uniform(0.7, 1) * ((1 - impurity) * responses.gm + impurity * responses.csf)
+    return replace(responses, gm=mixed)

@@ -12,7 +12,7 @@ from neurosphere.fod.simulation.acquisition import compartments, shell_scheme, w
 from neurosphere.fod.simulation.anatomy import random_anatomy
 from neurosphere.fod.simulation.fibre_maps import FibreMap
 from neurosphere.fod.simulation.fields import RandomFields
-from neurosphere.fod.simulation.lesions import LESIONS, with_lesion
+from neurosphere.fod.simulation.lesions import LESIONS, lesion_extent, with_lesion
 from neurosphere.fod.simulation.subjects import random_subject
 from neurosphere.sphere.harmonics import real_harmonics
 
@@ -47,11 +47,24 @@ def test_a_lesion_takes_as_much_signal_from_the_fibres_as_it_takes_fibres(kind):
     rng, shape, size = np.random.default_rng(3), (8, 8, 8), np.full(3, 2.0)
     healthy, gradients = random_anatomy(shape, size, rng), shell_scheme({1000: 12}, 1, rng)
     pure = compartments(healthy, gradients, rng)
-    before = pure.signals(healthy)
+    before = np.pad(pure.signals(healthy), [(0, 1), *[(0, 0)] * 4])
     diseased, after = with_lesion(kind, healthy, before, pure, RandomFields(shape, size, rng))
     assert (diseased.wm < 0.95 * healthy.wm).any()
     assert_allclose(after[0, ..., 0] * healthy.wm, before[0, ..., 0] * diseased.wm, atol=1e-9)
     assert (after[2].sum() > before[2].sum()) == (kind == "oedema")
+    assert after[3].any() == (kind != "oedema")
+
+
+def test_oedema_spares_the_cortex_and_a_tumour_does_not():
+    wm_fraction = np.linspace(0, 1, 12)[:, None, None] * np.ones((12, 12, 12))
+
+    def in_cortex(kind):
+        fields = (RandomFields((12,) * 3, np.full(3, 2.0), np.random.default_rng(n)) for n in range(10))
+        extent = np.mean([lesion_extent(kind, wm_fraction, each) for each in fields], axis=0)
+        return extent[:2].mean() / extent[-2:].mean()
+
+    assert in_cortex("oedema") < 0.05
+    assert in_cortex("tumour") > 0.5
 
 
 def test_atrophy_widens_the_csf_spaces_and_fibre_loss_thins_white_matter():

@@ -1,5 +1,7 @@
 """Targets without a reference scan, and the loss of the three-tissue network."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -20,13 +22,25 @@ def test_hidden_directions_favour_the_true_fibres(tmp_path):
     write_pair(tmp_path, hidden_direction_pair("phantom", scan, input_volumes(scan, Protocol((1000,), 20))))
     pair, wm = read_pair(tmp_path), truth.wm[scan.mask] > 0.7
     assert (pair.hidden.shape, pair.voxels.measurements.signals.shape[1]) == ((10, 44), 21)
-    targets = Targets(torch.tensor(pair.har[wm].coefficients)[None], [torch.tensor(pair.hidden).float()])
+    targets = Targets(
+        torch.tensor(pair.har[wm].coefficients)[None], [torch.tensor(pair.hidden).float()], [False]
+    )
 
     def loss(fods):
         return batch_loss(torch.tensor(fods).float()[None], torch.zeros(1, len(fods)), targets, LossWeights())
 
     true = truth.fod[scan.mask][wm]
     assert loss(true) < loss(pair.voxels.lar.wm[wm]) < 0.3 * loss(np.random.default_rng(0).permutation(true))
+
+
+@pytest.mark.parametrize("distilled", [False, True])
+def test_only_a_measured_reference_teaches_confidence(tmp_path, distilled):
+    write_pair(tmp_path, replace(simulated_pair(7, 0, 8), distilled=distilled))
+    pair = read_pair(tmp_path)
+    true, found = (torch.tensor(each.coefficients)[None] * SQRT_4PI for each in (pair.har, pair.voxels.lar))
+    confidence = torch.zeros(found.shape[:2], requires_grad=True)
+    batch_loss(found, confidence, Targets(true, [None], [pair.distilled]), LossWeights()).backward()
+    assert bool(confidence.grad.any()) != distilled
 
 
 def test_a_wrong_density_costs_nothing_in_the_terms_of_shape():
