@@ -39,8 +39,10 @@ def parser_for(description: str | None, *, model: bool = True) -> argparse.Argum
     return parser
 
 
+def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    first, *others = ("| " + " | ".join(map(str, row)) + " |\n" for row in (header, *rows))
+    return first + "|---" * len(header) + "|\n" + "".join(others)
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    print("| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|")
-    for row in rows:
-        print("| " + " | ".join(map(str, row)) + " |", flush=True)
-    print()
+    print(markdown_table(header, rows), flush=True)

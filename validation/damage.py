@@ -173,12 +173,12 @@ def rates(count: int, seed: int) -> Iterator[list[str]]:
         yield [name, *(f"{each / count:.0%}" for each in row)]
 
 
-def real_scans() -> Iterator[list[object]]:
+def real_scans() -> Iterator[str]:
     for name in REAL:
         scan = read_scan(real_data() / name)
         scan, start = replace(scan, mask=mask_of(scan)), time.process_time()
         warnings = inspected(scan).warnings
-        yield [f"`{name}`", f"{time.process_time() - start:.2f}", " ".join(warnings) or "None"]
+        yield f"{name}, {time.process_time() - start:.2f} s of CPU: {' '.join(warnings) or 'no warning'}"
 
 
 def repairs(model_path: Path | None) -> Iterator[list[str]]:
@@ -217,7 +217,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=100)
     options = parser.parse_args()
     if options.real:
-        print_table(["Scan", "CPU, s", "Warnings"], real_scans())
+        print(*real_scans(), sep="\n\n", end="\n\n")
         print_table(["Damage", "Clean", "As it is", "Repaired"], repairs(options.model))
     else:
         print_table(

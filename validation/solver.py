@@ -1,9 +1,10 @@
 """Time the solver and the whole csd command beside MRtrix3's dwi2fod, in one run, and compare their results.
 
-    NEUROSPHERE_DATA=... python validation/solver.py [--voxels 100000] [--threads 2] [--algorithm msmt|ss3t]
+    NEUROSPHERE_DATA=... python -m validation.solver [--voxels 100000] [--threads 2] [--algorithm msmt|ss3t]
 
 The masked voxels of dmri/cube are tiled. All three get the same responses and constraint directions. SS3T-CSD
-through dwi2fod is its seven fits, without the time taken by the subtractions between them.
+through dwi2fod is its seven fits, without the time taken by the subtractions between them. MSMT-CSD is also
+timed beside dipy's, which needs `pip install cvxpy`.
 """
 
 import argparse
@@ -29,6 +30,7 @@ from neurosphere.fod.csd.directions import spread_axes
 from neurosphere.fod.csd.responses import N_COEFFS, TISSUES, Responses, read_responses, tissue_matrix
 from neurosphere.io import Scan, read_on_grid, read_scan, write_image, write_scan
 from neurosphere.parallel import Workers
+from validation.common import print_table
 
 ALGORITHMS = {"msmt": ("multi_shell", msmt_csd), "ss3t": ("single_shell", ss3t_csd)}
 
@@ -119,8 +121,8 @@ def dipy_microseconds(scan: Scan, responses: Responses, signals: np.ndarray) -> 
     zonal = np.hstack([responses.csf, responses.gm, responses.wm[:, :5]])
     theirs = MultiShellResponse(zonal, 8, np.array([shell.bval for shell in scan.gradients.shells]))
     models = {
-        "dipy's MultiShellDeconvModel": (MultiShellDeconvModel(gtab, theirs), signals[:200]),
-        "CsdModel": (
+        "dipy's `MultiShellDeconvModel`": (MultiShellDeconvModel(gtab, theirs), signals[:200]),
+        "`CsdModel`": (
             CsdModel(gtab, responses=list(responses.by_tissue().values()), threads=1),
             signals[:20_000],
         ),
@@ -170,22 +172,19 @@ def main() -> None:
         expected = mrtrix.msmt(responses) if options.algorithm == "msmt" else mrtrix.ss3t(responses)
 
     print(f"{options.algorithm.upper()}-CSD, {len(signals):,} voxels, {options.threads} thread(s)\n")
-    print("| | Wall, s | Times as fast | CPU, µs a voxel | Largest difference | Mean ACC |")
-    print("|---" * 6 + "|")
-    fibres = expected[:, 0] > 1e-3
+    fibres, rows = expected[:, 0] > 1e-3, []
     for name, watch, found in [
-        ("dwi2fod", mrtrix.watch, expected),
+        ("`dwi2fod`", mrtrix.watch, expected),
         ("The solver", solver, fit.coefficients),
-        ("neurosphere-fod csd", command, np.column_stack(images)),
+        ("The whole `csd` command", command, np.column_stack(images)),
     ]:
-        speed = (
-            f"{watch.wall:.2f} | {mrtrix.watch.wall / watch.wall:.1f} | {1e6 * watch.cpu / len(found):.0f}"
-        )
+        speed = f"{watch.wall:.1f}", f"{mrtrix.watch.wall / watch.wall:.1f}"
         agreement = acc(found[fibres, :N_COEFFS], expected[fibres, :N_COEFFS]).mean()
-        print(f"| {name} | {speed} | {np.abs(found - expected).max():.1e} | {agreement:.6f} |")
+        rows.append([name, *speed, f"{np.abs(found - expected).max():.0e}", f"{agreement:.6f}"])
+    print_table(["", "Wall, s", "Times as fast", "Largest difference", "Mean ACC"], rows)
     if options.algorithm == "msmt":
-        for name, each in dipy_microseconds(scan, responses, signals).items():
-            print(f"\n{name}: {each:,.0f} µs a voxel on one thread")
+        times = dipy_microseconds(scan, responses, signals)
+        print_table(["On one thread", "µs a voxel"], [[name, f"{each:,.0f}"] for name, each in times.items()])
 
 
 if __name__ == "__main__":

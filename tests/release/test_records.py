@@ -7,7 +7,11 @@ from statistics import median
 
 import pytest
 
+from validation.common import markdown_table
+from validation.record import RESULTS, cells
+
 ROOT = Path(__file__).parents[2]
+RECORDS = {path.stem: json.loads(path.read_bytes()) for path in sorted(RESULTS.glob("*.json"))}
 
 
 def loss(values):
@@ -58,7 +62,7 @@ def printed_rows(page, heading):
     """Leave out rows in italics, which quote a paper."""
     text = (ROOT / "docs" / page).read_text(encoding="utf-8").replace("−", "-").replace("**", "")
     tables = [
-        [[cell.strip() for cell in line.split("|")[1:-1]] for line in block.splitlines()]
+        [cells(line) for line in block.splitlines()]
         for block in re.findall(r"(?:^\|.*\n)+", text, flags=re.MULTILINE)
     ]
     (table,) = (each for each in tables if heading in each[0])
@@ -68,10 +72,16 @@ def printed_rows(page, heading):
 @pytest.mark.parametrize("name", TABLES)
 def test_the_table_is_its_record(name):
     page, heading, rows = TABLES[name]
-    record = json.loads((ROOT / "validation/results" / f"{name}.json").read_bytes())
-    assert printed_rows(page, heading) == list(rows(record))
+    assert printed_rows(page, heading) == list(rows(RECORDS[name]))
 
 
-@pytest.mark.parametrize("name", TABLES)
+@pytest.mark.parametrize("name", [name for name, record in RECORDS.items() if "tables" in record])
+def test_the_manual_holds_each_table_that_a_script_printed(name):
+    manual = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").glob("*.md"))
+    for table in RECORDS[name]["tables"]:
+        assert markdown_table(**table) in manual
+
+
+@pytest.mark.parametrize("name", RECORDS)
 def test_the_record_holds_no_absolute_path(name):
-    assert '"/' not in (ROOT / "validation/results" / f"{name}.json").read_text(encoding="utf-8")
+    assert not re.search(r'[" ]/\w', json.dumps(RECORDS[name]))
