@@ -53,7 +53,7 @@ def robust_fit(maps: np.ndarray, white: Field | None, outside: np.ndarray, templ
         return Fit(warp, origins, discounted, correlation), unlike
 
     known = _smoothed(torch.from_numpy(~outside), 2) > 0.1
-    fit, unlike = without(_featureless(folding.folding_from(maps, outside), known))
+    fit, unlike = without(_with_flat_rim(_featureless(folding.folding_from(maps, outside), known), maps))
     return without(fit.discounted | unlike)[0] if unlike.any() else fit
 
 
@@ -107,6 +107,18 @@ def _featureless(maps: Field, known: Tensor) -> Tensor:
     cores = _smoothed((texture < _FEATURELESS * texture[~known].quantile(0.75)) & ~known, 6) > 0.6
     # The step at a patch's edge looks like a fold, and hides its rim.
     return _smoothed(cores, 6) > 0.05
+
+
+def _with_flat_rim(patches: Tensor, maps: np.ndarray) -> Tensor:
+    """Add what is flat from pixel to pixel near the ``patches``: their corners and narrow arms."""
+    if not patches.any():
+        return patches
+    points = healpix_points(_NSIDE).numpy()
+    nearest = KDTree(healpix_points(folding.NSIDE).numpy()).query(points, 4)[1]
+    spreads = np.ptp(maps[:, nearest], axis=-1)
+    flat = (spreads < _FEATURELESS * np.quantile(spreads, 0.75, axis=1, keepdims=True)).all(axis=0)
+    rim = torch.from_numpy(flat) & (_smoothed(patches, 10) > 0.02)
+    return patches | (_smoothed(rim, 2) > 0.25)
 
 
 def _unlike(found: Tensor, origins: Tensor, trusted: Tensor, template: Fsaverage) -> tuple[Tensor, float]:
