@@ -2,56 +2,114 @@
 
     NEUROSPHERE_DATA=... python -m pipelines.cortex FOLDER [STAGE ...]
 
-Each stage starts from an earlier one, and is skipped once it is done. FOLDER/ATLAS/model.safetensors belongs
-in neurosphere/cortex/networks/weights, as ATLAS.safetensors. Only the last stage sees Mindboggle-101.
+A stage is skipped once it is done. The models in FOLDER's aparc-final, aparc.a2009s-final and aparc.DKTatlas
+belong in neurosphere/cortex/networks/weights, as ATLAS.safetensors. Only the DKT stages see Mindboggle-101.
+One trains in bfloat16, which is slow on a CPU without AMX or AVX-512 BF16.
 """
 
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
+
+import torch
 
 from neurosphere.cortex import Hemisphere
 from neurosphere.cortex.networks.config import UNetRecipe
+from neurosphere.cortex.networks.store import UNetModel, load_model, save_model
 from neurosphere.cortex.training.run import train
+from neurosphere.cortex.training.unet.examples import Example
+from neurosphere.cortex.training.unet.task import UNetTask
 from neurosphere.parallel import silent
 from neurosphere.training.processes import ProcessGroup
 from neurosphere.training.runs import Run
 from validation.cortex_data import HELD_OUT, MANUAL, Cache, hcp39, hcp_32k, packed
 
-#: For each stage: the one that it starts from, and its steps.
+#: These stages leave out hcp39, which teaches a network to copy the atlas when it has no white surface.
+FINAL = "-final"
+#: The tables of each stage's recipe. A stage may start from an earlier one.
 STAGES = {
-    "pretraining": ("none", 700),
-    "aparc.a2009s": ("pretraining", 1300),
-    "aparc": ("aparc.a2009s", 800),
-    "aparc.DKTatlas": ("aparc", 2800),
+    "aparc.a2009s": {
+        "unet": {"start": "none"},
+        "training": {"steps": 2400, "area_weight": 0.5},
+    },
+    "aparc": {
+        "unet": {"start": "./aparc.a2009s"},
+        "training": {"steps": 1000, "area_weight": 0.5},
+    },
+    **{
+        f"{atlas}{FINAL}": {
+            "unet": {"start": f"./{atlas}"},
+            "training": {"steps": 500, "learning_rate": 0.004, "area_weight": 0.5, "seed": 1},
+        }
+        for atlas in ("aparc.a2009s", "aparc")
+    },
+    "DKT-1": {"unet": {"start": "./aparc"}, "training": {"steps": 1600}},
+    "DKT-2": {
+        "unet": {"start": "none", "widths": (32, 48, 64, 96)},
+        "training": {"steps": 2000, "bfloat16": True},
+    },
+    "DKT-3": {
+        "unet": {"start": "./aparc.a2009s"},
+        "training": {"steps": 1600, "seed": 1, "area_weight": 0.2},
+    },
 }
+#: The DKT model averages these. One network that trains for longer learns its 72 people by heart.
+DKT, MEMBERS = "aparc.DKTatlas", ("DKT-1", "DKT-2", "DKT-3")
 
 
-def study(stage: str) -> list[Hemisphere]:
-    if stage == "pretraining":  # half the steps see people's own labels
-        everyone = hcp39("aparc") + 3 * study("aparc")
-        return [each for each in everyone if each.subject not in HELD_OUT["aparc"]]
-    if stage == "aparc.DKTatlas":
+def study(atlas: str, final: bool = False) -> list[Hemisphere]:
+    if atlas == DKT:
         return packed("mindboggle", MANUAL)
-    return packed("individuals", stage) + hcp_32k(stage)
+    # Many steps see FreeSurfer's own surfaces, or the regions by the medial wall come out too large.
+    found = []
+    folding = [] if final else hcp39(atlas)
+    for group, copies in (packed("individuals", atlas), 6), (hcp_32k(atlas), 24), (folding, 1):
+        found += copies * [each for each in group if each.subject not in HELD_OUT[atlas]]
+        found += [each for each in group if each.subject in HELD_OUT[atlas] and copies > 1]
+    return found
+
+
+def ensemble(members: Sequence[UNetModel], held_out: Sequence[Example]) -> UNetModel:
+    """Join models of one training set, and so of one prior, and calibrate them together."""
+    first, *others = members
+    changes = {
+        "companions": tuple(each.description.architecture for each in others),
+        "training": [run for each in members for run in each.description.training],
+    }
+    description = first.description.model_copy(update=changes)
+    network, weights = description.build().eval(), first.network.state_dict()
+    for number, each in enumerate(others):
+        assert torch.equal(each.network.prior, first.network.prior)
+        own = each.network.named_parameters()
+        weights |= {f"companions.{number}.{name}": value for name, value in own}
+    network.load_state_dict(weights)
+    temperature = UNetTask(network, description.sides, [], held_out, UNetRecipe()).temperature(network)
+    return UNetModel(network, description.model_copy(update={"temperature": temperature}))
 
 
 def main(folder: str, *stages: str) -> None:
     cache = Cache(Path(folder).resolve() / "cache")
     os.chdir(folder)  # a model records where it started from
-    for stage in stages or STAGES:
-        if Path(stage, "model.safetensors").exists():
+    for stage in stages or (*STAGES, DKT):
+        if (path := Path(stage, "model.safetensors")).exists():
             continue
-        start, steps = STAGES[stage]
-        recipe = UNetRecipe(
-            unet={"start": start if start == "none" else f"./{start}"},
-            split={"validation": HELD_OUT.get(stage, ())},
-            training={"steps": steps},
-        )
+        atlas = DKT if stage in MEMBERS else stage.removesuffix(FINAL)
+        if stage == DKT:
+            held_out = [cache.example(each) for each in study(DKT) if each.subject in HELD_OUT[DKT]]
+            path.parent.mkdir(exist_ok=True)
+            save_model(path, ensemble([load_model(Path(each)) for each in MEMBERS], held_out))
+            continue
+        recipe = UNetRecipe(**STAGES[stage], split={"validation": HELD_OUT[atlas]})
         _, summary = train(
-            study(stage), stage, recipe, Run(Path(stage), ProcessGroup("cpu")), silent, cache.example
+            study(atlas, stage.endswith(FINAL)),
+            atlas,
+            recipe,
+            Run(Path(stage), ProcessGroup("cpu")),
+            silent,
+            cache.example,
         )
-        print(stage, [(each["step"], round(each["dice"], 4)) for each in summary["history"]])
+        print(stage, [(each["step"], round(each["dice"], 4)) for each in summary["history"]], flush=True)
 
 
 if __name__ == "__main__":

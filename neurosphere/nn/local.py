@@ -166,7 +166,7 @@ class Stencil:
         kernels = self._matrix[first].tocoo().reshape(-1, length).tocsr()
         used = np.flatnonzero(np.diff(kernels.indptr))
         spectra = np.fft.rfft(kernels[used].toarray())
-        blocks = np.moveaxis([[spectra.real, spectra.imag], [-spectra.imag, spectra.real]], (0, 1), (2, 3))
+        blocks = np.array([[spectra.real, spectra.imag], [-spectra.imag, spectra.real]]).transpose(2, 3, 0, 1)
         # A term is even or odd in longitude, so half of these are zero.
         kernel, frequency, part, source = kept = np.nonzero(np.abs(blocks) > 1e-13)
         out_ring, term, ring = np.unravel_index(used[kernel], (n_out, count, n_in))

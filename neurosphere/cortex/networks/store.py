@@ -72,20 +72,21 @@ class TrainedModel:
 
 
 class UNetDescription(Settings, extra="ignore"):
-    """``temperature`` divides the logits."""
+    """``temperature`` divides the logits. ``companions`` are the further networks of an ensemble."""
 
     format_version: Literal[2] = 2
     atlas: str = Field(pattern=_ATLAS_NAME)
     architecture: UNetArchitecture
+    companions: tuple[UNetArchitecture, ...] = Field(default=(), max_length=16)
     sides: dict[Literal["lh", "rh"], LabelTable]
     temperature: float = Field(default=1, gt=0)
     training: list[dict[str, Any]] = Field(default_factory=list)
 
     def build(self) -> ParcellationUNet:
-        tables = self.sides.items()
-        return ParcellationUNet(
-            self.architecture, {hemi: [table.names[row] for row in table.regions] for hemi, table in tables}
-        )
+        regions: dict[str, list[str]] = {
+            hemi: [table.names[row] for row in table.regions] for hemi, table in self.sides.items()
+        }
+        return ParcellationUNet(self.architecture, regions, self.companions)
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -31,23 +32,18 @@ _PRIOR_FLOOR = 0.002
 _VIEW_ANGLE = 1.5  # degrees
 
 
-class ParcellationUNet(nn.Module):
+class Corrector(nn.Module):
     """Adds to the logarithm of a prior, and shifts it along the sphere.
 
-    The shift means the same for any atlas, which lets a new one start from a trained network. ``regions``
-    names each hemisphere's classes; those of one name share their weights. ``prior`` holds the square root
-    of each class's frequency at each pixel, in 255ths.
+    The shift means the same for any atlas, which lets a new one start from a trained network.
     """
 
-    prior: Tensor
     #: Whether training on a CPU runs the U-Net itself in bfloat16.
-    bfloat16 = False
+    in_bfloat16 = False
 
-    def __init__(self, sizes: UNetArchitecture, regions: Mapping[str, Sequence[str]]) -> None:
+    def __init__(self, sizes: UNetArchitecture, n_classes: int) -> None:
         super().__init__()
-        self.sizes, self.frame, width = sizes, Frame(), sizes.widths[0]
-        self.classes = list(dict.fromkeys(name for hemi in sorted(regions) for name in regions[hemi]))
-        self.columns = {hemi: [self.classes.index(name) for name in regions[hemi]] for hemi in regions}
+        self.sizes, width = sizes, sizes.widths[0]
         grids = [Grid.healpix(NSIDE >> level) for level in range(len(sizes.widths))]
         self.body = SphericalUNet(
             N_FEATURES + _EMBEDDING,
@@ -58,11 +54,47 @@ class ParcellationUNet(nn.Module):
             order=sizes.order,
             direction=anterior,
         )
-        self.embedding = nn.Parameter(torch.randn(len(self.classes), _EMBEDDING))
-        self.head, self.shift = nn.Linear(width, len(self.classes)), nn.Linear(width, 2)
+        self.embedding = nn.Parameter(torch.randn(n_classes, _EMBEDDING))
+        self.head, self.shift = nn.Linear(width, n_classes), nn.Linear(width, 2)
         for parameter in (*self.head.parameters(), *self.shift.parameters()):
             nn.init.zeros_(parameter)
-        self.register_buffer("prior", torch.zeros(2, len(self.classes), len(GRID), dtype=torch.uint8))
+
+    def corrected(self, features: Tensor, columns: list[int], prior: Sequence[Tensor]) -> Tensor:
+        """The logits of the classes ``columns``, given their frequencies, logarithms and two slopes."""
+        frequencies, logs, along, across = (each.to(features.device) for each in prior)
+        inputs = torch.cat([features, frequencies @ self.embedding[columns]], dim=1)
+        with torch.autocast("cpu", enabled=self.in_bfloat16 and self.training):
+            state = self.body(inputs.T).T.float()
+        logits = functional.linear(state, self.head.weight[columns], self.head.bias[columns]).float()
+        if not self.sizes.prior:
+            return logits
+        if not self.sizes.order:  # a shift has a direction
+            return logits + logs
+        first, second = self.shift(state).float().split(1, dim=1)
+        return logits.add_(logs).addcmul_(first, along).addcmul_(second, across)
+
+
+class ParcellationUNet(Corrector):
+    """A `Corrector` with its frame and prior, and any ``companions`` whose logits it averages with its own.
+
+    ``regions`` names each hemisphere's classes; those of one name share their weights. ``prior`` holds the
+    square root of each class's frequency at each pixel, in 255ths.
+    """
+
+    prior: Tensor
+
+    def __init__(
+        self,
+        sizes: UNetArchitecture,
+        regions: Mapping[str, Sequence[str]],
+        companions: Sequence[UNetArchitecture] = (),
+    ) -> None:
+        classes = list(dict.fromkeys(name for hemi in sorted(regions) for name in regions[hemi]))
+        super().__init__(sizes, len(classes))
+        self.frame, self.classes = Frame(), classes
+        self.columns = {hemi: [classes.index(name) for name in regions[hemi]] for hemi in regions}
+        self.companions: Any = nn.ModuleList(Corrector(each, len(classes)) for each in companions)
+        self.register_buffer("prior", torch.zeros(2, len(classes), len(GRID), dtype=torch.uint8))
 
     def forward(self, features: Tensor, hemis: Tensor) -> list[Tensor]:
         """Map (batch, pixels, features), and places in `HEMI_ORDER`, to logits (pixels, regions) for each."""
@@ -91,18 +123,13 @@ class ParcellationUNet(nn.Module):
         return _interpolation(self.frame.places(GRID, hemi), registered)
 
     def _logits(self, features: Tensor, hemi: str) -> Tensor:
-        columns = self.columns[hemi]
-        frequencies, logs, along, across = (each.to(features.device) for each in self._priors[hemi])
-        inputs = torch.cat([features, frequencies @ self.embedding[columns]], dim=1)
-        with torch.autocast("cpu", enabled=self.bfloat16 and self.training):
-            state = self.body(inputs.T).T.float()
-        logits = functional.linear(state, self.head.weight[columns], self.head.bias[columns]).float()
-        if not self.sizes.prior:
+        arguments = features, self.columns[hemi], self._priors[hemi]
+        logits = self.corrected(*arguments)
+        if not self.companions:
             return logits
-        if not self.sizes.order:  # a shift has a direction
-            return logits + logs
-        first, second = self.shift(state).float().split(1, dim=1)
-        return logits.add_(logs).addcmul_(first, along).addcmul_(second, across)
+        return sum((each.corrected(*arguments) for each in self.companions), logits) / (
+            1 + len(self.companions)
+        )
 
     @cached_property
     def _priors(self) -> dict[str, tuple[Tensor, ...]]:

@@ -77,11 +77,24 @@ def test_hemispheres_may_have_different_regions():
     assert fitted.score(halves, names) > 0.95
 
 
+def test_an_ensemble_averages_its_members_logits():
+    sizes, regions = [UNetArchitecture(widths=(width,)) for width in (4, 6)], {"lh": ["a", "b"]}
+    joined, *members = (
+        ParcellationUNet(sizes[0], regions, sizes[1:]),
+        *(ParcellationUNet(each, regions) for each in sizes),
+    )
+    for part, member in zip([joined, *joined.companions], members, strict=True):
+        torch.nn.init.normal_(member.head.weight)
+        part.load_state_dict(member.state_dict(), strict=False)
+    inputs = torch.randn(1, len(GRID), N_FEATURES), torch.tensor([0])
+    assert torch.allclose(joined(*inputs)[0], sum(each(*inputs)[0] for each in members) / 2, atol=1e-4)
+
+
 def test_only_the_dkt_model_descends_from_mindboggle():
     runs = {atlas: choose_model(None, atlas, "cpu").description.training for atlas in SHIPPED_ATLASES}
     people = {atlas: max(run["subjects"]["train"] for run in runs[atlas]) for atlas in runs}
     assert people == {"aparc": 48, "aparc.a2009s": 48, "aparc.DKTatlas": 71}
-    assert runs["aparc.DKTatlas"][: len(runs["aparc"])] == runs["aparc"]
+    assert runs["aparc.DKTatlas"][:2] == runs["aparc"][:2]
 
 
 def test_on_held_out_manual_labels_dkt_beats_its_prior_is_calibrated_and_keeps_areas(data, tmp_path):

@@ -4,14 +4,16 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from neurosphere.cortex import Hemisphere
+from neurosphere.cortex import Hemisphere, register_to_fsaverage
 from neurosphere.cortex.analysis.volumes import inside
 from neurosphere.cortex.surfaces import geometry
+from neurosphere.cortex.surfaces.hemisphere import unit_sphere
 from neurosphere.cortex.surfaces.standard import fsaverage5_file
 from neurosphere.cortex.surfaces.topology import outward_faces, signed_volumes, unfolded
 from neurosphere.io.meshes.maps import read_vertex_map
 from neurosphere.io.meshes.surfaces import Mesh, read_mesh
 from neurosphere.sphere import Grid
+from validation.registration import degrees_between
 
 BALL = Grid.icosahedral(4)
 WHITE = read_mesh(fsaverage5_file("lh", "white"))
@@ -76,6 +78,8 @@ def test_the_maps_and_measures_are_freesurfers(data):
         assert np.corrcoef(getattr(made, name), known)[0, 1] > 0.98
         assert getattr(made, name).std() == pytest.approx(known.std(), rel=0.1)
     assert (signed_volumes(made.sphere.vertices, white.faces) > 0).all()
+    theirs = unit_sphere(read_mesh(surf / "rh.sphere.reg"), "sphere.reg").vertices
+    assert degrees_between(register_to_fsaverage(made).sphere.vertices, theirs) < 1.2
     found, known = geometry.volume_between(white, pial.vertices), read_vertex_map(surf / "rh.volume")
     cortex = known > 0  # FreeSurfer leaves the medial wall at zero
     np.testing.assert_allclose(found[cortex], known[cortex], atol=1e-3)

@@ -65,7 +65,7 @@ class UNetTrainer:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(recipe.training.seed)
             network = description.build()
-        network.bfloat16 = recipe.training.bfloat16
+        network.in_bfloat16 = recipe.training.bfloat16
         network.frame.load_state_dict(fsaverage_frame().state_dict())
         set_prior(network, examples, tables)
         if start:
