@@ -24,7 +24,7 @@ from neurosphere.sphere import Grid
 from tests.commands import cortex, names
 
 # Guards against a worse model; docs/cortex-model-card.md has the figures.
-LEAST_DICE = {"aparc": 0.90, "aparc.a2009s": 0.82}
+LEAST_DICE = {"aparc": 0.905, "aparc.a2009s": 0.83}
 
 
 @pytest.fixture(scope="module")

@@ -93,7 +93,7 @@ def test_an_ensemble_averages_its_members_logits():
 def test_only_the_dkt_model_descends_from_mindboggle():
     runs = {atlas: choose_model(None, atlas, "cpu").description.training for atlas in SHIPPED_ATLASES}
     people = {atlas: max(run["subjects"]["train"] for run in runs[atlas]) for atlas in runs}
-    assert people == {"aparc": 48, "aparc.a2009s": 48, "aparc.DKTatlas": 71}
+    assert people == {"aparc": 48, "aparc.a2009s": 47, "aparc.DKTatlas": 71}
     assert runs["aparc.DKTatlas"][:2] == runs["aparc"][:2]
 
 
