@@ -20,6 +20,7 @@ from neurosphere.io.diffusion.gradients import Gradients
 
 SCALARS = 10
 PROTOCOL_SCALARS = 22
+_LARGEST_FOD = 8  # a single sharp fibre has a norm of about 4
 _FEWEST_FOR_RESIDUALS = 8  # six fit a tensor exactly
 
 
@@ -33,6 +34,8 @@ class TissueFeatures(Features):
         scale = np.maximum(SQRT_4PI * (lar.density + lar.gm), 0) + 0.1 * total
         signals = self.measured.signals[rows] / scale[:, None]
         fods = np.stack([lar.wm / scale[:, None], signals @ self._deconvolution], axis=1) / FOD_UNIT
+        # An all but empty voxel's noise, divided by its scale, would make the network's products overflow.
+        fods /= np.maximum(np.linalg.norm(fods, axis=-1, keepdims=True) / _LARGEST_FOD, 1)
         b0, low, high = (signals @ self._means).T
         scalars = [
             np.arcsinh(3 * SQRT_4PI * lar.csf / scale),

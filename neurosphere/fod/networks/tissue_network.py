@@ -21,6 +21,7 @@ from neurosphere.fod.voxels import STEPS
 from neurosphere.nn.operators import EquivariantOperator
 
 _INPUTS, _CONTEXT = 2, 128
+_LIMIT = 100.0  # beyond any sound voxel; state and context feed each other, and could run away
 _FULL_VOXEL = 1 / (SQRT_4PI * FOD_UNIT)  # the l=0 term of a tissue that fills the voxel
 
 
@@ -75,7 +76,7 @@ class TissueNetwork(nn.Module):
         degree = DEGREE_INDEX.like(state)
         state = state * (1 + self.trust(context).unflatten(-1, (5, -1)).movedim(2, 0)).index_select(0, degree)
         for block in self.blocks:
-            state, context = block(state, context, resolution)
+            state, context = (each.clamp(-_LIMIT, _LIMIT) for each in block(state, context, resolution))
 
         power = torch.log(state.square().mean(dim=0) + 0.01) / 2
         context = context + functional.silu(self.invariants(torch.cat([context, state[0], power], dim=-1)))

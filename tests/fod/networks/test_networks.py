@@ -94,3 +94,13 @@ def test_the_loss_tells_a_merged_crossing_from_an_invented_fibre():
     assert max(right[name] for name in ("acc", "squared", "density", "missed", "extra")) < 0.02
     assert merged["missed"] > 0.8
     assert invented["extra"] > 0.9 > 0.1 > invented["missed"]
+
+
+def test_the_three_tissue_network_cannot_run_away(voxels):
+    network = built(Multitissue(kind="multitissue", blocks=6))
+    features = features_for(network, voxels)
+    fods, *others = stack_inputs([features(features.around(np.arange(20)))[0]])
+    with torch.no_grad():
+        for block in network.blocks:
+            block.steer.weight.mul_(30)
+        assert network(100 * fods, *others)[0].abs().max() < 1e6
