@@ -10,6 +10,7 @@ from neurosphere.io.meshes.surfaces import Mesh
 from neurosphere.sphere import MeshResampler
 
 METHODS = ("interpolate", "adaptive", "area")
+_HIGHEST_OMEGA0 = 20.0  # finer detail than this is for interpolation
 _HELD_OUT = 0.05
 
 
@@ -73,12 +74,13 @@ def through_herglotz(
     values: np.ndarray, source: Mesh, points: np.ndarray, fitting: Fitting
 ) -> tuple[np.ndarray, float]:
     """Give the values at ``points``, and the RMS error on the vertices that `held_out_error` holds out."""
-    from neurosphere.nn import HerglotzNet, SphericalRegressor
+    from neurosphere.nn import HerglotzNet, SphericalRegressor, choose_omega0
     from neurosphere.training.devices import choose_device
 
     held, kept = _hold_out(len(values), fitting.seed)
+    omega0 = min(choose_omega0(source.vertices[kept], values[kept]), _HIGHEST_OMEGA0)
     network = SphericalRegressor(
-        partial(HerglotzNet, n_atoms=100, omega0=20.0),
+        partial(HerglotzNet, n_atoms=100, omega0=omega0),
         n_steps=fitting.steps,
         batch_size=1024,
         learning_rate=2e-3,
