@@ -10,6 +10,7 @@ import argparse
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +27,8 @@ from neurosphere.fod.networks.store import VERSION_1_SCAN_MODEL, TrainedModel, l
 from neurosphere.fod.simulation.acquisition import denoised, with_rician_noise
 from neurosphere.fod.simulation.fibre_maps import FibreMap
 from neurosphere.fod.simulation.fields import RandomFields
-from neurosphere.fod.simulation.lesions import lesion_extent
+from neurosphere.fod.simulation.lesions import PARTS, lesion_extent
+from neurosphere.fod.simulation.subjects import random_subject
 from neurosphere.fod.training.pairs import Pair, open_pairs, write_pair
 from neurosphere.fod.training.preparation import (
     AS_GIVEN,
@@ -61,7 +63,8 @@ DISTILLED = [
     ("xa30/PA", (3.0, 3.0, 3.0), 0.5, 9),
 ]
 PIECES = {"distilled": 1, "air": 0.25, "varied": 0.75}  # times those numbers
-PIECE, RELABELLED = 13, 220
+PIECE, HELD_OUT = 13, 20
+RELABELLED, HEALTHY, FEW = 220, 60, 45
 CROPS = {"fixel-brain": 40, "hcp1065": 20}
 
 
@@ -237,6 +240,23 @@ def relabelled_pairs(folder: Path) -> Iterator[Pair]:
         yield replace(pair, har=Tissues.of(fods, pair.har.gm, pair.har.csf), distilled=True)
 
 
+def healthy_pairs(folder: Path) -> Iterator[Pair]:
+    """Simulated subjects without lesions, with the teachers' amounts too."""
+    for pair in open_pairs(folder)[HELD_OUT:]:
+        measured = pair.voxels.measurements
+        if not (pair.single_shell and 11 < len(measured.gradients.bvals) < 40):
+            continue
+        subject = random_subject(
+            np.random.default_rng([0, int(pair.subject[-4:])]), len(pair.voxels.index) - 2
+        )
+        anatomy = subject.anatomy
+        wet = (abs(anatomy.csf - 0.5) < 0.35) & (anatomy.wm > 2.5 * anatomy.gm)
+        if np.ndim(anatomy.deep) and wet.mean() <= 0.08 and not subject.signals[PARTS.index("cells")].any():
+            yield replace(
+                pair, har=completed(taught(pair.voxels), pair.voxels, measured.responses), distilled=True
+            )
+
+
 def slab_of(mask: np.ndarray, offset: int, reach: int) -> np.ndarray:
     """The slices within ``reach`` of the one that lies ``offset`` above the mask's centre."""
     return mask & (abs(np.arange(mask.shape[2]) - round(np.argwhere(mask)[:, 2].mean()) - offset) <= reach)
@@ -263,6 +283,8 @@ def main() -> None:
         **{kind: partial(distilled_pairs, options.data, kind) for kind in PIECES},
         "real": lambda: reference_pairs(joined_slices(options.data / "slices")),
         "hidden": lambda: hidden_pairs(options.data),
+        "few": lambda: (simulated_pair(1, number, 10, few_directions=True) for number in range(FEW)),
+        "healthy": lambda: islice(healthy_pairs(options.output / "simulated"), HEALTHY),
         "relabelled": lambda: relabelled_pairs(options.output / "simulated"),
     }
     for kind, pairs in kinds.items():

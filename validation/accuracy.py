@@ -17,7 +17,7 @@ from scipy.stats import spearmanr
 from neurosphere.fod.analysis.metrics import acc, compare, white_matter
 from neurosphere.fod.csd.responses import LMAX
 from neurosphere.fod.deconvolution import deconvolve_scan
-from neurosphere.fod.networks.store import VERSION_1_SCAN_MODEL, TrainedModel, load_model
+from neurosphere.fod.networks.store import MULTITISSUE, TrainedModel, load_model
 from neurosphere.fod.pipeline import Prediction, enhance, predict_scan
 from neurosphere.fod.voxels import on_grid
 from neurosphere.io import read_on_grid, read_scan
@@ -103,11 +103,7 @@ def main() -> None:
     parser.add_argument("--fod-model", type=Path, help="the same for --from-fod")
     options, data = parser.parse_args(), real_data()
     model, fod_model = load_model(options.model), load_model(options.fod_model, signal=False)
-    models = {
-        "`--from-fod`": fod_model,
-        "`--model scan`": load_model(VERSION_1_SCAN_MODEL),
-        "`predict`": model,
-    }
+    models = {"`--from-fod`": fod_model, "`predict`": model, "`--model multitissue`": load_model(MULTITISSUE)}
     scores, calibrations = [], []
     for name in CASES:
         case = Case(data / name)
@@ -115,8 +111,8 @@ def main() -> None:
         methods = {"SS3T-CSD": case.ss3t, "blurred": case.blurred()}
         methods |= {method: prediction.fod for method, prediction in predictions.items()}
         scores += [[f"`{name}`, {method}", *formatted(case.scores(fods))] for method, fods in methods.items()]
-        for method in "`--from-fod`", "`predict`":
-            rank, fifths = case.calibration(predictions[method])
+        for method, prediction in predictions.items():
+            rank, fifths = case.calibration(prediction)
             cells = [f"{expected:.2f} / {found:.2f}" for expected, found in fifths]
             calibrations.append([f"`{name}`, {method}", f"{rank:.2f}", *cells])
     print_table(["", *COLUMNS], scores)

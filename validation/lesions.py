@@ -17,7 +17,7 @@ from neurosphere.fod.csd.deconvolve import msmt_csd
 from neurosphere.fod.csd.responses import SQRT_4PI, TISSUES, read_responses, shell_numbers
 from neurosphere.fod.deconvolution import Method
 from neurosphere.fod.networks.features import residual_basis
-from neurosphere.fod.networks.store import TrainedModel, load_model
+from neurosphere.fod.networks.store import MULTITISSUE, VERSION_1_SCAN_MODEL, TrainedModel, load_model
 from neurosphere.fod.pipeline import predict_scan
 from neurosphere.fod.training.preparation import Protocol, input_volumes, rows_for
 from neurosphere.io import read_mask, read_scan
@@ -33,11 +33,10 @@ LESIONS = {
     "30% GM signal": ("gm", 0.3),
     "100% GM signal": ("gm", 1.0),
 }
-METHODS = ("MSMT-CSD", "SS3T-CSD", "neurosphere")
 
 
 def lesion_scores(folder: Path, model: TrainedModel) -> dict[str, list[tuple[float, float]]]:
-    """For each lesion and each of `METHODS`, the relative density and the trackable fraction."""
+    """For each lesion, the relative density and trackable fraction of MSMT-CSD, SS3T-CSD and the model."""
     scan = read_scan(folder / "multi_shell")
     responses = read_responses(
         [folder / f"reference/multi_shell_{name}.txt" for name in TISSUES], scan.gradients
@@ -77,17 +76,16 @@ def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--cases", nargs="+", default=CASES)
     options = parser.parse_args()
-    model = load_model(options.model)
-    rows = [
-        [
-            f"`{case}`, {name}",
-            f"{1 - LESIONS[name][1]:.2f}",
-            *(f"{density:.2f}, {tracked:.0%}" for density, tracked in scores),
-        ]
-        for case in options.cases
-        for name, scores in lesion_scores(real_data() / case, model).items()
-    ]
-    print_table(["", "True density", *METHODS], rows)
+    rows = []
+    for case in options.cases:
+        first, second = (
+            lesion_scores(real_data() / case, load_model(path))
+            for path in (VERSION_1_SCAN_MODEL, options.model or MULTITISSUE)
+        )
+        for name, scores in first.items():
+            cells = [f"{density:.2f}, {tracked:.0%}" for density, tracked in (*scores, second[name][-1])]
+            rows.append([f"`{case}`, {name}", f"{1 - LESIONS[name][1]:.2f}", *cells])
+    print_table(["", "True", "MSMT-CSD", "SS3T-CSD", "`scan`", f"`{options.model or MULTITISSUE}`"], rows)
 
 
 if __name__ == "__main__":

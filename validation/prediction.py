@@ -29,10 +29,10 @@ def tiled_block(scan: Scan, voxels: int) -> Scan:
     return replace(scan, data=np.tile(scan.data, (*counts, 1)), mask=np.tile(scan.mask, counts))
 
 
-def predict(scan: Scan, folder: Path, threads: int) -> tuple[int, float, float]:
+def predict(scan: Scan, folder: Path, threads: int, model: str = "scan") -> tuple[int, float, float]:
     """The voxels fitted, the command's wall time in seconds, and its peak memory in GiB."""
     write_scan(scan, folder)
-    wall, memory = timed_command("fod", ["predict", folder, "-o", folder / "out"], threads)
+    wall, memory = timed_command("fod", ["predict", folder, "--model", model, "-o", folder / "out"], threads)
     return json.loads((folder / "out/wmfod.json").read_bytes())["mask_voxels"], wall, memory
 
 
@@ -54,17 +54,21 @@ def main() -> None:
         np.savetxt(folder / "directions.txt", np.column_stack([np.arctan2(y, x), np.arccos(z)]))
         mrtrix = Mrtrix(folder, small, options.threads)
         mrtrix.ss3t(responses)
-        runs = {
-            "`predict`, tiled `cube`": predict(scan, Path(scratch, "tiled"), options.threads),
-            "`predict`, `philips-32`": predict(
-                read_scan(cube.parent / "philips-32"), Path(scratch, "head"), options.threads
-            ),
-        }
-    rows = [["SS3T-CSD through `dwi2fod`", *cells(int(small.mask.sum()), mrtrix.watch.wall), ""]]
-    rows += [[name, *cells(count, wall), f"{memory:.2f}"] for name, (count, wall, memory) in runs.items()]
-    count, wall, _ = runs["`predict`, tiled `cube`"]
-    print(f"predict is {mrtrix.watch.wall / small.mask.sum() / (wall / count):.1f} times as fast\n")
-    print_table(["", "Voxels", "Wall, s", "µs a voxel", "Peak memory, GiB"], rows)
+        peer = mrtrix.watch.wall / small.mask.sum()
+        rows = [
+            [
+                "SS3T-CSD through `dwi2fod`, tiled `cube`",
+                *cells(int(small.mask.sum()), mrtrix.watch.wall),
+                "1",
+                "",
+            ]
+        ]
+        for name, each in ("tiled `cube`", scan), ("`philips-32`", read_scan(cube.parent / "philips-32")):
+            for model in "scan", "multitissue":
+                count, wall, memory = predict(each, Path(scratch, str(len(rows))), options.threads, model)
+                ratio = f"{peer * count / wall:.1f}" if each is scan else ""
+                rows.append([f"`{model}`, {name}", *cells(count, wall), ratio, f"{memory:.2f}"])
+    print_table(["", "Voxels", "Wall, s", "µs a voxel", "Times as fast", "Peak memory, GiB"], rows)
 
 
 def cells(count: int, wall: float) -> list[str]:

@@ -63,6 +63,7 @@ class FodPipeline(TrainedPipeline):
         scan = read_listed_scan(files, choices.bvec_rule, choices.b0_threshold)
         several = choices.shell is not None and len(scan.gradients.shells) > 2
         scan = shells_for(scan, model, np.ravel(choices.shell or []).tolist() if several else None)
+        model = model.suited_to(scan.gradients)
         shared = group_responses_for(files, scan.gradients)
         method = Method(
             choose_engine(choices.engine),
@@ -82,6 +83,7 @@ class FodPipeline(TrainedPipeline):
             own, _ = method.engine.responses(start.inspection.scan, start.inspection.brain, workers)
         return {
             "Description": "The white-matter FOD that MSMT-CSD is predicted to give on a multi-shell scan",
+            "Model": {"Name": model.name, "WeightsSHA256": model.checksum},
             "Basis": BASIS,
             "Applied": {"bvec_rule": scan.bvec_rule},
             "Shells": [shell.bval for shell in scan.gradients.shells[1:]],

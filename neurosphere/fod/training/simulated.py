@@ -24,12 +24,14 @@ _FAINTEST_LOBES = 0.05
 _ALONE = Workers(1)
 
 
-def simulated_pair(seed: int, number: int, size: int, fibre_map: FibreMap | None = None) -> Pair:
+def simulated_pair(
+    seed: int, number: int, size: int, fibre_map: FibreMap | None = None, *, few_directions: bool = False
+) -> Pair:
     """Simulate one subject, the same for the same arguments, and prepare it as a real one would be."""
     rng = np.random.default_rng([seed, number])
     subject = random_subject(rng, size, fibre_map)
     reference = deconvolve_scan(subject.scan, AS_GIVEN, _ALONE)
-    volumes = _random_volumes(subject, rng)
+    volumes = _random_volumes(subject, rng, few_directions)
     start = _input_fit(volumes, reference, rng)
     target = _target(subject, reference.tissues.wm, start.responses, volumes)
     return Pair(simulated_name(seed, number), start.voxels(), target)
@@ -79,8 +81,8 @@ def _exact_responses(subject: SimulatedSubject) -> Responses:
     )
 
 
-def _random_volumes(subject: SimulatedSubject, rng: np.random.Generator) -> np.ndarray:
-    gradients, luck = subject.scan.gradients, rng.random()
+def _random_volumes(subject: SimulatedSubject, rng: np.random.Generator, few_directions: bool) -> np.ndarray:
+    gradients, luck = subject.scan.gradients, max(rng.random(), few_directions)
     b0, *shells = gradients.shells
     own = min(shells, key=lambda shell: abs(shell.bval - subject.bval))
     if luck < _SEVERAL_SHELLS:
