@@ -41,8 +41,10 @@ def batch_loss(found: Tensor, confidence: Tensor, targets: Targets, weights: Los
     known = [number for number, view in enumerate(targets.hidden) if view is None]
     for distilled in False, True:
         if chosen := [number for number in known if targets.distilled[number] == distilled]:
-            rows = (each[chosen].flatten(0, 1) for each in (found, confidence, targets.tissues))
-            terms = loss(*rows, weights, distilled=distilled)
+            rows, logits, reference = (
+                each[chosen].flatten(0, 1) for each in (found, confidence, targets.tissues)
+            )
+            terms = loss(rows, logits, reference, weights, distilled=distilled)
             total = total + len(chosen) * torch.stack(list(terms.values())).sum()
     for fods, target, view in zip(found, targets.tissues, targets.hidden, strict=True):
         if view is not None:
