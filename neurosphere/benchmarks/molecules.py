@@ -1,4 +1,4 @@
-"""Coulomb potentials on a sphere about each atom, and networks from those to a molecule's energy."""
+"""Fields on a sphere about each atom, and networks from those to a molecule's energy."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from neurosphere.nn import FusedOperator
+from neurosphere.nn import EquivariantOperator, FusedOperator
 from neurosphere.nn.fused import ALL_BRANCHES
 from neurosphere.sphere import Grid, SphericalTransform, degrees, real_harmonics
 from neurosphere.sphere._tensors import Constant
@@ -16,6 +16,7 @@ ELEMENTS = np.array([1, 6, 7, 8, 16])
 LMAX = 9  # bandwidth 10
 RADIUS = 0.9  # bohr: under half of QM7's shortest bond, so that no two spheres meet
 _INNER_LMAX = 4
+_SHELLS, _SHELL_LMAX = np.geomspace(1.9, 8.0, 10), 3  # bohr: from a bond to a third neighbour
 
 
 def potentials(charges: np.ndarray, positions: np.ndarray) -> np.ndarray:
@@ -30,6 +31,23 @@ def potentials(charges: np.ndarray, positions: np.ndarray) -> np.ndarray:
     radial = 4 * np.pi / (2 * degree + 1) * (RADIUS / distances) ** degree / distances
     terms[others] = radial * real_harmonics(offsets[others] / distances, LMAX)
     return charges[:, None, None] * ((charges == ELEMENTS[:, None]) * charges @ terms)
+
+
+def shell_densities(charges: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """Give the harmonics (atoms, elements × shells, 16) of where the other atoms lie, by their distance.
+
+    This is `potentials` with local Green's functions. Coulomb's reaches so far that it hides bond lengths.
+    """
+    offsets = (positions[None] - positions[:, None]).astype(float)
+    others = ~np.eye(len(charges), dtype=bool)
+    distances = np.linalg.norm(offsets[others], axis=-1, keepdims=True)
+    nearness = np.exp(-0.5 * (np.log(distances / _SHELLS) / np.log(_SHELLS[1] / _SHELLS[0])) ** 2)
+    terms = np.zeros((*others.shape, len(_SHELLS), (_SHELL_LMAX + 1) ** 2))
+    harmonics = real_harmonics(offsets[others] / distances, _SHELL_LMAX)
+    terms[others] = (24 * nearness / distances**2)[..., None] * harmonics[:, None]
+    return ((charges == ELEMENTS[:, None]) @ terms.reshape(*others.shape, -1)).reshape(
+        len(charges), -1, terms.shape[-1]
+    )
 
 
 class _Means(nn.Module):
@@ -80,16 +98,40 @@ class EnergyNetwork(nn.Module):
             nn.SiLU(), nn.Linear(hidden, hidden), nn.SiLU(), nn.Linear(hidden, len(ELEMENTS))
         )
 
-    def forward(self, coefficients: Tensor, elements: Tensor, members: Tensor) -> Tensor:
+    def forward(self, coefficients: Tensor, _: Tensor, elements: Tensor, members: Tensor) -> Tensor:
         energies = self.rest(self.first(self.describe(coefficients)) + self.element(elements))
         return members @ energies.gather(1, elements[:, None])[:, 0]
 
 
+class ShellNetwork(nn.Module):
+    """Ours. It reads each shell's mean, and by degree the overlap of two operators' results on the shells."""
+
+    def __init__(self, width: int, hidden: int) -> None:
+        super().__init__()
+        channels = len(ELEMENTS) * len(_SHELLS)
+        self.factors = EquivariantOperator(channels, 2 * width, _SHELL_LMAX)
+        self._sums = Constant(1.0 * (degrees(_SHELL_LMAX)[:, None] == range(_SHELL_LMAX + 1)))
+        self.first = nn.Linear(channels + width * (_SHELL_LMAX + 1), hidden)
+        self.element, self.last = nn.Embedding(len(ELEMENTS), hidden), nn.Linear(hidden, len(ELEMENTS))
+        self.gates = nn.ModuleList(nn.Linear(hidden, 2 * hidden) for _ in range(2))
+        self.mixes = nn.ModuleList(nn.Linear(hidden, hidden) for _ in range(2))
+
+    def forward(self, _: Tensor, shells: Tensor, elements: Tensor, members: Tensor) -> Tensor:
+        first, second = self.factors(shells).chunk(2, dim=1)
+        overlaps = ((first * second) @ self._sums.like(shells)).flatten(1)
+        state = self.first(torch.cat([shells[..., 0], overlaps], dim=1)) + 0.3 * self.element(elements)
+        for gates, mix in zip(self.gates, self.mixes, strict=True):
+            value, gate = gates(state).chunk(2, dim=1)
+            state = state + mix(value * nn.functional.silu(gate))
+        return members @ self.last(state).gather(1, elements[:, None])[:, 0]
+
+
 #: Each has about 0.12 million parameters at size 1.
-NETWORKS: dict[str, Callable[[float], EnergyNetwork]] = {
+NETWORKS: dict[str, Callable[[float], nn.Module]] = {
     "MLP": lambda size: EnergyNetwork(_Means(), round(338 * size)),
     "Equivariant": lambda size: EnergyNetwork(
         _Invariants(["equivariant"], round(16 * size)), round(228 * size)
     ),
     "GSNO": lambda size: EnergyNetwork(_Invariants(ALL_BRANCHES, round(16 * size)), round(220 * size)),
+    "Ours": lambda size: ShellNetwork(round(32 * size), round(112 * size)),
 }

@@ -1,7 +1,7 @@
 """QM7's atomisation energies, over the standard five folds."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from pydantic import Field
 from scipy.spatial.transform import Rotation
 from torch import Tensor, nn
 
-from neurosphere.benchmarks.molecules import ELEMENTS, LMAX, NETWORKS, potentials
+from neurosphere.benchmarks.molecules import ELEMENTS, LMAX, NETWORKS, potentials, shell_densities
 from neurosphere.benchmarks.runs import Bench, Budget, Findings, check_models
 from neurosphere.benchmarks.sources import read_qm7
 from neurosphere.sphere import degrees
@@ -34,14 +34,20 @@ PRESETS = {
     "paper": Setup(steps=100_000, batch=32, rates=(1e-3, 3e-3)),
 }
 
-Molecule = tuple[Tensor, Tensor]
+
+class Molecule(NamedTuple):
+    potentials: Tensor
+    shells: Tensor
+    elements: Tensor
 
 
 def described(charges: np.ndarray, positions: np.ndarray) -> Molecule:
-    """Give a molecule's potentials, and each atom's element. Charges of 0 are padding."""
+    """Charges of 0 are padding."""
     charges, positions = charges[charges > 0], positions[charges > 0]
-    return torch.tensor(potentials(charges, positions)).float(), torch.tensor(
-        np.searchsorted(ELEMENTS, charges)
+    return Molecule(
+        torch.tensor(potentials(charges, positions)).float(),
+        torch.tensor(shell_densities(charges, positions)).float(),
+        torch.tensor(np.searchsorted(ELEMENTS, charges)),
     )
 
 
@@ -56,7 +62,7 @@ class _Fold:
         self._validation, self._training = np.split(np.random.default_rng(0).permutation(others), [held_out])
         sample = [molecules[number] for number in self._training]
         self._atomic = np.linalg.lstsq(_counts(sample), energies[self._training])[0]
-        coefficients, elements = (torch.cat(part) for part in zip(*sample[:1000], strict=True))
+        coefficients, _, elements = (torch.cat(part) for part in zip(*sample[:1000], strict=True))
         same_degree = torch.tensor(degrees(LMAX)[:, None] == degrees(LMAX)).float()
         coefficients = coefficients / torch.tensor(ELEMENTS)[elements, None, None]
         # Over the atoms that have such a neighbour, or rare elements would be blown up.
@@ -66,11 +72,12 @@ class _Fold:
         ).sqrt() + 1e-12
 
     def arguments(self, molecules: list[Molecule]) -> list[Tensor]:
-        coefficients, elements = (torch.cat(part) for part in zip(*molecules, strict=True))
+        coefficients, shells, elements = (torch.cat(part) for part in zip(*molecules, strict=True))
         members = torch.eye(len(molecules)).repeat_interleave(
-            torch.tensor([len(each) for _, each in molecules]), dim=1
+            torch.tensor([len(each.elements) for each in molecules]), dim=1
         )
-        return [coefficients / torch.tensor(ELEMENTS)[elements, None, None] / self._scale, elements, members]
+        scaled = coefficients / torch.tensor(ELEMENTS)[elements, None, None] / self._scale
+        return [scaled, shells, elements, members]
 
     def predicted(self, network: nn.Module, molecules: list[Molecule]) -> np.ndarray:
         device, found = next(network.parameters()).device, []
@@ -98,9 +105,7 @@ class _Fold:
 
 
 def _counts(molecules: list[Molecule]) -> np.ndarray:
-    return np.array(
-        [np.bincount(elements, minlength=len(ELEMENTS)) for _, elements in molecules], dtype=float
-    )
+    return np.array([np.bincount(each.elements, minlength=len(ELEMENTS)) for each in molecules], dtype=float)
 
 
 def _rms(values: Any) -> float:
