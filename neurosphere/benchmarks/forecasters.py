@@ -9,6 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from neurosphere.benchmarks.local_forecaster import LocalForecaster
 from neurosphere.benchmarks.runs import Bench, Budget, Count
 from neurosphere.nn import GSNO
 from neurosphere.nn.fused import ALL_BRANCHES
@@ -17,10 +18,15 @@ from neurosphere.training.loop import Task
 
 
 class Forecasting(Budget):
-    """All networks have ``layers`` of ``width`` channels, on a grid that is ``coarsening`` times coarser."""
+    """All networks have ``layers`` of ``width`` channels, on a grid that is ``coarsening`` times coarser.
+
+    Ours may have its own ``our_width`` and ``our_layers``.
+    """
 
     width: int = Field(default=32, ge=4, le=1024)
     layers: int = Field(default=4, ge=2, le=32)
+    our_width: int | None = Field(default=None, ge=4, le=1024)
+    our_layers: int | None = Field(default=None, ge=1, le=32)
     coarsening: int = Field(default=2, ge=1, le=8)
     seeds: Count = 3
     models: tuple[str, ...]
@@ -65,9 +71,18 @@ def _perceptron(width: int) -> list[nn.Module]:
     return [nn.Conv1d(width, 2 * width, 1), nn.GELU(), nn.Conv1d(2 * width, width, 1)]
 
 
+def _coarse(grid: Grid, sizes: Forecasting) -> tuple[Grid, int]:
+    rings = (grid.shape[0] - 1) // sizes.coarsening + 1
+    return Grid.gauss(rings), min(rings - 1, (grid.shape[0] - 1) // 2)
+
+
+def _local(grid: Grid, inputs: int, outputs: int, sizes: Forecasting) -> nn.Module:
+    width, layers = sizes.our_width or sizes.width, sizes.our_layers or sizes.layers
+    return LocalForecaster(grid, *_coarse(grid, sizes), inputs, outputs, width, layers)
+
+
 def _green(branches: Sequence[str], grid: Grid, inputs: int, outputs: int, sizes: Forecasting) -> nn.Module:
-    rings, width = (grid.shape[0] - 1) // sizes.coarsening + 1, sizes.width
-    inner, lmax = Grid.gauss(rings), min(rings - 1, (grid.shape[0] - 1) // 2)
+    (inner, lmax), width = _coarse(grid, sizes), sizes.width
     block = partial(GSNO, out_channels=width, lmax=lmax, branches=branches, activation=nn.Identity)
     return nn.Sequential(
         block(inputs, grid=grid, out_grid=inner),
@@ -124,6 +139,7 @@ CORES: dict[str, Callable[[Grid, int, int, Forecasting], nn.Module]] = {
     "SFNO": partial(_sfno, "none"),
     "SFNO with positions": partial(_sfno, "learnable latlon"),
     "GSNO": partial(_green, ALL_BRANCHES),
+    "Ours": _local,
     "Equivariant": partial(_green, ["equivariant"]),
     "Equivariant + invariant": partial(_green, ["equivariant", "invariant"]),
     "Equivariant + anisotropic": partial(_green, ["equivariant", "anisotropic"]),

@@ -46,9 +46,13 @@ PRESETS = {
         rates=(5e-3, 1.5e-2),
         width=8,
         layers=3,
+        our_width=14,
+        our_layers=2,
         coarsening=3,
         rollout=4,
         weight_decay=0.1,
+        seeds=2,
+        models=("SFNO", "SFNO with positions", "GSNO", "Ours"),
     ),
     "paper": Setup(steps=20_000, batch=4, rates=(1e-3, 3e-3), width=64, rollout=4, weight_decay=0.1),
 }

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.io import savemat
 from scipy.spatial.transform import Rotation
 
-from neurosphere.benchmarks import earth, forecasters, frequency, mnist, molecules, sources, weather
+from neurosphere.benchmarks import earth, forecasters, frequency, mnist, molecules, qm7, sources, weather
 from neurosphere.diagnostics import ShallowReluNetwork
 from neurosphere.sphere import Grid, real_harmonics
 
@@ -83,6 +83,49 @@ def test_potentials_are_coulombs():
     assert_allclose(
         molecules.potentials(charges, positions)[0] @ real_harmonics(points, 9).T, expected, rtol=1e-3
     )
+
+
+def test_a_shell_holds_its_elements_atoms_at_its_distance():
+    charges, positions = np.array([6, 1, 8]), np.array([[0, 0, 0], [0, 0, 1.9], [8.0, 0, 0]])
+    shells = molecules.shell_densities(charges, positions)[0].reshape(len(molecules.ELEMENTS), -1, 16)
+    hydrogen, carbon, nitrogen, oxygen, _ = shells
+    assert not carbon.any()
+    assert not nitrogen.any()
+    assert (hydrogen[:, 0].argmax(), oxygen[:, 0].argmax()) == (0, len(oxygen) - 1)
+    for found, direction in (hydrogen[0], [0, 0, 1.0]), (oxygen[-1], [1.0, 0, 0]):
+        expected = real_harmonics(np.array([direction]), 3)[0]
+        assert_allclose(found / found[0], expected / expected[0], atol=1e-12)
+
+
+@pytest.mark.parametrize("name", molecules.NETWORKS)
+def test_no_energy_depends_on_how_a_molecule_lies(name):
+    torch.manual_seed(0)
+    network, rng = molecules.NETWORKS[name](0.3), np.random.default_rng(0)
+    charges, positions = np.array([6, 1, 8, 1]), np.array([[0, 0, 0], [2, 0, 0], [0, 2, 2], [-1, -2, 0.0]])
+    order, rotation = rng.permutation(4), Rotation.random(rng=rng)
+    first, moved, stretched = (
+        network(*qm7.described(*molecule), torch.ones(1, 4)).item()
+        for molecule in [
+            (charges, positions),
+            (charges[order], rotation.apply(positions[order]) + 1),
+            (charges, 1.2 * positions),
+        ]
+    )
+    assert abs(moved - first) < 1e-3 * abs(stretched - first)
+
+
+def test_our_forecaster_knows_latitude_but_not_longitude():
+    torch.manual_seed(0)
+    grid = Grid.equiangular(13, 26)
+    core = forecasters.CORES["Ours"](grid, 2, 2, weather.PRESETS["smoke"])
+    fields = torch.randn(1, 2, *grid.shape)
+
+    def change(move):
+        before, after = (core(each.flatten(-2)).unflatten(-1, grid.shape) for each in (fields, move(fields)))
+        return (move(before) - after).norm() / after.norm()
+
+    assert change(lambda each: each.roll(13, -1)) < 1e-5
+    assert change(lambda each: each.flip(-2)) > 0.01
 
 
 def test_the_batch_solver_follows_the_librarys():

@@ -2,11 +2,14 @@
 
 import json
 import re
+from itertools import compress
 from pathlib import Path
-from statistics import median
+from statistics import mean, median, pstdev
 
+import numpy as np
 import pytest
 
+from neurosphere.benchmarks.forecasters import mean_and_spread
 from validation.common import markdown_table
 from validation.record import RESULTS, cells
 
@@ -50,23 +53,64 @@ def omega0(record):
         yield [case["map"], f"{case['samples']:,}", str(case["chosen"]["omega0"]), *scores]
 
 
+def qm7(record):
+    for name, folds in record["metrics"].items():
+        rmse, mae = ([fold[key] for fold in folds] for key in ("rmse", "mae"))
+        yield [
+            name,
+            f"{folds[0]['parameters']:,}",
+            f"{mean(rmse):.2f} ± {pstdev(rmse):.2f}",
+            f"{mean(mae):.2f}",
+        ]
+
+
+def swe(record):
+    for name, runs in record["metrics"]["32x64"].items():
+        first, *later = 1e3 * np.array([run["pooled"] for run in runs]).T
+        yield [
+            name,
+            parameters(runs),
+            mean_and_spread(first, 3),
+            *(f"{each.mean():.3f}" for each in later),
+            *(f"{mean(run[key][0] for run in runs):.3f}" for key in ("height", "vorticity", "divergence")),
+        ]
+
+
+def weather(record):
+    for name, runs in record["metrics"]["models"].items():
+        row = [name, parameters(runs)]
+        for channel, unit, digits in ("pressure", 1, 0), ("vorticity", 1e-6, 1):
+            for lead in map(record["metrics"]["hours"].index, (6, 24, 72)):
+                rmse, acc = (mean(run[channel][key][lead] for run in runs) for key in ("rmse", "acc"))
+                row.append(f"{rmse / unit:.{digits}f} ({acc:.2f})")
+        yield row
+
+
+def parameters(runs):
+    return f"{runs[0]['parameters']:,}" if "parameters" in runs[0] else ""
+
+
 # For each record: the page, a column's heading that only its table has, and what gives the rows.
 TABLES = {
     "frequency": ("benchmarks.md", "Target, start", frequency),
     "frequency_readings": ("benchmarks.md", "Reading", frequency_readings),
     "omega0": ("operators.md", "Chosen ω₀", omega0),
+    "qm7": ("benchmarks.md", "RMSE, kcal/mol", qm7),
+    "swe": ("benchmarks.md", "Pooled ×1000: 5 h", swe),
+    "weather": ("benchmarks.md", "Pressure, Pa: 6 h", weather),
 }
 
 
 def printed_rows(page, heading):
-    """Leave out rows in italics, which quote a paper."""
+    """Leave out rows and columns in italics, which quote a paper."""
     text = (ROOT / "docs" / page).read_text(encoding="utf-8").replace("−", "-").replace("**", "")
     tables = [
         [cells(line) for line in block.splitlines()]
         for block in re.findall(r"(?:^\|.*\n)+", text, flags=re.MULTILINE)
     ]
     (table,) = (each for each in tables if heading in each[0])
-    return [row for row in table[2:] if not row[0].startswith("*")]
+    ours = [not name.startswith("*") for name in table[0]]
+    return [list(compress(row, ours)) for row in table[2:] if not row[0].startswith("*")]
 
 
 @pytest.mark.parametrize("name", TABLES)
