@@ -62,9 +62,9 @@ DISTILLED = [
     ("xa30/AP", (3.0, 3.0, 3.0), 1.0, 7),
     ("xa30/PA", (3.0, 3.0, 3.0), 0.5, 9),
 ]
-PIECES = {"distilled": 1, "air": 0.25, "varied": 0.75}  # times those numbers
+PIECES = {"distilled": 1.25, "air": 0.6, "varied": 1.25, "clean": 0.55}  # times those numbers
 PIECE, HELD_OUT = 13, 20
-RELABELLED, HEALTHY, FEW = 220, 60, 45
+RELABELLED, HEALTHY, FEW, MOSAICS = 220, 60, 45, 50
 CROPS = {"fixel-brain": 40, "hcp1065": 20}
 
 
@@ -166,13 +166,20 @@ def distilled_pairs(folder: Path, kind: str) -> Iterator[Pair]:
                 piece = partly_air(piece, rng)
             elif kind == "varied":
                 piece, given = fewer_directions(piece, rng), replace(given, responses=impure(responses, rng))
-            if rng.random() < 0.4:
+            elif kind == "clean":
+                piece, changed = other_contrast(piece, responses, rng)
+                given = replace(given, responses=changed)
+            if rng.random() < 0.4 or kind == "clean":
                 piece = replace(piece, data=denoised(piece.data, noise_of(piece)))
             whole = deconvolve_scan(piece, given if rng.random() < 0.6 else AS_GIVEN)
             whole_voxels = whole.voxels()
             found = completed(taught(whole_voxels), whole_voxels, whole.responses)
             yield Pair(subject, whole_voxels, found, distilled=True)
-            if kind != "varied" and rng.random() < 0.5:
+            if kind == "clean":
+                sparse = Protocol((piece.gradients.shells[1].bval,), rng.choice([6, 6, 7, 9]))
+                start = deconvolve_scan(piece.select(input_volumes(piece, sparse)), AS_GIVEN)
+                yield replace(paired(subject, start, replace(whole, tissues=found)), distilled=True)
+            elif kind != "varied" and rng.random() < 0.5:
                 piece = fewer_directions(piece, rng)
                 noisier = with_rician_noise(piece.data, rng.uniform(0, 1.5) * noise_of(piece), rng)
                 piece = replace(piece, data=noisier.astype(np.float32))
@@ -184,6 +191,16 @@ def fewer_directions(scan: Scan, rng: np.random.Generator) -> Scan:
     count = len(shell.volumes)
     protocol = Protocol((shell.bval,), rng.integers(min(count, 13), count + 1))
     return scan.select(input_volumes(scan, protocol, rng.integers(count)))
+
+
+def other_contrast(scan: Scan, responses: Responses, rng: np.random.Generator) -> tuple[Scan, Responses]:
+    """As if at another echo time, which spreads the tissues' brightness, and with a little smoothing."""
+    power, white = rng.uniform(-0.15, 0.4), responses.wm[0, 0]
+    data = gaussian_filter(scan.data, (*[rng.uniform(0, 0.5)] * 3, 0))
+    b0 = SQRT_4PI * data[..., scan.gradients.shells[0].volumes].mean(axis=-1, keepdims=True)
+    brighter = (each * (each[0, 0] / white) ** power for each in responses.by_tissue().values())
+    data = data * (b0 / white).clip(0.8) ** power
+    return replace(scan, data=data.astype(np.float32)), Responses(*brighter)
 
 
 def rescanned(scan: Scan, voxel_size: tuple[float, ...], multiple: float) -> Scan:
@@ -257,6 +274,12 @@ def healthy_pairs(folder: Path) -> Iterator[Pair]:
             )
 
 
+def mosaic_pairs() -> Iterator[Pair]:
+    for number in range(10**6):
+        if not np.ndim(random_subject(np.random.default_rng([2, number]), 4).anatomy.deep):
+            yield simulated_pair(2, number, 10)
+
+
 def slab_of(mask: np.ndarray, offset: int, reach: int) -> np.ndarray:
     """The slices within ``reach`` of the one that lies ``offset`` above the mask's centre."""
     return mask & (abs(np.arange(mask.shape[2]) - round(np.argwhere(mask)[:, 2].mean()) - offset) <= reach)
@@ -284,6 +307,7 @@ def main() -> None:
         "real": lambda: reference_pairs(joined_slices(options.data / "slices")),
         "hidden": lambda: hidden_pairs(options.data),
         "few": lambda: (simulated_pair(1, number, 10, few_directions=True) for number in range(FEW)),
+        "mosaic": lambda: islice(mosaic_pairs(), MOSAICS),
         "healthy": lambda: islice(healthy_pairs(options.output / "simulated"), HEALTHY),
         "relabelled": lambda: relabelled_pairs(options.output / "simulated"),
     }

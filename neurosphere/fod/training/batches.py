@@ -11,10 +11,14 @@ from neurosphere.fod.networks.config import Sampling
 from neurosphere.fod.networks.features import Inputs
 from neurosphere.fod.networks.inference import features_for, stack_inputs
 from neurosphere.fod.networks.store import Network
+from neurosphere.fod.networks.tissue_features import TissueFeatures
 from neurosphere.fod.training.loss import Targets
 from neurosphere.fod.training.pairs import Pair
 
 _CANDIDATES = 3
+# Told the protocol exactly, a network tells its few real scanners from the simulator by it, and its densities
+# then change with the SNR.
+_PROTOCOL_JITTER = 0.2
 
 
 class Batches:
@@ -44,6 +48,9 @@ class Batches:
         rows = rows[np.argsort(rng.exponential(size=len(rows)) / keenness)[:count]]
         features = self.features[number]
         inputs, scale = features(_disturbed(features.around(rows), self._steps, len(pair.voxels), rng))
+        if isinstance(features, TissueFeatures):
+            jitter = _PROTOCOL_JITTER * rng.standard_normal(inputs.protocol.shape, np.float32)
+            inputs = inputs._replace(protocol=inputs.protocol + jitter)
         return inputs, (pair.har[rows] / scale).coefficients
 
 
