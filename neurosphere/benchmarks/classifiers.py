@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
-from neurosphere.nn import GSNO
+from neurosphere.nn import GSNO, LocalOperator
 from neurosphere.nn.fused import ALL_BRANCHES
 from neurosphere.sphere import Grid
 from neurosphere.sphere._tensors import Constant
@@ -68,9 +68,29 @@ def _planar(grid: Grid, width: int) -> nn.Module:
     return network.extend([nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(4 * width, 10)])
 
 
+def _local(grid: Grid, width: int) -> nn.Module:
+    """Local operators on ever coarser HEALPix grids, steered along x, which is smooth where digits lie."""
+    grids = [grid, *(Grid.healpix(nside) for nside in (max(4, grid.shape[0] // 4), 4, 4, 2, 1))]
+    widths = [1, width // 8, width // 4, width // 2, width // 2, width * 3 // 4]
+    network = nn.Sequential()
+    for (inputs, outputs), (source, target) in zip(pairwise(widths), pairwise(grids), strict=True):
+        operator = LocalOperator(inputs, outputs, source, out_grid=target, order=2, direction=(1, 0, 0))
+        network.extend([operator, _PointwiseNorm(outputs), nn.GELU()])
+    return network.extend([nn.Flatten(), nn.Linear(len(grids[-1]) * widths[-1], 10)])
+
+
+class _PointwiseNorm(nn.BatchNorm1d):
+    """Keeps the memory order of `LocalOperator`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        by_point = input.movedim(-1, 0)
+        return super().forward(by_point.flatten(0, 1)).view_as(by_point).movedim(0, -1)
+
+
 CLASSIFIERS: dict[str, Callable[[Grid, int], nn.Module]] = {
     "CNN": _planar,
     "Equivariant": partial(_Classifier, partial(_green, ["equivariant"])),
     "SFNO": partial(_Classifier, _SphericalFourier),
     "GSNO": partial(_Classifier, partial(_green, ALL_BRANCHES)),
+    "Ours": _local,
 }

@@ -21,19 +21,25 @@ _HALF_WIDTH = 1.0  # of the image on the equator's plane, so that its inscribed 
 
 
 class Setup(Budget):
-    """``width`` is the last layer's. The last ``validation`` training digits are held out."""
+    """``width`` is the last layer's. The last ``validation`` training digits are held out.
+
+    Each network is trained a second time on rotated digits, for ``rotated_share`` of the steps.
+    """
 
     resolutions: tuple[Count, ...] = Field(default=(32,), min_length=1)
     width: int = Field(default=128, ge=8, le=4096)
     validation: int = Field(default=2000, ge=1, le=30_000)
     test: Count = 10_000
     jitter: bool = True
+    rotated_share: float = Field(default=1.0, ge=0, le=1)
     models: tuple[str, ...] = tuple(CLASSIFIERS)
 
 
 PRESETS = {
     "smoke": Setup(steps=4, batch=16, rates=(3e-3,), width=16, validation=16, test=64),
-    "cpu": Setup(steps=2000, batch=64, rates=(2e-3, 6e-3), weight_decay=0.05, validation=500),
+    "cpu": Setup(
+        steps=2000, batch=64, rates=(2e-3, 6e-3), weight_decay=0.05, validation=500, rotated_share=0.4
+    ),
     "paper": Setup(
         steps=60_000, batch=64, rates=(1e-3, 3e-3), resolutions=(32, 64, 128, 256), width=256, jitter=False
     ),
@@ -73,21 +79,22 @@ def accuracy(network: nn.Module, digits: Digits, grid: Grid, *, rotated: bool = 
 
 
 class _Task:
-    def __init__(self, digits: Digits, grid: Grid, setup: Setup) -> None:
-        self._digits, self._grid, self._setup = digits, grid, setup
+    def __init__(self, digits: Digits, grid: Grid, setup: Setup, rotated: bool = False) -> None:
+        self._digits, self._grid, self._setup, self._rotated = digits, grid, setup, rotated
 
     def batch(self, rng: np.random.Generator) -> tuple[list[Tensor], Tensor]:
         (images, labels), setup = self._digits, self._setup
         rows = rng.integers(len(labels) - setup.validation, size=setup.batch)
         warps = np.eye(3, 2) + rng.normal(0, 0.06, (setup.batch, 3, 2)) if setup.jitter else None
-        return [cast(images[rows], self._grid, warps=warps)], torch.tensor(labels[rows]).long()
+        rotations = Rotation.random(setup.batch, rng=rng).as_matrix() if self._rotated else None
+        return [cast(images[rows], self._grid, rotations, warps)], torch.tensor(labels[rows]).long()
 
     def loss(self, output: Tensor, targets: Tensor) -> Tensor:
         return functional.cross_entropy(output, targets, label_smoothing=0.05)
 
     def validate(self, network: nn.Module) -> tuple[dict[str, float], None]:
         images, labels = (each[-self._setup.validation :] for each in self._digits)
-        return {"error": 1 - accuracy(network, (images, labels), self._grid)}, None
+        return {"error": 1 - accuracy(network, (images, labels), self._grid, rotated=self._rotated)}, None
 
 
 def load(setup: Setup, bench: Bench) -> tuple[Digits, Digits]:
@@ -98,7 +105,7 @@ def load(setup: Setup, bench: Bench) -> tuple[Digits, Digits]:
 
 def run(setup: Setup, bench: Bench, digits: tuple[Digits, Digits]) -> Findings:
     (training, test), metrics = digits, dict[str, Any]()
-    table = [["", "Parameters", "Upright, %", "Rotated, %"]]
+    table = [["", "Parameters", "Upright, %", "Rotated, %", "Trained and tested rotated, %"]]
     for size in setup.resolutions:
         grid, found = Grid.equiangular(size, size), metrics.setdefault(f"{size}x{size}", {})
         for name in setup.models:
@@ -110,14 +117,14 @@ def run(setup: Setup, bench: Bench, digits: tuple[Digits, Digits]) -> Findings:
                 "accuracy": upright,
                 "turned_accuracy": rotated,
             }
-            table.append(
-                [
-                    f"{name}, {size}×{size}",
-                    str(record["parameters"]),
-                    f"{100 * upright:.2f}",
-                    f"{100 * rotated:.1f}",
-                ]
-            )
+            cells = [f"{100 * upright:.2f}", f"{100 * rotated:.1f}", ""]
+            if steps := round(setup.rotated_share * setup.steps):
+                budget = setup.model_copy(update={"steps": steps, "rates": (record["learning_rate"],)})
+                task = _Task(training, grid, setup, rotated=True)
+                network, _ = bench.trained(f"{name} at {size}, rotated", build, task, budget)
+                both = found[name]["trained_rotated_accuracy"] = accuracy(network, test, grid, rotated=True)
+                cells[-1] = f"{100 * both:.1f}"
+            table.append([f"{name}, {size}×{size}", str(record["parameters"]), *cells])
     return Findings(metrics, table, {"digits": _overview(test, grid, found)})
 
 

@@ -45,7 +45,7 @@ def test_a_killed_run_resumes_to_the_same_results(data, tmp_path, monkeypatch):
     assert names(tmp_path / "broken") == {"neurosphere-unfinished"}
     assert "other settings or data" in bench.invoke(*command, "--seed", 1, "-o", tmp_path / "broken").output
     bench.run(*command, "-o", tmp_path / "broken", "--force")
-    assert saves == [1, 2, 3, 4] * 2
+    assert saves == [1, 2, 3, 4] * 4  # two models, upright and rotated
     assert results(tmp_path / "whole")["seconds"] >= 0
     assert results(tmp_path / "broken") == results(tmp_path / "whole") | {"seconds": None}
 
