@@ -64,6 +64,20 @@ def qm7(record):
         ]
 
 
+def mnist(record):
+    """It was run in two parts."""
+    found = record["metrics"]["32x32"] | RECORDS["mnist_spectral"]["metrics"]["32x32"]
+    for name in "CNN", "Equivariant", "SFNO", "GSNO", "Ours":
+        run = found[name]
+        rotated = (f"{100 * run[key]:.1f}" for key in ("turned_accuracy", "trained_rotated_accuracy"))
+        yield [
+            name.replace("CNN", "CNN, planar"),
+            parameters([run]),
+            f"{100 * run['accuracy']:.2f}",
+            *rotated,
+        ]
+
+
 def swe(record):
     for name, runs in record["metrics"]["32x64"].items():
         first, *later = 1e3 * np.array([run["pooled"] for run in runs]).T
@@ -95,6 +109,7 @@ TABLES = {
     "frequency": ("benchmarks.md", "Target, start", frequency),
     "frequency_readings": ("benchmarks.md", "Reading", frequency_readings),
     "omega0": ("operators.md", "Chosen ω₀", omega0),
+    "mnist": ("benchmarks.md", "Upright, %", mnist),
     "qm7": ("benchmarks.md", "RMSE, kcal/mol", qm7),
     "swe": ("benchmarks.md", "Pooled ×1000: 5 h", swe),
     "weather": ("benchmarks.md", "Pressure, Pa: 6 h", weather),
