@@ -19,17 +19,24 @@ _INNER_LMAX = 4
 _SHELLS, _SHELL_LMAX = np.geomspace(1.9, 8.0, 10), 3  # bohr: from a bond to a third neighbour
 
 
+def _pairs(positions: np.ndarray, lmax: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Give the mask (atoms, atoms) of j ≠ i, and each such pair's distance and its direction's harmonics."""
+    others = ~np.eye(len(positions), dtype=bool)
+    offsets = (positions[None] - positions[:, None]).astype(float)[others]
+    distances = np.linalg.norm(offsets, axis=-1, keepdims=True)
+    return others, distances, real_harmonics(offsets / distances, lmax)
+
+
 def potentials(charges: np.ndarray, positions: np.ndarray) -> np.ndarray:
     """Give the harmonics (atoms, elements, 100) of Σ Z_i Z_j / |x - p_j| on atom i's sphere, over j ≠ i.
 
     The multipole expansion is exact, so that no grid spoils the invariance under rotation.
     """
-    offsets, degree = (positions[None] - positions[:, None]).astype(float), degrees(LMAX)
-    others = ~np.eye(len(charges), dtype=bool)
-    distances = np.linalg.norm(offsets[others], axis=-1, keepdims=True)
+    others, distances, harmonics = _pairs(positions, LMAX)
+    degree = degrees(LMAX)
     terms = np.zeros((*others.shape, len(degree)))
     radial = 4 * np.pi / (2 * degree + 1) * (RADIUS / distances) ** degree / distances
-    terms[others] = radial * real_harmonics(offsets[others] / distances, LMAX)
+    terms[others] = radial * harmonics
     return charges[:, None, None] * ((charges == ELEMENTS[:, None]) * charges @ terms)
 
 
@@ -38,12 +45,9 @@ def shell_densities(charges: np.ndarray, positions: np.ndarray) -> np.ndarray:
 
     This is `potentials` with local Green's functions. Coulomb's reaches so far that it hides bond lengths.
     """
-    offsets = (positions[None] - positions[:, None]).astype(float)
-    others = ~np.eye(len(charges), dtype=bool)
-    distances = np.linalg.norm(offsets[others], axis=-1, keepdims=True)
+    others, distances, harmonics = _pairs(positions, _SHELL_LMAX)
     nearness = np.exp(-0.5 * (np.log(distances / _SHELLS) / np.log(_SHELLS[1] / _SHELLS[0])) ** 2)
     terms = np.zeros((*others.shape, len(_SHELLS), (_SHELL_LMAX + 1) ** 2))
-    harmonics = real_harmonics(offsets[others] / distances, _SHELL_LMAX)
     terms[others] = (24 * nearness / distances**2)[..., None] * harmonics[:, None]
     return ((charges == ELEMENTS[:, None]) @ terms.reshape(*others.shape, -1)).reshape(
         len(charges), -1, terms.shape[-1]

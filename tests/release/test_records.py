@@ -58,7 +58,7 @@ def qm7(record):
         rmse, mae = ([fold[key] for fold in folds] for key in ("rmse", "mae"))
         yield [
             name,
-            f"{folds[0]['parameters']:,}",
+            parameters(folds),
             f"{mean(rmse):.2f} ± {pstdev(rmse):.2f}",
             f"{mean(mae):.2f}",
         ]
