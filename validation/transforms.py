@@ -1,10 +1,9 @@
 """Time SphericalTransform beside torch-harmonics and healpy, and show how it grows with the degree.
 
-    python validation/transforms.py [--threads 1] [--device cpu] [--only torch-harmonics|healpy|growth]
+    python -m validation.transforms [--threads 1] [--device cpu] [--only torch-harmonics|healpy|growth]
 
 The libraries alternate, and each keeps its median. One CPU thread is timed by process CPU time, anything
-else by the wall clock. Before timing, each library's result is checked against ours. The output is
-Markdown, for the end of docs/sphere.md.
+else by the wall clock. Before timing, each library's result is checked against ours.
 """
 
 import argparse
@@ -26,6 +25,7 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from neurosphere.sphere import Grid, SphericalTransform, from_healpy, to_healpy, to_torch_harmonics
+from validation.common import print_table
 
 REPEATS = 9
 SECONDS_PER_SAMPLE = 0.01
@@ -67,11 +67,7 @@ def check_agreement(ours: Tensor, theirs: Tensor) -> None:
 
 
 def beside_torch_harmonics(watch: Stopwatch) -> None:
-    print("\n### Beside torch-harmonics\n\nfloat32, at its default degree: our ms a call (times as fast).\n")
-    print(
-        "| Grid | lmax | Maps | Analysis | with backward | Synthesis | with backward |\n" + "|---" * 7 + "|"
-    )
-    ratios = []
+    ratios, rows = [], []
     for kind, nlat in product(("legendre-gauss", "equiangular"), (32, 64, 128, 256)):
         grid, size = (
             (Grid.gauss(nlat), nlat) if kind == "legendre-gauss" else (Grid.equiangular(nlat), nlat // 2)
@@ -96,16 +92,15 @@ def beside_torch_harmonics(watch: Stopwatch) -> None:
                 our_ms, their_ms = watch.compare(prepare(*our_call), prepare(*their_call))
                 ratios.append(their_ms / our_ms)
                 cells.append(f"{our_ms:.3g} ({ratios[-1]:.2f})")
-            print(f"| {kind} {nlat}×{2 * nlat} | {ours.lmax} | {batch} | {' | '.join(cells)} |", flush=True)
+            rows.append([f"{kind} {nlat}×{2 * nlat}", str(ours.lmax), str(batch), *cells])
+    print_table(["Grid", "lmax", "Maps", "Analysis", "with backward", "Synthesis", "with backward"], rows)
     mean = statistics.geometric_mean(ratios)
-    print(f"\n{len(ratios)} cases: geometric mean {mean:.2f}, from {min(ratios):.2f} to {max(ratios):.2f}.")
+    summary = [str(len(ratios)), *(f"{each:.2f}" for each in (mean, min(ratios), max(ratios)))]
+    print_table(["Cases", "Geometric mean", "Least", "Most"], [summary])
 
 
 def beside_healpy(watch: Stopwatch) -> None:
-    print("\n### Beside healpy\n")
-    print("lmax = 2 nside: our ms a call (times as fast), and the relative error of analysis.")
-    print("healpy runs on the CPU in float64, with its default of 3 iterations.\n")
-    print("| nside | Maps | dtype | Analysis | Synthesis | Our error | healpy's error |\n" + "|---" * 7 + "|")
+    rows = []
     for nside in (16, 32, 64):
         ours = SphericalTransform(Grid.healpix(nside), 2 * nside)
         analysis = partial(healpy.map2alm, lmax=ours.lmax, iter=3, pol=False)
@@ -123,24 +118,25 @@ def beside_healpy(watch: Stopwatch) -> None:
             )
             cells = [f"{our_ms:.3g} ({their_ms / our_ms:.2f})" for our_ms, their_ms in timings]
             cells += [f"{np.linalg.norm(fit - truth) / np.linalg.norm(truth):.0e}" for fit in fits]
-            print(f"| {nside} | {batch} | {str(dtype)[6:]} | {' | '.join(cells)} |", flush=True)
+            rows.append([str(nside), str(batch), str(dtype)[6:], *cells])
+    print_table(["nside", "Maps", "dtype", "Analysis", "Synthesis", "Our error", "healpy's error"], rows)
 
 
 def growth(watch: Stopwatch) -> None:
-    print("\n### Growth with the degree\n\nA float32 round trip of 16 maps. Tables are counted in float64;")
-    print("their float32 copies add half as much again.\n")
-    print("| Grid | lmax | Set-up, s | Tables, MB | Round trip, ms a map |\n" + "|---" * 5 + "|")
+    rows = []
     grids = [Grid.gauss(nlat) for nlat in (64, 128, 256, 512)] + [Grid.healpix(n) for n in (16, 32, 64)]
     for grid in grids:
         gc.collect()  # so that no earlier transform lends its tables
         tracemalloc.start()
         start = watch.now()
         transform = SphericalTransform(grid, grid.max_degree())
+        values = torch.randn(16, len(grid), device=watch.device)
+        transform.synthesis(transform.analysis(values))  # lays out its tables
         set_up, megabytes = watch.now() - start, tracemalloc.get_traced_memory()[0] / 1e6
         tracemalloc.stop()
-        values = torch.randn(16, len(grid), device=watch.device)
         (ms,) = watch.compare(lambda t=transform, x=values: t.synthesis(t.analysis(x)))
-        print(f"| {grid} | {transform.lmax} | {set_up:.2g} | {megabytes:.3g} | {ms / 16:.3g} |", flush=True)
+        rows.append([str(grid), str(transform.lmax), f"{set_up:.2g}", f"{megabytes:.3g}", f"{ms / 16:.3g}"])
+    print_table(["Grid", "lmax", "Set-up, s", "Tables, MB", "Round trip, ms a map"], rows)
 
 
 def hardware(device: torch.device) -> str:
@@ -162,7 +158,7 @@ def main() -> None:
     versions = ", ".join(f"{m.__name__} {m.__version__}" for m in (torch, torch_harmonics, healpy))
     clock = "process CPU time" if watch.uses_cpu_time else "wall clock"
     print(f"Measured on {hardware(options.device)} with {options.threads} thread(s), by {clock}:")
-    print(f"the median of {REPEATS} samples, interleaved. {versions}.")
+    print(f"the median of {REPEATS} samples, interleaved. {versions}.\n")
     with threadpool_limits(options.threads):
         for name in [options.only] if options.only else parts:
             parts[name](watch)

@@ -31,7 +31,7 @@ class ShortRings:
 
     def __init__(self, n_rings: int, size: int, lmax: int) -> None:
         self.n_rings, self.size, self.n_orders = n_rings, size, lmax + 1
-        self._table = Constant(_waves(2 * np.pi * np.arange(size) / size, lmax).reshape(size, -1).T)
+        self._table = Constant(waves(2 * np.pi * np.arange(size) / size, lmax).reshape(size, -1).T)
 
     def project(self, values: Tensor) -> Tensor:
         sums = values.new_empty(2 * self.n_orders, len(values) * self.n_rings)
@@ -81,7 +81,7 @@ class HealpixRings:
         n_cap_points = int(rings.sizes[:n_polar].sum())
         self._belt_rings, self._belt_points = slice(n_polar, -n_polar), slice(n_cap_points, -n_cap_points)
         self._belt = EqualRings(self.n_rings - 2 * n_polar, int(rings.sizes.max()), lmax)
-        self._shifts = Constant(_waves(rings.first_longitudes[self._belt_rings], lmax))
+        self._shifts = Constant(waves(rings.first_longitudes[self._belt_rings], lmax))
 
     def project(self, values: Tensor) -> Tensor:
         belt = self._belt.project_by_ring(values[:, self._belt_points])
@@ -115,8 +115,8 @@ class PolarCaps:
             quarter = rings.sizes[group] // 4
             place = np.arange(quarter.max())
             exists = place < quarter
-            waves = _waves(np.pi / 2 * (place + 0.5) / quarter, 2 * self._n_pairs - 1)
-            table = waves.reshape(*exists.shape, self._n_pairs, 4) * exists[..., None, None]
+            quadrant = waves(np.pi / 2 * (place + 0.5) / quarter, 2 * self._n_pairs - 1)
+            table = quadrant.reshape(*exists.shape, self._n_pairs, 4) * exists[..., None, None]
             self._tables.append(Constant(np.moveaxis(table, -1, 0).reshape(-1, len(place), self._n_pairs)))
             mirrored = np.stack([place + 0 * quarter, 2 * quarter - 1 - place])
             mirrored = np.concatenate([mirrored, mirrored + 2 * quarter]) * exists
@@ -172,6 +172,6 @@ def _order_last(sums: Tensor) -> Tensor:
     return sums.view(2 * n_orders, -1).T.contiguous().view(-1, n_rings, n_orders, 2)
 
 
-def _waves(longitudes: np.ndarray, lmax: int) -> np.ndarray:
+def waves(longitudes: np.ndarray, lmax: int) -> np.ndarray:
     phases = np.multiply.outer(longitudes, np.arange(lmax + 1))
     return np.stack([np.cos(phases), np.sin(phases)], axis=-1)

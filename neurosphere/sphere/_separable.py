@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
+from torch.overrides import has_torch_function_unary
 
 from ._aliasing import AliasCorrection
 from ._legendre import Legendre, least_squares_tables, legendre_tables
@@ -17,6 +19,7 @@ from .harmonics import n_coefficients
 # On a CPU, maps go through in chunks that stay in cache, yet are wide enough for fast matrix products.
 _POINTS_PER_CHUNK = 2**18
 _MIN_MAPS_PER_CHUNK = 16
+_VALUES_FOR_ONE_THREAD = 2**16  # too few to gain from more
 
 
 class SeparableTransform:
@@ -30,9 +33,8 @@ class SeparableTransform:
         tables = legendre_tables(rings.colatitudes[north], lmax, even)
         fits = least_squares_tables(tables, rings.point_weights[north], paired_sizes)
         longitudes = longitudes_for(rings, n_rings, lmax)
-        size = n_coefficients(lmax, even=even)
-        self._basis = basis = _RingMatrix(rings, longitudes, Legendre(tables, n_rings, lmax, even), size)
-        self._fit = fit = _RingMatrix(rings, longitudes, Legendre(fits, n_rings, lmax, even), size)
+        self._basis = basis = _RingMatrix(rings, longitudes, tables, lmax, even)
+        self._fit = fit = _RingMatrix(rings, longitudes, fits, lmax, even)
         if isinstance(longitudes, HealpixRings):
             fit.correction = AliasCorrection(
                 lambda c: fit.multiply(basis.multiply(c, False), True),
@@ -42,18 +44,23 @@ class SeparableTransform:
             )
 
     def analysis(self, values: Tensor) -> Tensor:
-        return _Product.apply(values, self._fit, True)
+        return _product(values, self._fit, True)
 
     def synthesis(self, coefficients: Tensor) -> Tensor:
-        return _Product.apply(coefficients, self._basis, False)
+        return _product(coefficients, self._basis, False)
 
 
 class _RingMatrix:
     """A matrix between points and coefficients, kept as its factors."""
 
-    def __init__(self, rings: Rings, longitudes: Longitudes, legendre: Legendre, n_coefficients: int) -> None:
-        self.n_points, self.n_coefficients = int(rings.sizes.sum()), n_coefficients
-        self.longitudes, self.legendre = longitudes, legendre
+    def __init__(
+        self, rings: Rings, longitudes: Longitudes, tables: list[np.ndarray], lmax: int, even: bool
+    ) -> None:
+        from ._compiled import CompiledRings  # numba is slow to import, and a dense transform needs none
+
+        self.n_points, self.n_coefficients = int(rings.sizes.sum()), n_coefficients(lmax, even=even)
+        self._longitudes, self._legendre = longitudes, Legendre(tables, longitudes.n_rings, lmax, even)
+        self._compiled = CompiledRings(rings, longitudes.n_rings, tables, lmax, even)
         # A lone north pole is mirrored by a ring of zeros.
         self._n_padding = (longitudes.n_rings - len(rings.sizes)) * int(rings.sizes[0])
         self.correction: AliasCorrection | None = None
@@ -91,17 +98,47 @@ class _RingMatrix:
             values = take_columns(values, self._to_rings)
         if self._n_padding:
             values = nn.functional.pad(values, (0, self._n_padding))
-        coefficients = self.legendre.project(self.longitudes.project(values))
+        if _suits_compiled_loops(values):
+            coefficients = self._compiled.project(values)
+        else:
+            coefficients = self._legendre.project(self._longitudes.project(values))
         return coefficients if self.correction is None else self.correction(coefficients)
 
     def _expand(self, coefficients: Tensor) -> Tensor:
         coefficients = coefficients.contiguous()
         if self.correction is not None:
             coefficients = self.correction(coefficients, transposed=True)
-        values = self.longitudes.expand(self.legendre.expand(coefficients))
+        if _suits_compiled_loops(coefficients):
+            values = self._compiled.expand(coefficients)
+        else:
+            values = self._longitudes.expand(self._legendre.expand(coefficients))
         if self._n_padding:
             values = values[:, : self.n_points]
         return values if self._from_rings is None else take_columns(values, self._from_rings)
+
+
+def _suits_compiled_loops(maps: Tensor) -> bool:
+    """They run on one thread, where they are about twice as fast as torch's operations."""
+    if not maps.is_cpu or _is_traced(maps):
+        return False
+    return torch.get_num_threads() <= 2 or maps.numel() <= _VALUES_FOR_ONE_THREAD
+
+
+def _is_traced(tensor: Tensor) -> bool:
+    """A tracer sees only torch's operations, and would take the loops' result for a constant."""
+    return torch.compiler.is_compiling() or torch.jit.is_tracing() or has_torch_function_unary(tensor)
+
+
+def _product(tensor: Tensor, matrix: _RingMatrix, to_coefficients: bool) -> Tensor:
+    """Go round autograd where nothing is differentiated or mapped: it costs as much as a small transform."""
+    if (
+        (tensor.requires_grad and torch.is_grad_enabled())
+        or _is_traced(tensor)
+        or torch.func.debug_unwrap(tensor) is not tensor
+        or forward_ad.unpack_dual(tensor).tangent is not None
+    ):
+        return _Product.apply(tensor, matrix, to_coefficients)
+    return matrix.multiply(tensor, to_coefficients)
 
 
 class _Product(torch.autograd.Function):
@@ -117,7 +154,7 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
-        return _Product.apply(gradients[0], ctx.matrix, not ctx.to_coefficients), None, None
+        return _product(gradients[0], ctx.matrix, not ctx.to_coefficients), None, None
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor) -> Tensor:

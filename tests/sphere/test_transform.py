@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 import torch
 from scipy.spatial.transform import Rotation
+from torch.fx.experimental.proxy_tensor import make_fx
 
-from neurosphere.sphere import Grid, SphericalTransform, real_harmonics, rotate
+from neurosphere.sphere import Grid, SphericalTransform, _separable, real_harmonics, rotate
 from tests.equivariance import TOLERANCES, relative_error
 from tests.sphere.devices import assert_same_on, on_other_devices
 
@@ -152,6 +153,47 @@ def test_a_result_may_be_changed_in_place(typical):
 def test_vmap(typical):
     values = torch.randn(len(typical.grid), 3)
     assert relative_error(torch.vmap(typical.analysis, in_dims=1)(values), typical(values.T)) < 1e-5
+
+
+@pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
+def test_the_compiled_loops_agree_with_what_runs_on_a_gpu(transform, dtype, monkeypatch):
+    def results():
+        torch.manual_seed(0)
+        for function, size in (
+            (transform, len(transform.grid)),
+            (transform.synthesis, transform.n_coefficients),
+        ):
+            given = torch.randn(3, size, dtype=dtype, requires_grad=True)
+            yield (found := function(given)).detach()
+            yield torch.autograd.grad(found, given, torch.randn_like(found))[0]
+
+    monkeypatch.setattr(_separable, "_suits_compiled_loops", lambda _: True)
+    compiled = list(results())
+    monkeypatch.setattr(_separable, "_suits_compiled_loops", lambda _: False)
+    for one, other in zip(compiled, results(), strict=True):
+        assert relative_error(one, other) < TOLERANCES[dtype]
+
+
+def test_a_map_of_nan_leaves_the_others_alone(transform):
+    coefficients = torch.randn(3, transform.n_coefficients)
+    coefficients[1] = torch.nan
+    assert relative_error(transform(transform.synthesis(coefficients))[::2], coefficients[::2]) < 1e-4
+
+
+@pytest.mark.filterwarnings("ignore")  # of the tracers' own
+@pytest.mark.parametrize(
+    "trace",
+    [
+        torch.jit.trace,
+        lambda module, example: make_fx(module)(example),
+        lambda module, example: torch.export.export(module, (example,)).module(),
+    ],
+    ids=["jit", "fx", "export"],
+)
+def test_a_traced_transform_follows_its_input(trace):
+    transform = SphericalTransform(Grid.gauss(17), 16)
+    example, other = torch.randn(2, 3, len(transform.grid))
+    assert relative_error(trace(transform, example)(other), transform(other)) < 1e-5
 
 
 def test_half_precision_and_autocast(typical):

@@ -1,20 +1,11 @@
 """Compiled loops over a mesh. Neighbours come as the ``starts`` and ``columns`` of a CSR matrix."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
-from numba import njit
+
+from neurosphere.compiling import kernel
 
 _AREA_COST, _FOLD_COST, _LEAST_AREA = 0.5, 30.0, 0.3
-
-
-def _kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    options: dict[str, Any] = {"nogil": True, "fastmath": True, "error_model": "numpy"}
-    try:
-        return njit(cache=True, **options)(function)
-    except RuntimeError:  # nowhere to keep a cache, as in a read-only container without a home
-        return njit(**options)(function)
+_kernel = kernel()
 
 
 @_kernel

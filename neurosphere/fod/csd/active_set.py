@@ -6,12 +6,12 @@ that are still free. Adding or dropping a constraint is then one rank-one update
 with no triangular solve, and rounding errors grow with the active set's condition number, not its square.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
 
+from neurosphere.compiling import kernel
 from neurosphere.fod.csd.simd import (
     DOUBLES,
     ROW,
@@ -40,13 +40,7 @@ _OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "_nrt": Fa
 _WITHOUT_WRAPPER: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 _internal = njit(**_WITHOUT_WRAPPER)
 _inlined = njit(forceinline=True, **_WITHOUT_WRAPPER)
-
-
-def _kernel(function: Callable[..., None]) -> Callable[..., None]:
-    try:
-        return njit(nogil=True, cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # nowhere to keep a cache, as in a read-only container without a home
-        return njit(nogil=True, **_OPTIONS)(function)
+_kernel = kernel(**_OPTIONS)
 
 
 class Constraints(NamedTuple):
