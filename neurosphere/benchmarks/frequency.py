@@ -178,10 +178,11 @@ def run(setup: Setup, bench: Bench, _: None) -> Findings:
     for number, experiment in enumerate(experiments, 1):
         entry = metrics[str(number)] = experiment._asdict()
         epochs = setup.epochs * (10 if experiment.trigonometric else 1)
+        label = f"{number}{'' if experiment == EXPERIMENTS[number - 1] else ' trained'}"
         for key, bias in ("without_biases", False), ("with_biases", True):
             seeds = (bench.seed + len(EXPERIMENTS) * repeat + number for repeat in range(setup.seeds))
             runs = entry[key] = [
-                bench.once(f"{number} {key} {seed}", partial(trial, experiment, bias, epochs, seed))
+                bench.once(f"{label} {key} {seed}", partial(trial, experiment, bias, epochs, seed))
                 for seed in seeds
             ]
             verdicts = Counter(each["verdict"] for each in runs).most_common()

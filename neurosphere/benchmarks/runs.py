@@ -56,6 +56,15 @@ def check_models(asked: Collection[str], known: Collection[str]) -> None:
         raise ValueError(f"there is no model {unknown.pop()!r}; choose from {', '.join(known)}.")
 
 
+def _continues(begun: dict[str, Any], asked: dict[str, Any]) -> bool:
+    """Each model and seed is kept apart, so they may change. So may a setting that is newer than the run."""
+    binding = begun["settings"].keys() - {"models", "seeds"}
+    before, now = (
+        each | {"settings": {key: each["settings"].get(key) for key in binding}} for each in (begun, asked)
+    )
+    return before == now
+
+
 @dataclass(frozen=True)
 class Findings:
     """``table`` is for the terminal, its first row the heading. ``figures`` are by file stem."""
@@ -82,7 +91,7 @@ class Bench:
         identity |= {"settings": settings.model_dump(mode="json"), "data": checksums(self.data, name)}
         names = [RESULTS_FILE, *(path.name for path in self.folder.glob(f"{name}-*.png"))]
         check_output(self.folder, force=force, names=names)
-        if self.once("identity", lambda: identity) != identity:
+        if not _continues(self.once("identity", lambda: identity), identity):
             if not force:
                 error = ValueError(
                     f"{self.folder} holds an unfinished run with other settings or data; repeat its command, "
@@ -90,7 +99,7 @@ class Bench:
                 )
                 raise mended_by(error, "force")
             shutil.rmtree(self._work)
-            self.once("identity", lambda: identity)
+        self._keep("identity", identity)
         resumed, start = len(list(self._work.iterdir())) > 1, time.monotonic()
         findings = work()
         device = ProcessGroup(self.device).device
@@ -115,9 +124,7 @@ class Bench:
         """Keep a result, as JSON, until the whole run is done."""
         path = self._path(name, "json")
         if not path.exists():
-            text = json.dumps(compute())
-            with staged_file(path, force=True) as staging:
-                staging.write_text(text, encoding="utf-8")
+            self._keep(name, compute())
         return json.loads(path.read_bytes())
 
     def array(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
@@ -166,6 +173,10 @@ class Bench:
         count = sum(each.numel() * (1 + each.is_complex()) for each in state.network.parameters())
         record = {"parameters": count, "learning_rate": rate, "validation_error": state.history[-1]["error"]}
         return state.network.cpu().eval(), record
+
+    def _keep(self, name: str, value: Any) -> None:
+        with staged_file(self._path(name, "json"), force=True) as staging:
+            staging.write_text(json.dumps(value), encoding="utf-8")
 
     @property
     def _work(self) -> Path:

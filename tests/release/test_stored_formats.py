@@ -16,7 +16,8 @@ from neurosphere.fod.networks.store import load_model
 from neurosphere.fod.pipeline import enhance
 from neurosphere.fod.training.pairs import read_pair
 from neurosphere.parallel import Workers
-from tests.commands import cortex, fod
+from neurosphere.training.checkpoints import RunState
+from tests.commands import bench, cortex, fod
 
 
 def holding(name):
@@ -45,6 +46,26 @@ def test_a_checkpoint_resumes(stored, tmp_path):
     history = json.loads((tmp_path / "training.json").read_bytes())["history"]
     assert history[: len(expected(stored)["history"])] == expected(stored)["history"]
     assert history[-1]["step"] == 6
+
+
+@holding("experiments")
+@pytest.mark.parametrize("name", ["mnist", "qm7", "swe", "weather"])
+def test_an_experiment_that_was_killed_after_a_step_goes_on_from_it(
+    stored, name, data, tmp_path, monkeypatch
+):
+    pytest.importorskip("torch_harmonics")
+    shutil.copytree(stored / "experiments" / name, tmp_path, dirs_exist_ok=True)
+    restore, steps = RunState.restore, []
+
+    def watched(state, path):
+        restore(state, path)
+        steps.append(state.step)
+
+    monkeypatch.setattr(RunState, "restore", watched)
+    command = name, "--preset", "smoke", "--data", data / "benchmarks", "-o", tmp_path
+    assert "other settings" in bench.invoke(*command, "--set", "steps=9").output
+    bench.run(*command)
+    assert steps == [1]
 
 
 def banded_subject(folder):
