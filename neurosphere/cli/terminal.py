@@ -1,5 +1,6 @@
 """What every command does around its work: threads, progress, warnings, and errors in one line."""
 
+import gc
 import re
 import signal
 import sys
@@ -141,3 +142,17 @@ def _stop(number: int, _: FrameType | None) -> None:
 def one_line(text: str) -> str:
     """A file's name may hold a line break or a terminal's control codes."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+@contextmanager
+def first_imports() -> Iterator[None]:
+    """Keep the garbage collector off torch's many objects, as they are made and from then on."""
+    if "torch" in sys.modules or not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -1,9 +1,5 @@
 """``predict`` and ``demo``."""
 
-import gc
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,25 +7,11 @@ import typer
 
 from neurosphere.cli.cortex.options import Atlases, AtlasSphere, Hemi, Model, ShippedAtlas, Sides
 from neurosphere.cli.options import Device, Force, Output, Quiet, Seed, Threads, Version
-from neurosphere.cli.terminal import session
+from neurosphere.cli.terminal import first_imports, session
 
 
 def _other(what: str) -> Any:
     return typer.Option(metavar="FILE", help=f"Another {what}; needs --hemi.")
-
-
-@contextmanager
-def _first_imports() -> Iterator[None]:
-    """Keep the garbage collector off torch's many objects, as they are made and from then on."""
-    if "torch" in sys.modules or not gc.isenabled():
-        yield
-        return
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def predict(
@@ -91,7 +73,7 @@ def predict(
         lesions = [open_mask(path) for path in lesion or []]
         reference = open_volume(volume) if volume else None
 
-        with _first_imports():
+        with first_imports():
             from neurosphere.cortex.outputs.folder import predict_into
             from neurosphere.cortex.outputs.results import Job, choose_atlases
             from neurosphere.cortex.registration.atlases import AtlasReader

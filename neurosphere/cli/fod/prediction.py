@@ -29,7 +29,7 @@ from neurosphere.cli.fod.options import (
     recorded_shell,
 )
 from neurosphere.cli.options import Device, Force, Output, Quiet, Threads, Version
-from neurosphere.cli.terminal import session
+from neurosphere.cli.terminal import first_imports, session
 
 
 def predict(
@@ -108,11 +108,12 @@ def predict(
                 )
                 affine = scan.affine
 
-            from neurosphere.fod.deconvolution import Method
-            from neurosphere.fod.networks.store import load_model
-            from neurosphere.fod.outputs.files import Provenance, write_prediction
-            from neurosphere.fod.pipeline import enhance, predict_scan, shells_for
-            from neurosphere.parallel import Workers
+            with first_imports():
+                from neurosphere.fod.deconvolution import Method
+                from neurosphere.fod.networks.store import load_model
+                from neurosphere.fod.outputs.files import Provenance, write_prediction
+                from neurosphere.fod.pipeline import enhance, predict_scan, shells_for
+                from neurosphere.parallel import Workers
 
             trained = load_model(model, signal=not from_fod, device=device)
             if not from_fod:

@@ -13,12 +13,12 @@ from torch.nn import functional
 
 from neurosphere.fod.csd.responses import LMAX, N_COEFFS, SQRT_4PI
 from neurosphere.fod.networks.features import PROTOCOL_SCALARS, SCALARS
+from neurosphere.fod.networks.gate import GRID, gated
 from neurosphere.fod.voxels import STEPS
 from neurosphere.nn.directional import DirectionSelectiveOperator
 from neurosphere.nn.fused import FusedOperator
 from neurosphere.nn.operators import EquivariantOperator
 from neurosphere.sphere._tensors import Constant
-from neurosphere.sphere.grids import Grid
 from neurosphere.sphere.harmonics import degrees
 from neurosphere.sphere.transform import SphericalTransform
 
@@ -27,7 +27,6 @@ DEGREE_INDEX = Constant(_DEGREE)
 _BY_DEGREE = Constant((_DEGREE[:, None] == range(5)).astype(float))
 CONTEXT = 64
 _ECHOES = 4  # channels that each block sees through the scan's own directions as well
-_GRID = Grid.healpix(4).hemisphere()
 
 
 def spectral(operator: Callable[[Tensor], Tensor], coefficients: Tensor) -> Tensor:
@@ -98,7 +97,7 @@ class Block(nn.Module):
             channels + _ECHOES, 2 * hidden, LMAX, branches=branches, even=True, isotropic=True
         )
         self.steer = nn.Linear(context, 4 * hidden)
-        self.sphere = SphericalTransform(_GRID, LMAX, even=True)
+        self.sphere = SphericalTransform(GRID, LMAX, even=True)
         self.contract = EquivariantOperator(hidden, channels, LMAX, even=True)
         self.reflect = perceptron(context + 2 * channels, context, context)
         with torch.no_grad():
@@ -111,15 +110,14 @@ class Block(nn.Module):
         echoes = torch.einsum("soi,isvc->osvc", resolution, state[..., :_ECHOES])
         gain, bias = self.steer(context).chunk(2, dim=-1)
         gain = (1 + gain) * torch.rsqrt(power.mean(dim=-1, keepdim=True) + 0.02)
-        hidden = spectral(self.expand, torch.cat([state, echoes], dim=-1)) * (0.5 * gain)
-        hidden[0] += SQRT_4PI * bias  # a constant on the sphere, at a hundredth of the cost
-        value, gate = (spectral(self.sphere.synthesis, half) for half in hidden.chunk(2, dim=-1))
-        if torch.is_grad_enabled():
-            value = value * functional.silu(gate)
-        else:
-            value *= functional.silu(gate, inplace=True)
-        gated = self.sphere.analysis(value.movedim(0, -1))
-        return state + self.contract(gated).movedim(-1, 0), context
+        hidden = spectral(self.expand, torch.cat([state, echoes], dim=-1))
+        halves = []
+        for half, factor, constant in zip(
+            *(each.chunk(2, dim=-1) for each in (hidden, gain, bias)), strict=True
+        ):
+            halves.append(half * (0.5 * factor))
+            halves[-1][0] += SQRT_4PI * constant  # on the sphere, at a hundredth of the cost
+        return state + spectral(self.contract, gated(self.sphere, *halves)), context
 
 
 class FodNetwork(nn.Module):
