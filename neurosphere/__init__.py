@@ -2,6 +2,6 @@
 
 from neurosphere import _former_names
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _former_names.install()

@@ -1,6 +1,6 @@
-"""Score the shipped parcellation models on people whom they were not trained on, or time them.
+"""Score the shipped parcellation models on people whom they were not trained on.
 
-    NEUROSPHERE_DATA=... python -m validation.parcellation [--cache FOLDER] [--time]
+    NEUROSPHERE_DATA=... python -m validation.parcellation [--cache FOLDER]
 
 It prints the model card's tables, and writes every region's figures to validation/results/parcellation.json.
 """
@@ -24,7 +24,7 @@ from neurosphere.cortex.surfaces.hemisphere import HEMIS, known_labels
 from neurosphere.io.meshes.labels import Labels
 from neurosphere.io.meshes.maps import read_vertex_map
 from neurosphere.io.meshes.surfaces import read_mesh
-from validation.common import parser_for, print_table, real_data, timed_command
+from validation.common import parser_for, print_table, real_data
 from validation.cortex_data import (
     HELD_OUT,
     MANUAL,
@@ -190,24 +190,11 @@ def report(results: dict) -> None:
     )
 
 
-def timings(threads: int) -> None:
-    rows = []
-    for atlas in SHIPPED_ATLASES:
-        with tempfile.TemporaryDirectory() as output:
-            arguments = ["predict", real_data("cortex") / "native", "--atlas", atlas, "-o", output]
-            wall, memory = timed_command("cortex", arguments, threads)
-        rows.append([f"`{atlas}`", f"{wall:.1f}", f"{memory:.2f}"])
-    print_table(["Atlas", "Whole command, s", "Peak memory, GiB"], rows)
-
-
 def main() -> None:
     parser = parser_for(__doc__, model=False)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--cache", type=Path, metavar="FOLDER", help="keeps the registrations")
-    parser.add_argument("--time", action="store_true", help="time the whole command on cortex/native")
     options = parser.parse_args()
-    if options.time:
-        return timings(options.threads)
     torch.set_num_threads(options.threads)
     with tempfile.TemporaryDirectory() as folder:
         cache = Cache(options.cache or Path(folder))

@@ -7,7 +7,6 @@
 record, and goes on from there when it is run again.
 """
 
-import argparse
 import json
 import shutil
 import tempfile
@@ -64,10 +63,10 @@ def native_figures(data: Path, hemi: str) -> list[dict[str, object]]:
         points = registered.sphere.vertices
         columns.append(
             {
-                "Median distance from FreeSurfer's, °": f"{degrees_between(points, theirs):.2f}",
+                "Distance from FreeSurfer's, °": f"{degrees_between(points, theirs):.2f}",
                 "Folded triangles": int((signed_volumes(points, registered.sphere.faces) <= 0).sum()),
-                "Distortion of areas, lengths": "{:.3f}, {:.3f}".format(*distortion(points, given.white)),
-                "FreeSurfer's distortion": "{:.3f}, {:.3f}".format(*distortion(theirs, given.white)),
+                "Distortion of areas, lengths": "{:.2f}, {:.2f}".format(*distortion(points, given.white)),
+                "FreeSurfer's distortion": "{:.2f}, {:.2f}".format(*distortion(theirs, given.white)),
                 "Schaefer-200 Dice": f"{dice(projected(atlas, registered).indices, true):.3f}",
                 "`aparc` Dice": f"{dice(parcellate(hemisphere, model, registered).labels, given.labels):.3f}",
             }
@@ -112,7 +111,13 @@ def lesion_rows(data: Path, hemi: str, white: bool) -> list[list[str]]:
             " → ".join(f"{each.confidence[inside].mean():.2f}" for each in (before, after)),
             f"{(after.labels.indices == healthy.labels.indices)[inside].mean():.2f}",
         ]
-        rows.append([f"{HEMIS[hemi]} {lobe}", *figures, "yes" if lobe in " ".join(after.warnings) else "no"])
+        rows.append(
+            [
+                f"{HEMIS[hemi].capitalize()} {lobe}",
+                *figures,
+                "yes" if lobe in " ".join(after.warnings) else "no",
+            ]
+        )
     return rows
 
 
@@ -163,7 +168,6 @@ def main() -> None:
     parser.add_argument("subjects", type=Path, nargs="*")
     parser.add_argument("--record", type=Path, default=Path("spheres.jsonl"))
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--white", action=argparse.BooleanOptionalAction, default=True, help="for lesions")
     options, data = parser.parse_args(), real_data("cortex")
     if options.part == "native":
         columns = [column for hemi in HEMIS for column in native_figures(data, hemi)]
@@ -172,8 +176,13 @@ def main() -> None:
         ]
         print_table(["From", *heading], ([key, *(each[key] for each in columns)] for key in columns[0]))
     elif options.part == "lesions":
-        rows = (row for hemi in HEMIS for row in lesion_rows(data, hemi, options.white))
-        print_table(["Lobe", "Dice outside", "Confidence inside", "Accuracy inside", "Named"], rows)
+        rows = (
+            [*row, bare[1], bare[3]]
+            for hemi in HEMIS
+            for row, bare in zip(*(lesion_rows(data, hemi, white) for white in (True, False)), strict=True)
+        )
+        columns = ["Dice outside, healthy → lesioned", "Confidence inside", "Accuracy inside", "Lobe named"]
+        print_table(["Lobe", *columns, "Without white: Dice", "Accuracy"], rows)
     elif options.part == "spheres":
         compare_spheres(options.subjects, options.record, data)
     else:

@@ -2,24 +2,45 @@
 
 import json
 import re
+from contextlib import redirect_stdout
+from io import StringIO
 from itertools import compress
 from pathlib import Path
 from statistics import mean, median, pstdev
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
 
 from neurosphere.benchmarks.forecasters import mean_and_spread
+from validation import mindboggle, parcellation
 from validation.common import markdown_table
 from validation.record import RESULTS, cells
 
 ROOT = Path(__file__).parents[2]
 RECORDS = {path.stem: json.loads(path.read_bytes()) for path in sorted(RESULTS.glob("*.json"))}
+RECORDS["spheres"] = dict(map(json.loads, (RESULTS / "spheres.jsonl").read_bytes().splitlines()))
 
 
 def loss(values):
     """The median of the runs that did not diverge, as 1.2e-3."""
     return re.sub(r"e\+00|(?<=e-)0", "", f"{median(each for each in values if each is not None):.1e}")
+
+
+def earth(record):
+    found = record["metrics"]
+    for name, each in {
+        "Upper bound: the exact series to degree 150": found["ceiling"],
+        **found["models"],
+    }.items():
+        keys = "snr_db", "snr_without_mean_db", "laplacian_snr_db"
+        largest = re.sub(r"\+0", "", f"{each['largest_polar_laplacian']:.1e}")
+        yield [
+            name,
+            parameters([each]),
+            *(f"{each[key]:.2f}" if key in each else "" for key in keys),
+            largest,
+        ]
 
 
 def frequency(record):
@@ -100,12 +121,60 @@ def weather(record):
         yield row
 
 
+def reported(script, record, number):
+    """The rows of one of the tables that a script makes of its record."""
+    with redirect_stdout(StringIO()) as printed:
+        script.report(record)
+    return [cells(line) for line in printed.getvalue().split("\n\n")[number].splitlines()[2:]]
+
+
+def cortex(record, *columns):
+    people = {
+        "`individuals`": "Held out, rebuilt",
+        "`hcp-32k`": "Held out, HCP's",
+        "`mindboggle`": "Held out, Mindboggle-101",
+    }
+    for atlas, group, *figures in reported(parcellation, record, 0):
+        count = len(record[atlas.strip("`")]["groups"][group]["dice"])
+        yield [atlas, people.get(group, group), *([*figures, str(count)][column] for column in columns)]
+
+
+def cross_validation(record):
+    """The manual has its own names for the rows, and its own order."""
+    rows = {name: figures for name, _, *figures, _ in reported(mindboggle, record, 0)}
+    rows["unet"][-1] = ""
+    ablations = "isotropic", "one-scale", "no-prior", "no-white", "no-augmentation", "five-subjects"
+    prior = ", its prior alone"
+    for name in "unet", f"unet{prior}", "gsno", "equivariant", *ablations, f"five-subjects{prior}":
+        yield [ANY, ANY, *rows[name]]
+
+
+def spheres(record):
+    for key, sign, digits in ("distance", 1, 2), ("dice", -1, 3):
+        best_to_worst = np.quantile([each[key] for each in record.values()], [0, 0.5, 1])[::sign]
+        yield [ANY, *(f"{each:.{digits}f}" for each in best_to_worst)]
+
+
 def parameters(runs):
     return f"{runs[0]['parameters']:,}" if "parameters" in runs[0] else ""
 
 
 # For each record: the page, a column's heading that only its table has, and what gives the rows.
 TABLES = {
+    "parcellation, Dice": ("cortex-model-card.md", "Its worst", lambda each: cortex(each, -1, 0, 1, 6, 2)),
+    "parcellation, confidence": (
+        "cortex-model-card.md",
+        "Mean confidence",
+        lambda each: cortex(each, 3, 4, 5),
+    ),
+    "parcellation, regions": (
+        "cortex-model-card.md",
+        "Concordance",
+        lambda each: reported(parcellation, each, 1),
+    ),
+    "mindboggle": ("cortex-experiments.md", "Hemispheres", cross_validation),
+    "spheres": ("cortex-registration.md", "Between the two registrations", spheres),
+    "earth": ("benchmarks.md", "SNR of the Laplacian", earth),
     "frequency": ("benchmarks.md", "Target, start", frequency),
     "frequency_readings": ("benchmarks.md", "Reading", frequency_readings),
     "omega0": ("operators.md", "Chosen ω₀", omega0),
@@ -131,7 +200,7 @@ def printed_rows(page, heading):
 @pytest.mark.parametrize("name", TABLES)
 def test_the_table_is_its_record(name):
     page, heading, rows = TABLES[name]
-    assert printed_rows(page, heading) == list(rows(RECORDS[name]))
+    assert printed_rows(page, heading) == list(rows(RECORDS[name.split(",")[0]]))
 
 
 @pytest.mark.parametrize("name", [name for name, record in RECORDS.items() if "tables" in record])
