@@ -7,11 +7,12 @@ that exist are kept.
 """
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import gaussian_filter, uniform_filter, zoom
@@ -21,7 +22,7 @@ from neurosphere.fod.csd.dhollander import estimate_responses
 from neurosphere.fod.csd.responses import SQRT_4PI, Responses, shell_numbers
 from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.deconvolution import Deconvolution, deconvolve_scan, mask_of
-from neurosphere.fod.networks.features import residual_basis
+from neurosphere.fod.networks.features import DEGREE, residual_basis
 from neurosphere.fod.networks.inference import predict_voxels
 from neurosphere.fod.networks.store import VERSION_1_SCAN_MODEL, TrainedModel, load_model
 from neurosphere.fod.simulation.acquisition import denoised, with_rician_noise
@@ -62,7 +63,8 @@ DISTILLED = [
     ("xa30/AP", (3.0, 3.0, 3.0), 1.0, 7),
     ("xa30/PA", (3.0, 3.0, 3.0), 0.5, 9),
 ]
-PIECES = {"distilled": 1.25, "air": 0.6, "varied": 1.25, "clean": 0.55}  # times those numbers
+# High degrees are harder to predict in real brains than in the simulator that the teachers learned from.
+REAL_TAPER = np.exp(-0.002 * DEGREE * (DEGREE + 1))
 PIECE, HELD_OUT = 13, 20
 RELABELLED, HEALTHY, FEW, MOSAICS = 220, 60, 45, 50
 CROPS = {"fixel-brain": 40, "hcp1065": 20}
@@ -148,42 +150,58 @@ def taught(voxels: Voxels) -> np.ndarray:
     return shape * fits[0].density.clip(1e-5)[:, None]
 
 
-def distilled_pairs(folder: Path, kind: str) -> Iterator[Pair]:
-    """Real anatomy without a reference. The teachers see a piece as it is; the student also sees it worse."""
-    rng = np.random.default_rng([*PIECES].index(kind))
+class Pieces(NamedTuple):
+    """How one kind of piece is ``changed`` before the teachers see it, and the chances of further steps.
+
+    ``multiple`` scales the numbers in `DISTILLED`. The student also sees each piece with lesions, and then
+    perhaps ``worse``; if ``sparse``, also with 6 to 9 directions.
+    """
+
+    multiple: float
+    changed: Callable[[Scan, Responses, np.random.Generator], tuple[Scan, Responses]]
+    denoised: float = 0.4
+    worse: float = 0.0
+    sparse: bool = False
+
+
+PIECES = {
+    "distilled": Pieces(1.25, lambda scan, responses, _: (scan, responses), worse=0.5),
+    "air": Pieces(0.6, lambda scan, responses, rng: (partly_air(scan, rng), responses), worse=0.5),
+    "varied": Pieces(
+        1.25, lambda scan, responses, rng: (fewer_directions(scan, rng), impure(responses, rng))
+    ),
+    "clean": Pieces(0.55, lambda *given: other_contrast(*given), denoised=1.0, sparse=True),
+}
+
+
+def distilled_pairs(folder: Path, kind: Pieces, seed: int) -> Iterator[Pair]:
+    """Real anatomy without a reference."""
+    rng = np.random.default_rng(seed)
     for name, voxel_size, multiple, count in DISTILLED:
-        scan, subject = (
-            rescanned(read_scan(folder / name).single_shell(), voxel_size, multiple),
-            Path(name).parts[0],
-        )
+        subject = Path(name).parts[0]
+        scan = rescanned(read_scan(folder / name).single_shell(), voxel_size, multiple)
         responses, _ = estimate_responses(scan, scan.mask)
         inside = np.argwhere(uniform_filter(1.0 * scan.mask, PIECE, mode="constant") > 0.8)
-        for centre in rng.choice(inside, int(PIECES[kind] * count)):
+        for centre in rng.choice(inside, int(kind.multiple * count)):
             window = tuple(slice(max(each - PIECE // 2, 0), each + PIECE // 2 + 1) for each in centre)
             piece = replace(scan, data=scan.data[window], mask=scan.mask[window])
-            given = replace(AS_GIVEN, responses=responses, response_scaling="none")
-            if kind == "air":
-                piece = partly_air(piece, rng)
-            elif kind == "varied":
-                piece, given = fewer_directions(piece, rng), replace(given, responses=impure(responses, rng))
-            elif kind == "clean":
-                piece, changed = other_contrast(piece, responses, rng)
-                given = replace(given, responses=changed)
-            if rng.random() < 0.4 or kind == "clean":
+            piece, changed = kind.changed(piece, responses, rng)
+            if rng.random() < kind.denoised:
                 piece = replace(piece, data=denoised(piece.data, noise_of(piece)))
+            given = replace(AS_GIVEN, responses=changed, response_scaling="none")
             whole = deconvolve_scan(piece, given if rng.random() < 0.6 else AS_GIVEN)
-            whole_voxels = whole.voxels()
-            found = completed(taught(whole_voxels), whole_voxels, whole.responses)
-            yield Pair(subject, whole_voxels, found, distilled=True)
-            if kind == "clean":
-                sparse = Protocol((piece.gradients.shells[1].bval,), rng.choice([6, 6, 7, 9]))
-                start = deconvolve_scan(piece.select(input_volumes(piece, sparse)), AS_GIVEN)
-                yield replace(paired(subject, start, replace(whole, tissues=found)), distilled=True)
-            elif kind != "varied" and rng.random() < 0.5:
+            voxels = whole.voxels()
+            target = replace(whole, tissues=completed(taught(voxels) * REAL_TAPER, voxels, whole.responses))
+            yield Pair(subject, voxels, target.tissues, distilled=True)
+            if kind.sparse:
+                few = Protocol((piece.gradients.shells[1].bval,), rng.choice([6, 6, 7, 9]))
+                start = deconvolve_scan(piece.select(input_volumes(piece, few)), AS_GIVEN)
+                yield replace(paired(subject, start, target), distilled=True)
+            if kind.worse and rng.random() < kind.worse:
                 piece = fewer_directions(piece, rng)
                 noisier = with_rician_noise(piece.data, rng.uniform(0, 1.5) * noise_of(piece), rng)
                 piece = replace(piece, data=noisier.astype(np.float32))
-            yield replace(lesioned(subject, piece, replace(whole, tissues=found), rng), distilled=True)
+            yield replace(lesioned(subject, piece, target, rng), distilled=True)
 
 
 def fewer_directions(scan: Scan, rng: np.random.Generator) -> Scan:
@@ -303,7 +321,10 @@ def main() -> None:
     parser.add_argument("-o", "--output", type=Path, required=True)
     options = parser.parse_args()
     kinds = {
-        **{kind: partial(distilled_pairs, options.data, kind) for kind in PIECES},
+        **{
+            name: partial(distilled_pairs, options.data, PIECES[name], seed)
+            for seed, name in enumerate(PIECES)
+        },
         "real": lambda: reference_pairs(joined_slices(options.data / "slices")),
         "hidden": lambda: hidden_pairs(options.data),
         "few": lambda: (simulated_pair(1, number, 10, few_directions=True) for number in range(FEW)),

@@ -17,7 +17,7 @@ from scipy.stats import spearmanr
 from neurosphere.fod.analysis.metrics import acc, compare, white_matter
 from neurosphere.fod.csd.responses import LMAX
 from neurosphere.fod.deconvolution import deconvolve_scan
-from neurosphere.fod.networks.store import MULTITISSUE, TrainedModel, load_model
+from neurosphere.fod.networks.store import VERSION_1_SCAN_MODEL, TrainedModel, load_model
 from neurosphere.fod.pipeline import Prediction, enhance, predict_scan
 from neurosphere.fod.voxels import on_grid
 from neurosphere.io import read_on_grid, read_scan
@@ -103,7 +103,11 @@ def main() -> None:
     parser.add_argument("--fod-model", type=Path, help="the same for --from-fod")
     options, data = parser.parse_args(), real_data()
     model, fod_model = load_model(options.model), load_model(options.fod_model, signal=False)
-    models = {"`--from-fod`": fod_model, "`predict`": model, "`--model multitissue`": load_model(MULTITISSUE)}
+    models = {
+        "`--from-fod`": fod_model,
+        "`--model scan`": load_model(VERSION_1_SCAN_MODEL),
+        "`predict`": model,
+    }
     scores, calibrations = [], []
     for name in CASES:
         case = Case(data / name)

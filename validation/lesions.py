@@ -17,7 +17,7 @@ from neurosphere.fod.csd.deconvolve import msmt_csd
 from neurosphere.fod.csd.responses import SQRT_4PI, TISSUES, read_responses, shell_numbers
 from neurosphere.fod.deconvolution import Method
 from neurosphere.fod.networks.features import residual_basis
-from neurosphere.fod.networks.store import MULTITISSUE, VERSION_1_SCAN_MODEL, TrainedModel, load_model
+from neurosphere.fod.networks.store import VERSION_1_SCAN_MODEL, TrainedModel, load_model
 from neurosphere.fod.pipeline import predict_scan
 from neurosphere.fod.training.preparation import Protocol, input_volumes, rows_for
 from neurosphere.io import read_mask, read_scan
@@ -80,12 +80,12 @@ def main() -> None:
     for case in options.cases:
         first, second = (
             lesion_scores(real_data() / case, load_model(path))
-            for path in (VERSION_1_SCAN_MODEL, options.model or MULTITISSUE)
+            for path in (VERSION_1_SCAN_MODEL, options.model)
         )
         for name, scores in first.items():
             cells = [f"{density:.2f}, {tracked:.0%}" for density, tracked in (*scores, second[name][-1])]
             rows.append([f"`{case}`, {name}", f"{1 - LESIONS[name][1]:.2f}", *cells])
-    print_table(["", "True", "MSMT-CSD", "SS3T-CSD", "`scan`", f"`{options.model or MULTITISSUE}`"], rows)
+    print_table(["", "True", "MSMT-CSD", "SS3T-CSD", "`--model scan`", "neurosphere"], rows)
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ def tiled_block(scan: Scan, voxels: int) -> Scan:
     return replace(scan, data=np.tile(scan.data, (*counts, 1)), mask=np.tile(scan.mask, counts))
 
 
-def predict(scan: Scan, folder: Path, threads: int, model: str = "scan") -> tuple[int, float, float]:
+def predict(scan: Scan, folder: Path, threads: int, model: str = "multitissue") -> tuple[int, float, float]:
     """The voxels fitted, the command's wall time in seconds, and its peak memory in GiB."""
     write_scan(scan, folder)
     wall, memory = timed_command("fod", ["predict", folder, "--model", model, "-o", folder / "out"], threads)
@@ -64,7 +64,7 @@ def main() -> None:
             ]
         ]
         for name, each in ("tiled `cube`", scan), ("`philips-32`", read_scan(cube.parent / "philips-32")):
-            for model in "scan", "multitissue":
+            for model in "multitissue", "scan":
                 count, wall, memory = predict(each, Path(scratch, str(len(rows))), options.threads, model)
                 ratio = f"{peer * count / wall:.1f}" if each is scan else ""
                 rows.append([f"`{model}`, {name}", *cells(count, wall), ratio, f"{memory:.2f}"])

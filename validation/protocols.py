@@ -1,4 +1,4 @@
-"""Score `multitissue` on protocols cut from `cube`, and its tissue fractions on both validation scans.
+"""Score the model on protocols cut from `cube`, and its tissue fractions on both validation scans.
 
 NEUROSPHERE_DATA=... python -m validation.protocols [--model FILE]
 """
@@ -9,7 +9,7 @@ import numpy as np
 
 from neurosphere.fod.analysis.metrics import acc
 from neurosphere.fod.deconvolution import deconvolve_scan
-from neurosphere.fod.networks.store import MULTITISSUE, TrainedModel, load_model
+from neurosphere.fod.networks.store import TrainedModel, load_model
 from neurosphere.fod.pipeline import enhance
 from neurosphere.fod.training.preparation import Protocol, input_volumes
 from neurosphere.io import read_scan
@@ -45,17 +45,17 @@ def fraction_errors(folder: Path, model: TrainedModel) -> tuple[np.ndarray, np.n
 
 
 def main() -> None:
-    model, data = load_model(parser_for(__doc__).parse_args().model or MULTITISSUE), real_data()
+    model, data = load_model(parser_for(__doc__).parse_args().model), real_data()
     rows = [
         [name, *(f"{score:.3f}" for score in protocol_scores(data / "cube", protocol, model))]
         for name, protocol in PROTOCOLS.items()
     ]
-    print_table(["Input, with one b=0", "Its own SS3T- or MSMT-CSD", "`multitissue`"], rows)
+    print_table(["Input, with one b=0", "Its own SS3T- or MSMT-CSD", "neurosphere"], rows)
     rows = [
         [f"`{name}`, {method}", *(f"{error:.3f}" for error in errors)]
         for name in CASES
         for method, errors in zip(
-            ("SS3T-CSD", "`multitissue`"), fraction_errors(data / name, model), strict=True
+            ("SS3T-CSD", "neurosphere"), fraction_errors(data / name, model), strict=True
         )
     ]
     print_table(["Error of the fraction", "WM", "GM", "CSF"], rows)

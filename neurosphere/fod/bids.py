@@ -1,6 +1,8 @@
 """Predicting FODs for one scan of a BIDS study."""
 
 import json
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -12,7 +14,7 @@ from neurosphere.fod.csd.engines import choose_engine
 from neurosphere.fod.csd.group_responses import group_responses_for
 from neurosphere.fod.csd.responses import TISSUES, Responses, read_responses
 from neurosphere.fod.deconvolution import Method
-from neurosphere.fod.networks.store import TrainedModel, load_model
+from neurosphere.fod.networks.store import VERSION_1_SCAN_MODEL, TrainedModel, load_model
 from neurosphere.fod.outputs.files import Provenance, mean_confidence, write_prediction
 from neurosphere.fod.outputs.names import Names
 from neurosphere.fod.outputs.sidecar import BASIS
@@ -63,7 +65,6 @@ class FodPipeline(TrainedPipeline):
         scan = read_listed_scan(files, choices.bvec_rule, choices.b0_threshold)
         several = choices.shell is not None and len(scan.gradients.shells) > 2
         scan = shells_for(scan, model, np.ravel(choices.shell or []).tolist() if several else None)
-        model = model.suited_to(scan.gradients)
         shared = group_responses_for(files, scan.gradients)
         method = Method(
             choose_engine(choices.engine),
@@ -83,7 +84,6 @@ class FodPipeline(TrainedPipeline):
             own, _ = method.engine.responses(start.inspection.scan, start.inspection.brain, workers)
         return {
             "Description": "The white-matter FOD that MSMT-CSD is predicted to give on a multi-shell scan",
-            "Model": {"Name": model.name, "WeightsSHA256": model.checksum},
             "Basis": BASIS,
             "Applied": {"bvec_rule": scan.bvec_rule},
             "Shells": [shell.bval for shell in scan.gradients.shells[1:]],
@@ -92,6 +92,15 @@ class FodPipeline(TrainedPipeline):
             "Warnings": found.warnings,
             "EstimatedResponses": {name: rows.tolist() for name, rows in own.by_tissue().items()},
         }
+
+
+def begun_with_version_1(sidecars: Iterable[Path]) -> bool:
+    """Whether all are of the model that 0.1.0 shipped, so that a new default would redo or mix a study."""
+    checksums = set()
+    for path in sidecars:
+        with suppress(OSError, ValueError, KeyError, TypeError):  # its scan will be redone
+            checksums.add(json.loads(path.read_bytes())["Settings"]["model_sha256"])
+    return len(checksums) == 1 and checksums == {load_model(VERSION_1_SCAN_MODEL).checksum}
 
 
 def _names(stem: str, algorithm: str, choices: Choices) -> Names:

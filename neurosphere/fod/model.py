@@ -249,7 +249,6 @@ class FodModel(_TissueModel):
         self._trained = load_model(None if weights is None else Path(weights), device=device)
         choose = partial(shells_for, model=self._trained, bvals=_bvals(shell))
         self._set_up(choose, Geometry.checked(affine, frame), voxel_size, responses, response_scaling)
-        self._trained = self._trained.suited_to(self._gradients)
         _warn(check_directions(self._gradients, self._trained, "gtab"))
 
     def fit(self, data: ArrayLike, mask: ArrayLike | None = None) -> FodFit:

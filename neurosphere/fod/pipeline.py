@@ -48,7 +48,7 @@ def shells_for(scan: Scan, model: TrainedModel, bvals: Sequence[float] | None = 
     """The shells at ``bvals``; by default all, or the only one for a model that reads no more."""
     if not bvals:
         check_shells(scan.gradients, scan.name)
-    return choose_shells(scan, bvals, several=(model.fallback or model).any_protocol)
+    return choose_shells(scan, bvals, several=model.any_protocol)
 
 
 def check_directions(gradients: Gradients, model: TrainedModel, name: str) -> list[str]:
@@ -68,7 +68,6 @@ def predict_scan(
     scan: Scan, model: TrainedModel, workers: Workers, method: Method = DEFAULT_METHOD
 ) -> Prediction:
     """Deconvolve ``scan``, and run the network on the result."""
-    model = model.suited_to(scan.gradients)
     few = check_directions(scan.gradients, model, scan.name)
     start = deconvolve_scan(scan, replace(method, normalise=False), workers)
     prediction = predict_from(start, start.voxels(), model, workers)

@@ -47,10 +47,12 @@ class ProcessGroup:
             self.fabric.launch()
         # They differ only along axes of length one.
         warnings.filterwarnings("ignore", "Grad strides do not match")
+        # The oldest PyTorch that we support lacks its successor.
+        warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
 
     @cached_property
     def fabric(self) -> Fabric:
-        for name in "lightning", "lightning.fabric":
+        for name in "lightning", "lightning.fabric", "lightning.pytorch":
             logging.getLogger(name).setLevel(logging.WARNING)
         processes, nodes, started = self._layout()
         device = choose_device(self.device_name)

@@ -110,7 +110,7 @@ def test_peaks_are_those_of_sh2peaks(clean, mrtrix, tmp_path):
 
 
 def test_mtnormalise_takes_the_three_tissues(cube, mrtrix, tmp_path):
-    words, clean = ["predict", cube / "single_shell", "--model", "multitissue"], tmp_path / "plain"
+    words, clean = ["predict", cube / "single_shell"], tmp_path / "plain"
     run(*words, "-o", clean)
     names = [f"{name}.nii.gz" for name in ("wmfod", "gm", "csf")]
     pairs = [folder / name for name in names for folder in (clean, tmp_path)]

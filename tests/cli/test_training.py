@@ -16,7 +16,7 @@ from neurosphere.fod.training.pairs import find_pairs, read_pair
 from neurosphere.io import read_scan, write_image, write_scan
 from neurosphere.training import loop
 from neurosphere.training.checkpoints import RunState
-from neurosphere.training.runs import RESULT_FILES
+from neurosphere.training.runs import RESULT_FILES, Run
 from tests.commands import assert_refused, invoke, names, run, stored
 
 PIPELINES = Path(__file__).parents[2] / "pipelines"
@@ -147,6 +147,15 @@ def test_fine_tuning_starts_from_the_shipped_model(pairs, tmp_path):
     scores = json.loads((tmp_path / "scores.json").read_bytes())["model"]["summary"]
     assert found["history"][0]["acc_wm"] == pytest.approx(scores["wm"]["acc"]["mean"], abs=1e-4)
     assert_refused(["train", pairs, "--init", "shipped", *SMALL], tmp_path / "out", "network.", "shipped")
+
+
+def test_tuning_begun_from_the_first_releases_model_resumes_as_shipped(pairs, tmp_path, monkeypatch):
+    command = ["train", pairs, "--steps", 1, "--set", "data.scans=1", "-o", tmp_path, "--init"]
+    with monkeypatch.context() as patch:
+        patch.setattr(Run, "finish", lambda *_: sys.exit(137))
+        assert invoke(*command, "scan").exit_code == 137
+    run(*command, "shipped")
+    assert summary(tmp_path)["recipe"]["network"]["kind"] == "committee"
 
 
 @pytest.mark.parametrize("kind", ["stacked", "equivariant", "fodnet"])

@@ -78,6 +78,8 @@ def test_the_command_trains_in_two_processes_and_speaks_once(tmp_path, request, 
     )
     assert result.returncode == 0, result.stderr
     assert result.stdout.count("ACC in the whole brain") == result.stderr.count("Wrote") == 1
+    assert "distributed_backend" not in result.stderr
+    assert "deprecated" not in result.stderr
     assert "checkpoint.safetensors" not in names(tmp_path / "out")
     assert json.loads((tmp_path / "out/training.json").read_bytes())["history"][-1]["step"] == 6
     fod.assert_refused([*words, "--nodes", 2], tmp_path / "other", "srun or torchrun")

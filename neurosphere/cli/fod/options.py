@@ -56,7 +56,7 @@ KeepOutliers = Annotated[
 Peaks = Annotated[bool, typer.Option("--peaks", help="Also write the three largest peaks, as sh2peaks does.")]
 Model = Annotated[
     Path | None,
-    typer.Option(metavar="FILE", help="A model that `train` wrote, or multitissue. [default: a shipped one]"),
+    typer.Option(metavar="FILE", help="What `train` wrote, or scan for 0.1.0's. [default: multitissue]"),
 ]
 Normalise = Annotated[
     bool,

@@ -118,7 +118,6 @@ def predict(
             trained = load_model(model, signal=not from_fod, device=device)
             if not from_fod:
                 scan = shells_for(scan, trained, shell)
-                trained = trained.suited_to(scan.gradients)
                 responses = read_responses(response_files, scan.gradients) if response_files else None
             workers = Workers(threads, terminal.progress)
             method = Method(

@@ -95,9 +95,13 @@ def bids(
             raise ValueError(f"{group} holds no responses; run the group level first.")
         tasks = [replace(task, inputs=task.inputs | shared) for task in tasks]
 
-    from neurosphere.fod.bids import Choices, FodPipeline
-    from neurosphere.fod.networks.store import load_model, model_path
+    from neurosphere.fod.bids import Choices, FodPipeline, begun_with_version_1
+    from neurosphere.fod.networks.store import VERSION_1_SCAN_MODEL, load_model, model_path
 
+    if model is None and begun_with_version_1(study.output.glob(f"sub-*/**/*{_SIDECAR_ENDING}")):
+        model = VERSION_1_SCAN_MODEL
+        kept = f"{study.output} was begun with the model of release 0.1.0, and keeps it."
+        terminal.warn([f"{kept} Its density is too low in oedema; --model multitissue redoes the scans."])
     choices = Choices(
         recorded_shell(shell),
         engine.value,

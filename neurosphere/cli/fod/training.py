@@ -131,9 +131,7 @@ def train(
     changes: Changes = None,
     init: Annotated[
         str | None,
-        typer.Option(
-            metavar="shipped|multitissue|FILE", help="Start from these weights. [default: from scratch]"
-        ),
+        typer.Option(metavar="shipped|FILE", help="Start from these weights. [default: from scratch]"),
     ] = None,
     steps: Steps = None,
     seed: TrainingSeed = None,
@@ -166,7 +164,7 @@ def train(
         from neurosphere.training.processes import ProcessGroup
         from neurosphere.training.runs import Run
 
-        settings, start = training.settle_recipe(tables, init, recipe or "--set")
+        settings, start = training.settle_recipe(tables, init, recipe or "--set", output)
         run = Run(output, ProcessGroup(device, processes, nodes, settings.training.mixed_precision), force)
         summary = training.train(data, settings, run, Workers(threads, terminal.progress), start)
         labels = {"acc_wm": "ACC in white matter", "acc_brain": "ACC in the whole brain"}

@@ -102,6 +102,7 @@ class LossWeights(Settings):
     missed: Weight = 0.55
     extra: Weight = 0.05
     distilled: Weight = 3.0
+    oedema: Weight = 5.0
 
 
 class Sampling(Settings):

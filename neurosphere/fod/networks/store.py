@@ -1,6 +1,6 @@
 """Trained networks and their files."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,6 @@ from neurosphere.fod.networks.config import Architecture, Ensemble, FodNet, Gsno
 from neurosphere.fod.networks.coverage import Coverage
 from neurosphere.fod.networks.gsno import EnsembleNetwork, FodNetwork
 from neurosphere.fod.networks.tissue_network import TissueNetwork
-from neurosphere.io.diffusion.gradients import Gradients
 from neurosphere.nn.fused import ALL_BRANCHES
 from neurosphere.training.devices import choose_device
 from neurosphere.training.files import MODEL_FILE, read_model, write_model
@@ -18,7 +17,7 @@ from neurosphere.training.settings import Settings, checked
 TASK = "fod"
 _WEIGHTS = Path(__file__).with_name("weights")
 VERSION_1_FADE = 0.7
-#: The names of the shipped models that read a scan.
+#: The names of the shipped models that read a scan: the default, and that of release 0.1.0.
 MULTITISSUE, VERSION_1_SCAN_MODEL = Path("multitissue"), Path("scan")
 FEWEST_DIRECTIONS = 8  # six fit a tensor exactly, and leave nothing to tell the noise from
 
@@ -36,8 +35,7 @@ class _Description(Settings, extra="ignore"):
 class TrainedModel:
     """A network with what it was trained on; ``training`` has an entry for each run that went into it.
 
-    A FOD is shrunk where both its expected ACC and its WM fraction are under ``fade``. ``fallback``
-    takes the scans that this model cannot read.
+    A FOD is shrunk where both its expected ACC and its WM fraction are under ``fade``.
     """
 
     network: Network
@@ -47,17 +45,11 @@ class TrainedModel:
     name: str = ""
     checksum: str = ""
     fade: float = VERSION_1_FADE
-    fallback: "TrainedModel | None" = None
 
     @property
     def any_protocol(self) -> bool:
         """Whether it reads several shells together, and as few as 6 directions."""
         return isinstance(self.network, TissueNetwork)
-
-    def suited_to(self, gradients: Gradients) -> "TrainedModel":
-        shells = gradients.shells[1:]
-        readable = len(shells) == 1 and gradients.count_directions(shells[0]) >= FEWEST_DIRECTIONS
-        return self if readable else self.fallback or self
 
 
 def fade_for(architecture: Architecture) -> float:
@@ -98,13 +90,9 @@ def model_path(path: Path | None) -> Path | None:
 
 def load_model(path: Path | None, *, signal: bool = True, device: str = "cpu") -> TrainedModel:
     """Load a file or a folder that `train` wrote; with no path, the shipped model for a scan or for FODs."""
-    if path is None and signal:
-        scan, multitissue = (
-            load_model(_WEIGHTS / f"{name}.safetensors", device=device)
-            for name in (VERSION_1_SCAN_MODEL, MULTITISSUE)
-        )
-        return replace(scan, fallback=multitissue)
-    stored = read_model(model_path(path) or _WEIGHTS / "from_fod.safetensors", TASK)
+    stored = read_model(
+        model_path(path) or _WEIGHTS / f"{MULTITISSUE if signal else 'from_fod'}.safetensors", TASK
+    )
     path = stored.path
     description = checked(_Description, stored.description, f"{path} is corrupt")
     network = stored.network(lambda: build_network(description.architecture)).to(choose_device(device))

@@ -67,11 +67,17 @@ def tissue_loss(
     terms = fod_loss(shape, confidence, dry, weights, distilled=distilled)
     # Where there is little but CSF, the network's unit is small.
     unit = (true.total / 3).clamp(min=0.8).sqrt()
-    errors = [
-        functional.smooth_l1_loss(getattr(found, name) / unit, getattr(true, name) / unit, beta=0.05)
+    wm, gm, csf = (
+        functional.smooth_l1_loss(
+            getattr(found, name) / unit, getattr(true, name) / unit, beta=0.05, reduction="none"
+        )
         for name in ("density", "gm", "csf")
-    ]
-    return terms | {"density": weights.density * (errors[0] + 0.2 * (errors[1] + errors[2]))}
+    )
+    # One shell can hardly tell fibres in much water from cortex by CSF. To lose them is the worse error.
+    tissue = (true.density + true.gm).clamp(min=1e-6)
+    oedema = (true.csf / tissue).clamp(max=1) ** 2 * (true.density / tissue) ** 3
+    care = 1 + weights.oedema * oedema * (found.density < true.density)
+    return terms | {"density": weights.density * (care * (wm + 0.2 * (gm + csf))).mean()}
 
 
 def fod_loss(

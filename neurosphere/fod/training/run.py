@@ -1,6 +1,7 @@
 """Train a FOD network on prepared pairs."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,12 @@ from neurosphere.fod.analysis.evaluation import score_pairs
 from neurosphere.fod.analysis.metrics import acc, compare, white_matter
 from neurosphere.fod.csd.responses import LMAX
 from neurosphere.fod.csd.tissues import Tissues
-from neurosphere.fod.networks.config import Multitissue, Recipe
+from neurosphere.fod.networks.config import Ensemble, Multitissue, Recipe
 from neurosphere.fod.networks.coverage import Coverage, describe_scan
 from neurosphere.fod.networks.inference import features_for, run_network
 from neurosphere.fod.networks.store import (
     TASK,
+    VERSION_1_SCAN_MODEL,
     Network,
     TrainedModel,
     build_network,
@@ -31,9 +33,10 @@ from neurosphere.fod.training.loss import Targets, batch_loss
 from neurosphere.fod.training.pairs import Pair, open_pairs, scans_digest
 from neurosphere.parallel import Workers
 from neurosphere.training.checkpoints import RunState
+from neurosphere.training.files import read_stored
 from neurosphere.training.loop import fit
 from neurosphere.training.muon import Muon
-from neurosphere.training.runs import Run, describe_run
+from neurosphere.training.runs import CHECKPOINT_FILE, Run, describe_run
 from neurosphere.training.settings import checked
 from neurosphere.training.splitting import split_subjects
 
@@ -70,12 +73,14 @@ class _FodTask:
 
 
 def settle_recipe(
-    tables: dict[str, Any], init: str | None, source: object
+    tables: dict[str, Any], init: str | None, source: object, folder: Path | None = None
 ) -> tuple[Recipe, TrainedModel | None]:
     """Check a recipe and load the model to start from, ``"shipped"`` or a path, which sets the network."""
     recipe = checked(Recipe, tables, source)
     if init is None:
         return recipe, None
+    if init == "shipped" and _asks_for_version_1(recipe, folder):
+        init = str(VERSION_1_SCAN_MODEL)
     start = load_model(None, signal=recipe.network.signal) if init == "shipped" else load_model(Path(init))
     for key in recipe.network.model_fields_set:
         if (asked := getattr(recipe.network, key)) != (found := getattr(start.architecture, key, None)):
@@ -83,6 +88,15 @@ def settle_recipe(
                 f"{source} sets network.{key} to {asked}, but the model {start.name} has {found}."
             )
     return recipe.model_copy(update={"network": start.architecture}), start
+
+
+def _asks_for_version_1(recipe: Recipe, folder: Path | None) -> bool:
+    """Whether the recipe, or a checkpoint in ``folder``, is of the ensemble that 0.1.0 shipped."""
+    if folder is not None and (checkpoint := folder / CHECKPOINT_FILE).exists():
+        with suppress(ValueError):  # resuming says what is wrong with it
+            identity = read_stored(checkpoint, "checkpoint", TASK).description["identity"]
+            return identity["starting model"] == load_model(VERSION_1_SCAN_MODEL).checksum
+    return isinstance(recipe.network, Ensemble)
 
 
 def train(

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from neurosphere.fod.networks.store import load_model
+from neurosphere.fod.networks.store import VERSION_1_SCAN_MODEL, load_model
 from validation import accuracy, crossings, lesions, protocols, tractography
 
 
@@ -59,7 +59,7 @@ def test_it_beats_blurring_and_its_confidence_foretells_its_error(data, name, si
 
 def test_it_uses_two_shells_together_and_takes_six_directions(model, data):
     def scores(name):
-        return protocols.protocol_scores(data / "dmri/cube", protocols.PROTOCOLS[name], model.fallback)
+        return protocols.protocol_scores(data / "dmri/cube", protocols.PROTOCOLS[name], model)
 
     msmt, both = scores("15 × b=1200 and 15 × b=2800")
     assert both > max(msmt + 0.04, scores("15 × b=2800")[1] + 0.02)
@@ -67,11 +67,8 @@ def test_it_uses_two_shells_together_and_takes_six_directions(model, data):
 
 
 @pytest.mark.parametrize("name", accuracy.CASES)
-def test_multitissue_beats_blurring_and_gives_lesions_the_density_of_msmt_csd(data, model, name):
-    folder, multitissue = data / "dmri" / name, model.fallback
-    case = accuracy.Case(folder)
-    assert case.scores(case.predict(multitissue).fod)[0] > case.scores(case.blurred())[0]
-    scores = lesions.lesion_scores(folder, multitissue)
+def test_lesions_have_the_density_that_msmt_csd_gives_them(data, model, name):
+    scores = lesions.lesion_scores(data / "dmri" / name, model)
     for lesion, ((msmt, _), _, (ours, _)) in scores.items():
         assert ours == pytest.approx(msmt, abs=0.07), lesion
     _, (ss3t, _), (ours, _) = scores["100% GM signal"]
@@ -79,13 +76,12 @@ def test_multitissue_beats_blurring_and_gives_lesions_the_density_of_msmt_csd(da
 
 
 @pytest.mark.parametrize("name", accuracy.CASES)
-def test_multitissues_fractions_err_a_third_less_than_ss3t_csd(data, model, name):
-    before, after = protocols.fraction_errors(data / "dmri" / name, model.fallback)
+def test_its_tissue_fractions_err_a_third_less_than_ss3t_csd(data, model, name):
+    before, after = protocols.fraction_errors(data / "dmri" / name, model)
     assert after.mean() < 2 / 3 * before.mean()
 
 
-def test_multitissue_leaves_noisy_grey_matter_untracked(model):
-    gradients = crossings.gradients_of(1000, 30)
-    signal, fibres = crossings.crossing_phantom(gradients, 4)
-    _, ours = crossings.outcomes(crossings.noisy_scan(signal, gradients, 10), fibres, model.fallback)
-    assert max(ours.fibrous.values()) < 0.03
+def test_the_model_of_the_first_release_gives_what_it_gave(data):
+    case = accuracy.Case(data / "dmri/cube")
+    acc_wm, acc_brain, *_ = case.scores(case.predict(load_model(VERSION_1_SCAN_MODEL)).fod)
+    assert (acc_wm, acc_brain) == pytest.approx((0.7902, 0.715), abs=5e-4)

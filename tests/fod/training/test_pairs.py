@@ -55,6 +55,20 @@ def test_a_wrong_density_costs_nothing_in_the_terms_of_shape():
     assert_allclose(list(wrong.values()), list(right.values()), atol=1e-5)
 
 
+@pytest.mark.parametrize(("csf", "ratio"), [(0.0, 1), (0.6, 6)])
+def test_too_little_density_costs_more_than_too_much_only_in_oedema(csf, ratio):
+    def tissues(density):
+        rows = torch.zeros(1, 47)
+        rows[0, 0], rows[0, 1], rows[0, -1] = density, 0.3, csf
+        return rows
+
+    under, over = (
+        tissue_loss(tissues(found), torch.zeros(1), tissues(0.4), LossWeights())["density"]
+        for found in (0.2, 0.6)
+    )
+    assert float(under / over) == pytest.approx(ratio, rel=1e-4)
+
+
 @pytest.mark.parametrize("number", range(4))
 def test_simulated_targets_are_finite_and_about_as_large_as_the_inputs_fit(number):
     pair = simulated_pair(11, number, 8)
