@@ -8,12 +8,12 @@ from numba import njit
 
 def kernel(**options: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Compile a function at its first call, to run without the GIL, and keep it in numba's cache."""
-    options = {"nogil": True, "fastmath": True, "error_model": "numpy"} | options
+    settings: dict[str, Any] = {"nogil": True, "fastmath": True, "error_model": "numpy", **options}
 
     def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
         try:
-            return njit(cache=True, **options)(function)
+            return njit(cache=True, **settings)(function)
         except RuntimeError:  # nowhere to keep a cache, as in a read-only container without a home
-            return njit(**options)(function)
+            return njit(**settings)(function)
 
     return compiled

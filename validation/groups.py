@@ -5,8 +5,10 @@ controls, by the recipe of docs/group-studies.md.
 """
 
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -104,8 +106,9 @@ def predicted(scans: list[Scan], folder: Path, model: Path | None) -> list[np.nd
         ["group"],
         ["participant", *chosen, "--group-responses", "--normalise"],
     ):
-        if app(["bids", str(root), str(out), *words, "--quiet"], standalone_mode=False):
-            raise SystemExit("bids failed")
+        with redirect_stdout(sys.stderr):  # only the table belongs in the record
+            if app(["bids", str(root), str(out), *words, "--quiet"], standalone_mode=False):
+                raise SystemExit("bids failed")
     return [read_image(out / f"sub-{label}/dwi/sub-{label}_space-ACPC{FOD}.nii.gz")[0] for label in labels]
 
 

@@ -94,9 +94,9 @@ def project_latitudes(
                     waves = folded[each, parity]
                     _multiply(waves[0], waves[1], table, start, n_northern, tiles)
                     targets, result = places[row:], coefficients[each]
-                    for at in range(2 * TILE * lanes):
-                        if targets[at] >= 0:
-                            result[np.uintp(targets[at])] = tiles[at]
+                    for slot in range(2 * TILE * lanes):
+                        if targets[slot] >= 0:
+                            result[np.uintp(targets[slot])] = tiles[slot]
                 start += TILE * n_northern
                 row += 2 * TILE * lanes
 

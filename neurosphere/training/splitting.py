@@ -19,6 +19,12 @@ class Split(Settings):
     test: Amount | tuple[str, ...] = 0
     seed: int = Field(default=0, ge=0)
 
+    def without(self, skipped: set[str]) -> "Split":
+        """The same, less the names of subjects that the data has but this run cannot use."""
+        named = {part: names for part, names in self if isinstance(names, tuple)}
+        kept = {part: tuple(name for name in names if name not in skipped) for part, names in named.items()}
+        return self.model_copy(update=kept)
+
 
 def split_subjects(subjects: Iterable[str], split: Split) -> dict[str, list[str]]:
     """Give the sorted names under ``train``, ``validation`` and ``test``; no subject is under two."""

@@ -58,6 +58,15 @@ def test_simulation_depends_on_the_seed_alone_and_keeps_what_exists(pairs, tmp_p
         )
 
 
+def test_a_split_may_name_a_subject_whose_shells_the_network_cannot_read(tmp_path):
+    run("simulate", "--subjects", 3, "--size", 11, "-o", tmp_path / "pairs")
+    assert [read_pair(each).single_shell for each in find_pairs(tmp_path / "pairs")] == [True, True, False]
+    words = ["train", tmp_path / "pairs", "--steps", 2, *SMALL, "--set"]
+    run(*words, "split.validation=['sim-0-0001', 'sim-0-0002']", "-o", tmp_path / "out")
+    assert summary(tmp_path / "out")["split"]["validation"] == ["sim-0-0001"]
+    assert_refused([*words, "split.validation=['sim-0-0003']"], tmp_path / "other", "sim-0-0003")
+
+
 def test_prepare_cuts_a_short_scan_out_of_the_long_one(hcp, tmp_path):
     pair = read_pair(find_pairs(hcp.with_name("pairs"))[0])
     scan, measured = read_scan(hcp / pair.subject), pair.voxels.measurements

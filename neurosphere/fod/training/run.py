@@ -104,12 +104,14 @@ def train(
 ) -> dict[str, Any]:
     """Train from ``start``'s weights or from scratch. Rank 0 writes, and gives the summary."""
     sources = [open_pairs(source) for source in data]
+    given = {pair.subject for source in sources for pair in source}
     if not isinstance(recipe.network, Multitissue):
         sources = [[pair for pair in source if pair.single_shell] for source in sources]
     if not any(sources):
         raise ValueError(f"all the pairs have several shells, and a {recipe.network.kind} network reads one.")
     pairs = [pair for source in sources for pair in source]
-    split = split_subjects((pair.subject for pair in pairs), recipe.split)
+    usable = {pair.subject for pair in pairs}
+    split = split_subjects(usable, recipe.split.without(given - usable))
     training, validation, test = (
         [pair for pair in pairs if pair.subject in names] for names in split.values()
     )
