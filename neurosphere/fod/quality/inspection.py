@@ -74,11 +74,14 @@ def inspect_scan(scan: Scan, mask: np.ndarray, *, repair: bool = True) -> Inspec
     findings.unusable_voxels = int(repairs.unusable.sum())
     findings.replaced_fraction = float(repairs.lost().mean()) * repair
     findings.consistent = consistency == 1 and (repair or not (findings.outliers or findings.gains))
+    misfit = _misfit(masked.signals, repairs.processes, repairs.left_out)
+    reliability = consistency * repairs.reliability() * (_POOR_FIT / misfit.clip(_POOR_FIT)) ** 2
     if not repair:
         for volume, column in enumerate(masked.signals.T):
             column[:] = scan.data[..., volume][mask]
-    misfit = _misfit(masked.signals, repairs.processes, repairs.left_out & repair)
-    reliability = consistency * repairs.reliability() * (_POOR_FIT / misfit.clip(_POOR_FIT)) ** 2
+        # Damage that is kept is not just missing data: it adds its own error to the noise.
+        repaired, misfit = misfit, _misfit(masked.signals, repairs.processes, np.zeros_like(repairs.left_out))
+        reliability *= np.divide(repaired, misfit, out=np.ones_like(misfit), where=misfit > repaired) ** 2
     rows = ~repairs.unusable if repair else slice(None)
     findings.misfit, findings.reliability = misfit[rows], (findings.reliability * reliability)[rows]
     brain, region = (part & ~on_grid(repairs.unusable, mask) for part in (brain, region))
