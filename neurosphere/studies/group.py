@@ -115,11 +115,7 @@ def _warnings(members: Sequence[Member], rows: list[dict[str, Any]]) -> list[str
         for key, state in (("problem", "unfinished and left out"), ("outliers", "marked as outliers"))
         if (count := sum(bool(row[key]) for row in rows))
     ]
-    settings = [
-        requested_settings(record) | {"model_sha256": record.get("Model", {}).get("WeightsSHA256")}
-        for member in members
-        if (record := member.record)
-    ]
+    settings = [requested_settings(member.record) for member in members if member.record]
     if mixed := sorted(
         key
         for key in set().union(*settings)
