@@ -12,7 +12,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import load_file
 
+from neurosphere.fod.networks.store import VERSION_1_SCAN_MODEL, load_model
 from neurosphere.fod.training.pairs import find_pairs, read_pair
+from neurosphere.fod.training.run import settle_recipe
 from neurosphere.io import read_scan, write_image, write_scan
 from neurosphere.training import loop
 from neurosphere.training.checkpoints import RunState
@@ -156,6 +158,13 @@ def test_fine_tuning_starts_from_the_shipped_model(pairs, tmp_path):
     scores = json.loads((tmp_path / "scores.json").read_bytes())["model"]["summary"]
     assert found["history"][0]["acc_wm"] == pytest.approx(scores["wm"]["acc"]["mean"], abs=1e-4)
     assert_refused(["train", pairs, "--init", "shipped", *SMALL], tmp_path / "out", "network.", "shipped")
+
+
+@pytest.mark.parametrize("signal", [True, False])
+def test_a_committees_recipe_starts_from_the_shipped_committee_of_its_input(signal):
+    shipped = load_model(VERSION_1_SCAN_MODEL if signal else None, signal=signal)
+    _, start = settle_recipe({"network": shipped.architecture.model_dump(mode="json")}, "shipped", "recipe")
+    assert start.checksum == shipped.checksum
 
 
 def test_tuning_begun_from_the_first_releases_model_resumes_as_shipped(pairs, tmp_path, monkeypatch):

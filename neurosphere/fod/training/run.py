@@ -96,7 +96,7 @@ def _asks_for_version_1(recipe: Recipe, folder: Path | None) -> bool:
         with suppress(ValueError):  # resuming says what is wrong with it
             identity = read_stored(checkpoint, "checkpoint", TASK).description["identity"]
             return identity["starting model"] == load_model(VERSION_1_SCAN_MODEL).checksum
-    return isinstance(recipe.network, Ensemble)
+    return isinstance(recipe.network, Ensemble) and recipe.network.signal
 
 
 def train(
