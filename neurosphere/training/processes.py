@@ -1,5 +1,7 @@
 """The processes that train together: one, or several through Lightning's DDP."""
 
+import atexit
+import gc
 import logging
 import os
 import warnings
@@ -45,6 +47,8 @@ class ProcessGroup:
         """Connect the ranks. Unless srun or torchrun has started them, this command is run for each."""
         with warnings.catch_warnings(action="ignore"):
             self.fabric.launch()
+        if self.fabric.world_size > 1 and self.device.type == "cpu":  # Lightning disconnects NCCL itself
+            atexit.register(_disconnect)
         # They differ only along axes of length one.
         warnings.filterwarnings("ignore", "Grad strides do not match")
         # The oldest PyTorch that we support lacks its successor.
@@ -97,6 +101,16 @@ class ProcessGroup:
                 ValueError(f"{found}, but other numbers were given; leave them out."), "processes", "nodes"
             )
         return started.processes, started.nodes, started if started.size > 1 else None
+
+
+def _disconnect() -> None:
+    """End Gloo's threads while Python still runs. One that frees a tensor any later aborts its process, and
+    the launcher then kills rank 0 before it has written the model."""
+    # The threads end with the last reference to the group. DDP's must go first: it would wait for them
+    # without releasing the GIL that they need.
+    gc.collect()
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
 
 
 def _describe_step_as_torchrun_does(step: Launcher) -> None:

@@ -24,6 +24,7 @@ from neurosphere.training.checkpoints import RunState
 from neurosphere.training.runs import RESULT_FILES
 from neurosphere.training.settings import checked, read_tables
 from tests.commands import cortex, names
+from tests.training.exits import run_in_two_processes
 
 PIPELINES = Path(__file__).parents[2] / "pipelines"
 ATLAS = "labels.DKT31.manual"
@@ -124,6 +125,18 @@ def test_a_killed_run_resumes_to_the_same_weights(study, tmp_path, monkeypatch, 
     whole, broken = (load_file(tmp_path / name / "model.safetensors") for name in ("whole", "broken"))
     for name, weights in whole.items():
         assert_array_equal(broken[name], weights)
+
+
+@pytest.mark.parametrize("method", [UNALIGNED, []], ids=["GSNO", "U-Net"])
+def test_it_trains_in_two_processes(study, tmp_path, method):
+    program = Path(sys.executable).with_name("neurosphere-cortex")
+    command = [program, "train", manifest(study, tmp_path / "m.tsv", [1]), *method, "--steps", 3]
+    result = run_in_two_processes(
+        [*command, "--device", "cpu", "--processes", 2, "-o", tmp_path / "model"], tmp_path
+    )
+    assert result.returncode == 0, result.stderr
+    assert names(tmp_path / "model") == set(RESULT_FILES)
+    assert summary(tmp_path / "model")["history"][-1]["step"] == 3
 
 
 @pytest.mark.parametrize(("name", "millions"), [("gsno-64", 1.03), ("gsno-128", 2.85), ("equivariant", 1.10)])

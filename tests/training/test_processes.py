@@ -1,8 +1,6 @@
 """Several processes, through DDP on the CPU."""
 
 import json
-import os
-import subprocess
 import sys
 from contextlib import nullcontext
 from pathlib import Path
@@ -15,6 +13,7 @@ from numpy.testing import assert_allclose
 from neurosphere.training.files import read_stored
 from neurosphere.training.processes import ProcessGroup
 from tests.commands import fod, names
+from tests.training.exits import run_in_two_processes
 from tests.training.test_loop import Task, trained
 
 BIN = Path(sys.executable).parent
@@ -24,6 +23,17 @@ from tests.training.test_loop import Task, trained
 group = ProcessGroup("cpu", 2 if sys.argv[2] == "itself" else None, None)
 group.launch()
 trained(Task(), pathlib.Path(sys.argv[1]), group, steps=20)
+"""
+DIVERGING = """import sys, pathlib
+from neurosphere.training.processes import ProcessGroup
+from tests.training.test_loop import Task, trained
+group = ProcessGroup("cpu", 2)
+group.launch()
+try:
+    trained(Task(float("inf")), pathlib.Path(sys.argv[1]), group)
+except ValueError as error:
+    sys.stderr.write(f"{error}\\n")
+    sys.exit(0)  # after any other status, Lightning may kill rank 0 before it has reported
 """
 
 
@@ -52,9 +62,9 @@ def launch(launcher, request):
 @pytest.mark.parametrize("launcher", LAUNCHERS)
 def test_two_processes_equal_one_on_both_their_batches(tmp_path, request, launcher):
     (tmp_path / "script.py").write_text(SCRIPT)
-    local = {"PYTHONPATH": str(request.config.rootpath), "GLOO_SOCKET_IFNAME": "lo"}
     command = [*launch(launcher, request), sys.executable, tmp_path / "script.py", tmp_path, launcher]
-    subprocess.run(command, env=os.environ | local, check=True, timeout=300)
+    result = run_in_two_processes(command, tmp_path)
+    assert result.returncode == 0, result.stderr
     together = read_stored(tmp_path / "checkpoint", "checkpoint", "test").arrays["network/weight"]
     both, one = (
         trained(task, tmp_path, ProcessGroup("cpu"), steps=20).network.weight.detach()
@@ -64,17 +74,20 @@ def test_two_processes_equal_one_on_both_their_batches(tmp_path, request, launch
     assert not np.allclose(together, one, atol=1e-3)
 
 
+def test_two_processes_that_diverge_still_disconnect(tmp_path):
+    (tmp_path / "script.py").write_text(DIVERGING)
+    result = run_in_two_processes([sys.executable, tmp_path / "script.py", tmp_path], tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert result.stderr.count("diverged at step 0") == 2
+
+
 @pytest.mark.parametrize("launcher", ["itself", "salloc"])
 def test_the_command_trains_in_two_processes_and_speaks_once(tmp_path, request, launcher):
     fod.run("simulate", "--subjects", 3, "--size", 8, "-o", tmp_path / "pairs")
     words = ["train", tmp_path / "pairs", "--steps", "6", "--set", "network.blocks=1", "--device", "cpu"]
     own = ["--processes", "2"] if launcher == "itself" else []
-    result = subprocess.run(
-        [*launch(launcher, request), BIN / "neurosphere-fod", *words, *own, "-o", tmp_path / "out"],
-        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
-        capture_output=True,
-        text=True,
-        timeout=300,
+    result = run_in_two_processes(
+        [*launch(launcher, request), BIN / "neurosphere-fod", *words, *own, "-o", tmp_path / "out"], tmp_path
     )
     assert result.returncode == 0, result.stderr
     assert result.stdout.count("ACC in the whole brain") == result.stderr.count("Wrote") == 1
