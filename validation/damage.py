@@ -14,7 +14,7 @@ from scipy import ndimage
 
 from neurosphere.fod.analysis.metrics import acc
 from neurosphere.fod.deconvolution import Method, inspected, mask_of
-from neurosphere.fod.quality.findings import Fault, Findings
+from neurosphere.fod.preprocess.findings import Fault, Findings
 from neurosphere.fod.simulation.acquisition import compartments, measure, shell_scheme
 from neurosphere.fod.simulation.anatomy import Anatomy, random_anatomy
 from neurosphere.io import Gradients, Scan, read_image, read_scan

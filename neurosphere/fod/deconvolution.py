@@ -8,10 +8,10 @@ import numpy as np
 from neurosphere.fod.csd.engines import BUILTIN, Engine
 from neurosphere.fod.csd.responses import Responses, intensity_scale
 from neurosphere.fod.csd.tissues import Tissues
-from neurosphere.fod.quality.findings import Findings
-from neurosphere.fod.quality.fits import fit_warnings, response_warnings
-from neurosphere.fod.quality.inspection import Inspection, inspect_scan
-from neurosphere.fod.quality.masking import brain_mask
+from neurosphere.fod.preprocess.findings import Findings
+from neurosphere.fod.preprocess.fits import fit_warnings, response_warnings
+from neurosphere.fod.preprocess.inspection import Inspection, inspect_scan
+from neurosphere.fod.preprocess.masking import brain_mask
 from neurosphere.fod.voxels import MaskedScan, Measurements, Voxels
 from neurosphere.io.diffusion.scans import Scan
 from neurosphere.parallel import ALL_CORES, Workers

@@ -24,8 +24,8 @@ from neurosphere.fod.deconvolution import (
 )
 from neurosphere.fod.fit import CsdFit, FodFit
 from neurosphere.fod.images import Frame, Geometry
-from neurosphere.fod.quality.regions import FEWEST_VOXELS
-from neurosphere.fod.quality.sampling import choose_shells
+from neurosphere.fod.preprocess.regions import FEWEST_VOXELS
+from neurosphere.fod.preprocess.sampling import choose_shells
 from neurosphere.fod.voxels import MaskedScan, on_grid
 from neurosphere.io.diffusion.cleaning import fill_gaps
 from neurosphere.io.diffusion.gradients import B0_LIMIT, Gradients

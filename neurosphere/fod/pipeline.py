@@ -9,8 +9,8 @@ from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.deconvolution import DEFAULT_METHOD, Deconvolution, Method, deconvolve_scan
 from neurosphere.fod.networks.inference import predict_voxels
 from neurosphere.fod.networks.store import FEWEST_DIRECTIONS, TrainedModel
-from neurosphere.fod.quality.gradient_check import check_frame
-from neurosphere.fod.quality.sampling import check_shells, choose_shells, voxel_warnings
+from neurosphere.fod.preprocess.gradient_check import check_frame
+from neurosphere.fod.preprocess.sampling import check_shells, choose_shells, voxel_warnings
 from neurosphere.fod.voxels import Voxels
 from neurosphere.io.diffusion.gradients import Gradients
 from neurosphere.io.diffusion.scans import MIN_DIRECTIONS, Scan

@@ -11,7 +11,7 @@ from dipy.core.gradients import gradient_table
 from dipy.reconst.dti import TensorModel
 
 from neurosphere.fod.analysis.peaks import find_peaks
-from neurosphere.fod.quality.masking import brain_mask
+from neurosphere.fod.preprocess.masking import brain_mask
 from neurosphere.io import read_scan, write_image
 from tests.commands import run, stored
 

@@ -93,7 +93,7 @@ def csd(
         from neurosphere.fod.outputs.names import OUTPUT_PATTERNS, Names
         from neurosphere.fod.outputs.sidecar import SIDECAR, write_sidecar
         from neurosphere.fod.outputs.tissues import tissue_images, write_rows, write_tables
-        from neurosphere.fod.quality.sampling import choose_shells
+        from neurosphere.fod.preprocess.sampling import choose_shells
         from neurosphere.io import read_scan
         from neurosphere.io.diffusion.subjects import scan_and_mask
         from neurosphere.io.outputs import leftovers, staged_output
@@ -193,7 +193,7 @@ def responses(
         from neurosphere.fod.csd.engines import choose_engine
         from neurosphere.fod.csd.responses import RESPONSE_FILES, write_responses
         from neurosphere.fod.deconvolution import inspected
-        from neurosphere.fod.quality.sampling import choose_shells
+        from neurosphere.fod.preprocess.sampling import choose_shells
         from neurosphere.io import read_scan
         from neurosphere.io.outputs import staged_output
         from neurosphere.parallel import Workers

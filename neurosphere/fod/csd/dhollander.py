@@ -7,7 +7,7 @@ from neurosphere.fod.csd.deconvolve import nonnegativity
 from neurosphere.fod.csd.microstructure import typical_responses, zonal_basis
 from neurosphere.fod.csd.responses import SQRT_4PI, Responses, convolution_matrix, shell_numbers, signal_decay
 from neurosphere.fod.csd.solver import ConstrainedLeastSquares
-from neurosphere.fod.quality.tensor import fit_tensors
+from neurosphere.fod.preprocess.tensor import fit_tensors
 from neurosphere.fod.voxels import MaskedScan
 from neurosphere.io.diffusion.gradients import Gradients
 from neurosphere.io.diffusion.scans import Scan

@@ -16,7 +16,7 @@ from neurosphere.fod.outputs.report import ReportContent, ScanQuality, write_rep
 from neurosphere.fod.outputs.sidecar import write_sidecar
 from neurosphere.fod.outputs.tissues import tissue_images, write_rows, write_tables
 from neurosphere.fod.pipeline import Prediction, tissues_to_normalise
-from neurosphere.fod.quality.masking import mean_image
+from neurosphere.fod.preprocess.masking import mean_image
 from neurosphere.parallel import Workers
 
 _ALGORITHMS = {

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.polynomial.legendre import legvander
 from numpy.typing import NDArray
 
-from neurosphere.fod.quality.findings import Fault, Findings
+from neurosphere.fod.preprocess.findings import Fault, Findings
 from neurosphere.io.diffusion.gradients import Gradients
 
 _Floats = NDArray[np.floating]

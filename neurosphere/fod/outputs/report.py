@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import binary_erosion
 
 from neurosphere.fod.outputs import glyphs, plots
-from neurosphere.fod.quality.findings import Findings
+from neurosphere.fod.preprocess.findings import Findings
 from neurosphere.io.diffusion.gradients import Gradients
 from neurosphere.io.files import PathLike
 from neurosphere.reporting.pages import embed_figure, embed_pixels, write_page

@@ -9,7 +9,7 @@ from neurosphere.fod.csd.responses import write_responses
 from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.deconvolution import Deconvolution
 from neurosphere.fod.outputs.names import Names
-from neurosphere.fod.quality.findings import Findings
+from neurosphere.fod.preprocess.findings import Findings
 from neurosphere.fod.voxels import on_grid
 from neurosphere.io.tsv import write_tsv
 from neurosphere.io.volumes.images import write_image

@@ -13,8 +13,8 @@ from neurosphere.fod.csd.dhollander import estimate_responses
 from neurosphere.fod.csd.directions import spread_axes
 from neurosphere.fod.csd.microstructure import zeppelin
 from neurosphere.fod.csd.responses import TISSUES, Responses, read_responses, signal_decay
-from neurosphere.fod.quality.masking import brain_mask
-from neurosphere.fod.quality.tensor import fit_tensors
+from neurosphere.fod.preprocess.masking import brain_mask
+from neurosphere.fod.preprocess.tensor import fit_tensors
 from neurosphere.io import Gradients, Scan, read_mask, read_scan, write_image
 
 GRADIENTS = Gradients.from_table(np.vstack([np.zeros((2, 3)), spread_axes(40)]), [0, 0, *[1500] * 40])

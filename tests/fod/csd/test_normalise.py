@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 from neurosphere.fod.csd.deconvolve import ss3t_csd
 from neurosphere.fod.csd.dhollander import estimate_responses
 from neurosphere.fod.csd.normalise import bias_field
-from neurosphere.fod.quality.masking import brain_mask
+from neurosphere.fod.preprocess.masking import brain_mask
 from neurosphere.io import read_on_grid, read_scan, write_image
 
 PURE = 1 / np.sqrt(4 * np.pi)

@@ -5,15 +5,20 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import binary_erosion
 
-from neurosphere.fod.quality.alignment import displacements
-from neurosphere.fod.quality.findings import Action, Fault, Findings
-from neurosphere.fod.quality.gains import find_gains, mixed_shells, volume_levels
-from neurosphere.fod.quality.outliers import Verdict, judge_means, judge_patterns
-from neurosphere.fod.quality.process import CHUNK, ShellProcess, residual_matrix
-from neurosphere.fod.quality.regions import FEWEST_VOXELS, Regions
-from neurosphere.fod.quality.repairs import Repairs
-from neurosphere.fod.quality.sampling import LEAST_EFFICIENCY, copied_volumes, efficiency, sampling_warnings
-from neurosphere.fod.quality.values import (
+from neurosphere.fod.preprocess.alignment import displacements
+from neurosphere.fod.preprocess.findings import Action, Fault, Findings
+from neurosphere.fod.preprocess.gains import find_gains, mixed_shells, volume_levels
+from neurosphere.fod.preprocess.outliers import Verdict, judge_means, judge_patterns
+from neurosphere.fod.preprocess.process import CHUNK, ShellProcess, residual_matrix
+from neurosphere.fod.preprocess.regions import FEWEST_VOXELS, Regions
+from neurosphere.fod.preprocess.repairs import Repairs
+from neurosphere.fod.preprocess.sampling import (
+    LEAST_EFFICIENCY,
+    copied_volumes,
+    efficiency,
+    sampling_warnings,
+)
+from neurosphere.fod.preprocess.values import (
     b0_dropouts,
     blanked_values,
     find_air,

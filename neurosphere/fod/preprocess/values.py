@@ -5,9 +5,9 @@ from contextlib import suppress
 import numpy as np
 from scipy import ndimage
 
-from neurosphere.fod.quality.masking import brain_mask, mean_image
-from neurosphere.fod.quality.process import CHUNK, ShellProcess
-from neurosphere.fod.quality.regions import FEWEST_VOXELS, Regions
+from neurosphere.fod.preprocess.masking import brain_mask, mean_image
+from neurosphere.fod.preprocess.process import CHUNK, ShellProcess
+from neurosphere.fod.preprocess.regions import FEWEST_VOXELS, Regions
 from neurosphere.fod.voxels import MaskedScan
 from neurosphere.io.diffusion.gradients import Gradients
 from neurosphere.io.diffusion.scans import MIN_DIRECTIONS, Scan

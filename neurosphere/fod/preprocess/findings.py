@@ -6,7 +6,7 @@ from enum import StrEnum
 import numpy as np
 
 from neurosphere.errors import Advice
-from neurosphere.fod.quality.gains import Gains
+from neurosphere.fod.preprocess.gains import Gains
 from neurosphere.io.files import listing
 
 

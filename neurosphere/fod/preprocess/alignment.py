@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from neurosphere.fod.quality.process import ShellProcess, reject, residual_matrix
-from neurosphere.fod.quality.regions import FEWEST_VOXELS, Regions
+from neurosphere.fod.preprocess.process import ShellProcess, reject, residual_matrix
+from neurosphere.fod.preprocess.regions import FEWEST_VOXELS, Regions
 from neurosphere.fod.voxels import MaskedScan
 
 LEAST_DISPLACEMENT = 0.7  # in voxels, as the root mean square over the brain

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import ndimage
 
-from neurosphere.fod.quality.masking import brain_mask
+from neurosphere.fod.preprocess.masking import brain_mask
 from neurosphere.io import Gradients, Scan, read_scan
 
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neurosphere.fod.quality.findings import Action, Fault, Outlier
-from neurosphere.fod.quality.process import CHUNK, shell_processes
-from neurosphere.fod.quality.values import too_little_left
+from neurosphere.fod.preprocess.findings import Action, Fault, Outlier
+from neurosphere.fod.preprocess.process import CHUNK, shell_processes
+from neurosphere.fod.preprocess.values import too_little_left
 from neurosphere.fod.voxels import MaskedScan, on_grid
 from neurosphere.io.files import listing
 

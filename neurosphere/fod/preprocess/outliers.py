@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from neurosphere.fod.quality.process import ShellProcess, kernel, reject, residual_matrix
-from neurosphere.fod.quality.regions import FEWEST_VOXELS, Regions
+from neurosphere.fod.preprocess.process import ShellProcess, kernel, reject, residual_matrix
+from neurosphere.fod.preprocess.regions import FEWEST_VOXELS, Regions
 from neurosphere.io.diffusion.gradients import Gradients
 
 #: An outlier must be both unlikely and large: a thousand voxels make harmless differences significant.

@@ -10,8 +10,8 @@ from scipy.ndimage import binary_dilation
 
 from neurosphere.fod.csd.responses import Responses
 from neurosphere.fod.deconvolution import Method, deconvolve_scan, inspected, mask_of
-from neurosphere.fod.quality.findings import Action, Fault
-from neurosphere.fod.quality.sampling import check_shells, choose_shells
+from neurosphere.fod.preprocess.findings import Action, Fault
+from neurosphere.fod.preprocess.sampling import check_shells, choose_shells
 from neurosphere.fod.simulation.acquisition import shell_scheme, with_rician_noise
 from neurosphere.fod.voxels import on_grid
 from neurosphere.io import Gradients, read_scan, write_scan

@@ -7,7 +7,7 @@ import pytest
 
 from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.deconvolution import deconvolve_scan
-from neurosphere.fod.quality.gradient_check import check_frame
+from neurosphere.fod.preprocess.gradient_check import check_frame
 from neurosphere.io import read_scan
 from neurosphere.sphere import rotate
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from neurosphere.fod.quality.outliers import DEVIATIONS, log_ratios, mean_covariance, spread_of
-from neurosphere.fod.quality.process import kernel
-from neurosphere.fod.quality.regions import Regions
+from neurosphere.fod.preprocess.outliers import DEVIATIONS, log_ratios, mean_covariance, spread_of
+from neurosphere.fod.preprocess.process import kernel
+from neurosphere.fod.preprocess.regions import Regions
 from neurosphere.io.diffusion.gradients import Gradients, Shell
 
 _LEAST_CHANGE = 0.06  # in the logarithm; less is usual, and costs no accuracy that can be measured

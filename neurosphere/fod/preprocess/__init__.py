@@ -1,0 +1,1 @@
+"""What precedes the fit: the mask, the gradient table, motion and outliers."""

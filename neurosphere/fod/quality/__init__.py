@@ -1,1 +1,0 @@
-"""Checks of a scan: its mask and its gradient table."""
