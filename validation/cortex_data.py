@@ -50,7 +50,7 @@ def icosphere() -> Mesh:
 
 def labelled(hemisphere: Hemisphere, atlas: str, labels: Labels) -> Hemisphere:
     """Give it ``labels`` under FreeSurfer's table, with all that is not cortex as the background."""
-    table = atlas_on_fsaverage(hemisphere.side, atlas)
+    table = atlas_on_fsaverage(hemisphere.hemi, atlas)
     rows = {plain_name(name): row for row, name in reversed(list(enumerate(table.names)))}
     lookup = np.array([rows[plain_name(name)] for name in labels.names], dtype=np.int32)
     hemisphere.labels = Labels(lookup[labels.indices], table.names, table.colours)
@@ -146,12 +146,12 @@ class Cache:
         self, hemisphere: Hemisphere, model: UNetModel, *, prior: bool = False
     ) -> tuple[Labels, np.ndarray]:
         """What `predict` gives, with its confidence; or the model's prior alone."""
-        (network, table), (points, misfit) = model.for_hemi(hemisphere.side), self.registered(hemisphere)
+        (network, table), (points, misfit) = model.for_hemi(hemisphere.hemi), self.registered(hemisphere)
         if prior:
-            logits = (network.frequencies(hemisphere.side) + 1e-3).log()
+            logits = (network.frequencies(hemisphere.hemi) + 1e-3).log()
         else:
             logits = network.averaged_logits(self.example(hemisphere).maps)
-        probabilities = model.at_vertices(logits, hemisphere.side, points)
+        probabilities = model.at_vertices(logits, hemisphere.hemi, points)
         indices = without_islands(probabilities.argmax(axis=1).astype(np.int32), hemisphere.sphere)
         confidence = probabilities[np.arange(len(indices)), indices] * (1 - misfit)
         return Labels(indices, table.names, table.colours), confidence

@@ -17,7 +17,7 @@ import numpy as np
 from neurosphere.cortex import Hemisphere
 from neurosphere.cortex.analysis.metrics import compare
 from neurosphere.cortex.networks.config import UNetRecipe
-from neurosphere.cortex.pipeline import parcellate
+from neurosphere.cortex.networks.labelling import parcellate
 from neurosphere.cortex.training.run import settle_recipe, train
 from neurosphere.parallel import silent
 from neurosphere.training.processes import ProcessGroup
@@ -49,14 +49,14 @@ def scores(
     name, changes = METHODS[method]
     changes = [*([] if name else ["unet.start=none"]), *changes, "split.validation=0"]
     recipe = settle_recipe(read_tables(name and PIPELINES / name, changes, steps=steps), name)
-    study = [each for each in study if not name or each.side == "lh"]
+    study = [each for each in study if not name or each.hemi == "lh"]
     training = [each for each in study if each.subject not in test]
     if method == "five-subjects":
         five = np.random.default_rng(0).choice(sorted({each.subject for each in training}), 5, replace=False)
         training = [each for each in training if each.subject in five]
     model, summary = train(training, "DKT", recipe, Run(folder, ProcessGroup("cpu")), silent, cache.example)
     found = {}
-    for each in (each for each in study if each.subject in test and (method == "unet" or each.side == "lh")):
+    for each in (each for each in study if each.subject in test and (method == "unet" or each.hemi == "lh")):
         if isinstance(recipe, UNetRecipe):
             labels, confidence = cache.labelling(each, model)
             extras = {"confidence": float(confidence[labels.indices > 0].mean())}

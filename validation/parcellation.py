@@ -18,8 +18,8 @@ from scipy.spatial.transform import Rotation
 
 from neurosphere.cortex import Hemisphere, read_hemisphere
 from neurosphere.cortex.analysis.metrics import compare
+from neurosphere.cortex.networks.labelling import parcellate
 from neurosphere.cortex.networks.store import SHIPPED_ATLASES, Model, choose_model
-from neurosphere.cortex.pipeline import parcellate
 from neurosphere.cortex.surfaces.hemisphere import HEMIS, known_labels
 from neurosphere.io.meshes.labels import Labels
 from neurosphere.io.meshes.maps import read_vertex_map
@@ -46,7 +46,7 @@ def dice(hemisphere: Hemisphere, model: Model) -> float:
 def rotated(hemisphere: Hemisphere, rotation: Rotation) -> Hemisphere:
     mesh = hemisphere.sphere
     copy = Hemisphere(
-        hemisphere.side, rotation.apply(mesh.vertices), mesh.faces, curv=hemisphere.curv, sulc=hemisphere.sulc
+        hemisphere.hemi, rotation.apply(mesh.vertices), mesh.faces, curv=hemisphere.curv, sulc=hemisphere.sulc
     )
     copy.labels = hemisphere.labels
     return copy
@@ -55,7 +55,7 @@ def rotated(hemisphere: Hemisphere, rotation: Rotation) -> Hemisphere:
 def native(atlas: str) -> list[Hemisphere]:
     found = [read_hemisphere(real_data("cortex") / "native", hemi, atlas=atlas) for hemi in HEMIS]
     for each in found:
-        each.sources["sphere"] = f"native.{each.side}"
+        each.sources["sphere"] = f"native.{each.hemi}"
     return [labelled(each, atlas, each.labels) for each in found]
 
 
@@ -80,9 +80,9 @@ def thickness(hemisphere: Hemisphere) -> np.ndarray | None:
     """The rebuilt surfaces have none. For `native` it is the distance from white to pial."""
     group, data = hemisphere.sources["sphere"].split(".")[0], real_data("cortex")
     if group == "native":
-        pial = read_mesh(data / f"native/surf/{hemisphere.side}.pial")
+        pial = read_mesh(data / f"native/surf/{hemisphere.hemi}.pial")
         return np.linalg.norm(pial.vertices - hemisphere.white.vertices, axis=1)
-    files = (data / "hcp-32k" / hemisphere.subject).glob(f"*.{hemisphere.side[0].upper()}.thickness.*")
+    files = (data / "hcp-32k" / hemisphere.subject).glob(f"*.{hemisphere.hemi[0].upper()}.thickness.*")
     return read_vertex_map(next(files)) if group == "hcp-32k" else None
 
 
@@ -117,9 +117,9 @@ def calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:
 
 def by_freesurfer(hemisphere: Hemisphere, atlas: str) -> float:
     """FreeSurfer's own registration, and the atlas on fsaverage."""
-    points = read_mesh(real_data("cortex") / f"native/surf/{hemisphere.side}.sphere.reg").vertices
+    points = read_mesh(real_data("cortex") / f"native/surf/{hemisphere.hemi}.sphere.reg").vertices
     labels, nearest = (
-        atlas_on_fsaverage(hemisphere.side, atlas),
+        atlas_on_fsaverage(hemisphere.hemi, atlas),
         KDTree(icosphere().vertices).query(points)[1],
     )
     return compare(Labels(labels.indices[nearest], labels.names, labels.colours), hemisphere.labels).dice

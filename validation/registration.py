@@ -18,8 +18,8 @@ import numpy as np
 
 from neurosphere.cortex import Hemisphere, dice, read_hemisphere, register_to_fsaverage
 from neurosphere.cortex.analysis.volumes import fill_ribbon
+from neurosphere.cortex.networks.labelling import parcellate
 from neurosphere.cortex.networks.store import choose_model
-from neurosphere.cortex.pipeline import parcellate
 from neurosphere.cortex.registration.atlases import AtlasReader
 from neurosphere.cortex.registration.fsaverage import projected
 from neurosphere.cortex.surfaces.hemisphere import HEMIS, unit_sphere
@@ -49,7 +49,7 @@ def distortion(sphere: np.ndarray, white: Mesh) -> tuple[float, float]:
 
 
 def from_white(hemisphere: Hemisphere) -> Hemisphere:
-    return Hemisphere.from_white(hemisphere.side, hemisphere.white.vertices, hemisphere.white.faces)
+    return Hemisphere.from_white(hemisphere.hemi, hemisphere.white.vertices, hemisphere.white.faces)
 
 
 def native_figures(data: Path, hemi: str) -> list[dict[str, object]]:

@@ -18,8 +18,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from neurosphere.cortex.analysis.metrics import dice
 from neurosphere.cortex.networks.config import Recipe, UNetRecipe
+from neurosphere.cortex.networks.labelling import Parcellation, parcellate
 from neurosphere.cortex.networks.store import Model, load_model, save_model, shipped_path
-from neurosphere.cortex.pipeline import Parcellation, parcellate
 from neurosphere.cortex.surfaces.hemisphere import HEMIS, Hemisphere, checked_on, known_labels
 from neurosphere.cortex.surfaces.layouts import hemi_of, plain_stem
 from neurosphere.cortex.surfaces.subjects import find_hemisphere
@@ -261,7 +261,7 @@ class Parcellator(BaseEstimator):
             raise ValueError(f"expected hemispheres with a labelling each, got {len(hemispheres)}{given}")
         for number, hemisphere in enumerate(hemispheres):
             hemisphere.subject = hemisphere.subject or f"X[{number}]"
-            hemisphere.labels = known_labels(hemisphere) if y is None else _labels(y[number], hemisphere.side)
+            hemisphere.labels = known_labels(hemisphere) if y is None else _labels(y[number], hemisphere.hemi)
             checked_on(hemisphere, hemisphere.labels.indices, f"y[{number}]")
         return hemispheres
 

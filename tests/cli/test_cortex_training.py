@@ -14,8 +14,8 @@ from safetensors.numpy import load_file
 from neurosphere.cortex.demo import fsaverage5
 from neurosphere.cortex.networks.config import Recipe
 from neurosphere.cortex.networks.gsno import HemisphereNetwork
+from neurosphere.cortex.networks.labelling import parcellate
 from neurosphere.cortex.networks.store import choose_model, load_model
-from neurosphere.cortex.pipeline import parcellate
 from neurosphere.cortex.registration.warps import random_displacement, warped
 from neurosphere.io.meshes.labels import write_labels
 from neurosphere.io.meshes.maps import write_vertex_map

@@ -8,9 +8,9 @@ from scipy.spatial.transform import Rotation
 from neurosphere.cortex import Hemisphere, read_hemisphere
 from neurosphere.cortex.analysis.metrics import compare
 from neurosphere.cortex.demo import fsaverage5
+from neurosphere.cortex.networks.labelling import parcellate
 from neurosphere.cortex.networks.store import choose_model
 from neurosphere.cortex.outputs.views import View
-from neurosphere.cortex.pipeline import parcellate
 from neurosphere.cortex.surfaces.islands import without_islands
 from neurosphere.io.meshes.labels import Labels
 from neurosphere.io.meshes.surfaces import Mesh
@@ -32,8 +32,8 @@ def plain(model):
     return parcellate(AVERAGE, model)
 
 
-def changed(side="lh", vertices=VERTICES, faces=FACES, curv=CURV, sulc=SULC):
-    return Hemisphere(side, vertices, faces, curv=curv, sulc=sulc)
+def changed(hemi="lh", vertices=VERTICES, faces=FACES, curv=CURV, sulc=SULC):
+    return Hemisphere(hemi, vertices, faces, curv=curv, sulc=sulc)
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,7 @@ def test_probabilities_sum_to_one(plain):
     assert_allclose(plain.probabilities.sum(axis=1), 1, atol=1e-5)
 
 
-@pytest.mark.parametrize("change", [{"side": "rh"}, {"vertices": VERTICES * [-1, 1, 1]}])
+@pytest.mark.parametrize("change", [{"hemi": "rh"}, {"vertices": VERTICES * [-1, 1, 1]}])
 def test_the_other_hemisphere_is_flagged(model, change):
     (warning,) = parcellate(changed(**change), model).warnings
     assert "looks like a" in warning
@@ -81,7 +81,7 @@ def test_folding_from_elsewhere_is_flagged(model):
         ({"curv": CURV[:-1]}, "curv has 10,241 values, but sphere has 10,242"),
         ({"sulc": np.where(SULC > 1, np.inf, SULC)}, "sulc has .* not finite"),
         ({"sulc": 0 * SULC}, "one value nearly everywhere"),
-        ({"side": "left"}, "'lh' or 'rh'"),
+        ({"hemi": "left"}, "'lh' or 'rh'"),
     ],
 )
 def test_a_bad_hemisphere_is_refused(change, cause):

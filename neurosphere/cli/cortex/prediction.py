@@ -107,11 +107,11 @@ def demo(
     with session(threads, device, quiet) as terminal:
         from neurosphere.cortex.analysis.metrics import compare
         from neurosphere.cortex.demo import fsaverage5, write_rotated_subject
+        from neurosphere.cortex.networks.labelling import parcellate
         from neurosphere.cortex.networks.store import choose_model
         from neurosphere.cortex.outputs.files import write_results
         from neurosphere.cortex.outputs.names import Names
         from neurosphere.cortex.outputs.results import Job, label_subject
-        from neurosphere.cortex.pipeline import parcellate
         from neurosphere.cortex.surfaces.subjects import find_hemisphere
         from neurosphere.io.outputs import staged_output
 

@@ -55,11 +55,11 @@ def score_files(found: Path, true: Path, atlas: str, hemis: Sequence[str]) -> di
 def score_hemispheres(
     hemispheres: Sequence[Hemisphere], model: "Model", progress: Progress
 ) -> dict[str, Scores]:
-    from neurosphere.cortex.pipeline import parcellate  # scoring files needs no torch
+    from neurosphere.cortex.networks.labelling import parcellate  # scoring files needs no torch
 
     scores = {}
     for each in hemispheres:
-        name = f"{each.subject}/{each.side}"
+        name = f"{each.subject}/{each.hemi}"
         scores[name] = compare(parcellate(each, model).labels, known_labels(each), name)
         progress("Labelling", len(scores), len(hemispheres))
     return scores

@@ -87,7 +87,7 @@ class Frame(nn.Module):
 
     def resampler(self, hemisphere: Hemisphere, registered: np.ndarray) -> MeshResampler:
         """From the vertices, which lie at ``registered`` on fsaverage, to the points of an image."""
-        places = self.places(_image_grid(), hemisphere.side)
+        places = self.places(_image_grid(), hemisphere.hemi)
         return MeshResampler(registered, places, faces=hemisphere.sphere.faces)
 
     def maps(
@@ -116,7 +116,7 @@ class Frame(nn.Module):
             )[0]
             posed = (image[2:5].movedim(0, -1) - centre) @ torch.from_numpy(affine) + target.mean(dim=0)
             image[2:5] = posed.movedim(-1, 0)
-        return Maps(hemisphere.side, image[:5].half(), white is not None)
+        return Maps(hemisphere.hemi, image[:5].half(), white is not None)
 
     def features(self, values: Tensor, hemi: str, has_white: bool) -> Tensor:
         """From the channels of `Maps` on the grid, (pixels, 5), make the inputs (pixels, `N_FEATURES`)."""

@@ -105,9 +105,9 @@ class UNetModel:
     def probabilities(self, registered: "RegisteredSphere") -> np.ndarray:
         """Give (vertices, table rows)."""
         hemisphere, points = registered.hemisphere, registered.sphere.vertices
-        network, _ = self.for_hemi(hemisphere.side)
+        network, _ = self.for_hemi(hemisphere.hemi)
         maps = network.frame.maps(hemisphere, network.frame.resampler(hemisphere, points), registered.misfit)
-        return self.at_vertices(network.averaged_logits(maps), hemisphere.side, points)
+        return self.at_vertices(network.averaged_logits(maps), hemisphere.hemi, points)
 
     def at_vertices(self, logits: torch.Tensor, hemi: str, points: np.ndarray) -> np.ndarray:
         """Interpolating logits, not probabilities, lets a border fall anywhere between two pixels."""

@@ -12,9 +12,9 @@ from threadpoolctl import threadpool_limits
 
 from neurosphere.cortex.analysis import volumes
 from neurosphere.cortex.analysis.morphometry import Morphometry, read_morphometry, region_statistics
+from neurosphere.cortex.networks.labelling import Parcellation, parcellate, project
 from neurosphere.cortex.networks.store import SHIPPED_ATLASES, Model, TrainedModel, choose_model
 from neurosphere.cortex.outputs.views import pictures_of
-from neurosphere.cortex.pipeline import Parcellation, parcellate, project
 from neurosphere.cortex.registration.atlases import AtlasReader, FileAtlas
 from neurosphere.cortex.registration.fsaverage import RegisteredSphere, register_to_fsaverage
 from neurosphere.cortex.surfaces.hemisphere import Hemisphere
@@ -52,7 +52,7 @@ class Result:
 
     @property
     def hemi(self) -> str:
-        return self.registered.hemisphere.side
+        return self.registered.hemisphere.hemi
 
 
 def choose_atlases(

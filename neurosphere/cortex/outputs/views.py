@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from matplotlib import colormaps
 
-from neurosphere.cortex.pipeline import Parcellation
+from neurosphere.cortex.networks.labelling import Parcellation
 from neurosphere.cortex.registration.fsaverage import RegisteredSphere
 from neurosphere.cortex.registration.template import fsaverage_template
 from neurosphere.cortex.surfaces.hemisphere import HEMIS
@@ -32,7 +32,7 @@ def pictures_of(
             np.where(deep, 0.8, 1) * np.array(found.labels.colours)[found.labels.indices] / 255
         )
         colours[f"confidence of {atlas}"] = CONFIDENCE_COLOURS(found.confidence)[:, :3]
-    outward, title = -1 if hemisphere.side == "lh" else 1, HEMIS[hemisphere.side].capitalize()
+    outward, title = -1 if hemisphere.hemi == "lh" else 1, HEMIS[hemisphere.hemi].capitalize()
     views = {
         name: View(shape or registered.sphere, sign * outward)
         for name, sign in (("lateral", 1), ("medial", -1))
@@ -47,7 +47,7 @@ def pictures_of(
 def _registration_colours(registered: RegisteredSphere, shade: np.ndarray) -> np.ndarray:
     hemisphere, misfit = registered.hemisphere, registered.misfit[:, None]
     average = (
-        fsaverage_template(hemisphere.side).mean(torch.from_numpy(registered.sphere.vertices))[0].numpy()
+        fsaverage_template(hemisphere.hemi).mean(torch.from_numpy(registered.sphere.vertices))[0].numpy()
     )
     colours = shade * (1 - misfit + misfit * _MISFIT)
     if hemisphere.lesion is not None:

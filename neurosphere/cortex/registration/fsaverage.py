@@ -66,7 +66,7 @@ class RegisteredSphere:
         path : path
             GIFTI if it ends in ``.gii``, and otherwise FreeSurfer's format.
         """
-        write_sphere(Path(path), Mesh(RADIUS * self.sphere.vertices, self.sphere.faces), self.hemisphere.side)
+        write_sphere(Path(path), Mesh(RADIUS * self.sphere.vertices, self.sphere.faces), self.hemisphere.hemi)
 
     def resample(self, values: ArrayLike, target: PathLike, *, method: str = "interpolate") -> np.ndarray:
         """Resample a map to a standard mesh.
@@ -86,7 +86,7 @@ class RegisteredSphere:
         ndarray, shape (n_target,)
         """
         values = checked_on(self.hemisphere, np.asarray(values, dtype=float), "values")
-        _, mesh = target_sphere(str(target), self.hemisphere.side, [])
+        _, mesh = target_sphere(str(target), self.hemisphere.hemi, [])
         return resample_values(values, self.sphere, mesh, method, self.hemisphere.white)
 
     def project(self, atlas: PathLike, *, sphere: PathLike | None = None) -> Labels:
@@ -105,7 +105,7 @@ class RegisteredSphere:
         Labels
             With ``indices`` (n,) into its ``names`` and ``colours``.
         """
-        hemi = self.hemisphere.side
+        hemi = self.hemisphere.hemi
         return projected(
             AtlasReader([hemi], [Path(sphere)] if sphere else []).read(Path(atlas)).hemis[hemi], self
         )
@@ -154,7 +154,7 @@ def register_to_fsaverage(hemisphere: Hemisphere) -> RegisteredSphere:
         white = Field.from_healpix(torch.from_numpy(to_grid.values(surface.vertices.T)).float())
     maps = to_grid.values(np.array([hemisphere.sulc, hemisphere.curv], dtype=float))
     outside = to_grid.values(lesion.astype(float)) < 0.5
-    fit = robust_fit(maps, white, outside, fsaverage_template(hemisphere.side))
+    fit = robust_fit(maps, white, outside, fsaverage_template(hemisphere.hemi))
     vertices = torch.from_numpy(sphere.vertices)
     points = unfolded(fit.warp.origins(vertices).numpy(), sphere.faces)
     misfit, warnings = judge(fit, hemisphere, vertices)
@@ -181,7 +181,7 @@ def _checked_lesion(hemisphere: Hemisphere) -> np.ndarray:
     lesion = checked_on(hemisphere, np.asarray(hemisphere.lesion), "lesion") != 0
     if lesion.mean() > 0.8:
         raise ValueError(
-            f"the lesion covers {lesion.mean():.0%} of {hemisphere.side}; check that it is not inverted."
+            f"the lesion covers {lesion.mean():.0%} of {hemisphere.hemi}; check that it is not inverted."
         )
     return lesion
 

@@ -61,7 +61,7 @@ def judge(fit: Fit, hemisphere: Hemisphere, vertices: Tensor) -> tuple[np.ndarra
     """Give each vertex's misfit, from 0 to 1, and the warnings."""
     if failure := _failure(fit, hemisphere):
         return np.ones(len(vertices), dtype=np.float32), (failure,)
-    template = fsaverage_template(hemisphere.side)
+    template = fsaverage_template(hemisphere.hemi)
     cortex = template.cortex(fit.origins)[0] > 0.5
     patches = _cortical_patches(fit.discounted, cortex)
     if not patches.any():
@@ -69,7 +69,7 @@ def judge(fit: Fit, hemisphere: Hemisphere, vertices: Tensor) -> tuple[np.ndarra
     sizes = template.lobes(fit.origins[patches]).sum(dim=1)
     lobes = [LOBES[row] for row in sizes.argsort(descending=True) if sizes[row] > 0.3 * sizes.max()]
     warning = (
-        f"{(patches & cortex).sum() / cortex.sum():.0%} of the {HEMIS[hemisphere.side]} cortex, in the "
+        f"{(patches & cortex).sum() / cortex.sum():.0%} of the {HEMIS[hemisphere.hemi]} cortex, in the "
         f"{' and the '.join(lobes)}, does not fit the template's folding: a lesion, or a fault in the "
         "surface. It was left out of the registration, so its labels follow from the tissue around it."
     )
@@ -79,12 +79,12 @@ def judge(fit: Fit, hemisphere: Hemisphere, vertices: Tensor) -> tuple[np.ndarra
 
 def _failure(fit: Fit, hemisphere: Hemisphere) -> str | None:
     name, match = hemisphere.sources["sphere"], fit.warp.match or 0
-    other = next(hemi for hemi in HEMIS if hemi != hemisphere.side)
+    other = next(hemi for hemi in HEMIS if hemi != hemisphere.hemi)
     if match < _SURE_MATCH:
         best = max(score for score, _ in best_rotations(fit.warp.folding, fsaverage_template(other).mean))
         if best > max(match, _LEAST_MATCH):
             return (
-                f"{name} was given as the {HEMIS[hemisphere.side]} hemisphere but looks like a "
+                f"{name} was given as the {HEMIS[hemisphere.hemi]} hemisphere but looks like a "
                 f"{HEMIS[other]} one (correlation {best:.2f} against {match:.2f}), so its labels are wrong. "
                 "The files may be swapped, or the surface mirrored."
             )

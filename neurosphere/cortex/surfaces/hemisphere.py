@@ -24,7 +24,7 @@ class Hemisphere:
 
     Parameters
     ----------
-    side : {"lh", "rh"}
+    hemi : {"lh", "rh"}
         Which hemisphere it is.
     vertices : array_like, shape (n, 3)
         The sphere's coordinates, in any unit.
@@ -55,7 +55,6 @@ class Hemisphere:
         Of its files.
     """
 
-    # Pickles of the first release lack these.
     white: Mesh | None = None
     lesion: np.ndarray | None = None
     made: tuple[str, ...] = ()
@@ -63,7 +62,7 @@ class Hemisphere:
 
     def __init__(
         self,
-        side: str,
+        hemi: str,
         vertices: ArrayLike,
         faces: ArrayLike,
         *,
@@ -73,9 +72,9 @@ class Hemisphere:
         subject: str = "",
         sources: Mapping[str, object] | None = None,
     ) -> None:
-        if side not in HEMIS:
-            raise ValueError(f"expected side as 'lh' or 'rh', got {side!r}")
-        self.side, self.subject = side, subject
+        if hemi not in HEMIS:
+            raise ValueError(f"expected hemi as 'lh' or 'rh', got {hemi!r}")
+        self.hemi, self.subject = hemi, subject
         self.sources = {name: str((sources or {}).get(name, name)) for name in PARTS}
         mesh = checked_mesh(np.asarray(vertices), np.asarray(faces), self.sources["sphere"])
         self.sphere = unit_sphere(mesh, self.sources["sphere"])
@@ -87,13 +86,13 @@ class Hemisphere:
 
     @classmethod
     def from_white(
-        cls, side: str, vertices: ArrayLike, faces: ArrayLike, *, subject: str = ""
+        cls, hemi: str, vertices: ArrayLike, faces: ArrayLike, *, subject: str = ""
     ) -> "Hemisphere":
         """Make curv, sulc and a sphere from a white surface, with FreeSurfer's signs and scales.
 
         Parameters
         ----------
-        side : {"lh", "rh"}
+        hemi : {"lh", "rh"}
             Which hemisphere it is.
         vertices : array_like, shape (n, 3)
             In mm, in any pose that is not mirrored.
@@ -112,13 +111,13 @@ class Hemisphere:
         surface-based coordinate system. NeuroImage 9, 195-207.
         """
         white = checked_white(checked_mesh(np.asarray(vertices), np.asarray(faces), "white"), "white")
-        return completed(side, white, {}, subject, {})
+        return completed(hemi, white, {}, subject, {})
 
     def __len__(self) -> int:
         return len(self.sphere.vertices)
 
     def __repr__(self) -> str:
-        return f"<Hemisphere {self.side} of {self.subject or 'a subject'}, {len(self):,} vertices>"
+        return f"<Hemisphere {self.hemi} of {self.subject or 'a subject'}, {len(self):,} vertices>"
 
     def _folding(self, values: ArrayLike, name: str) -> np.ndarray:
         values = checked_on(self, np.asarray(values, dtype=np.float32), self.sources[name])
@@ -138,7 +137,7 @@ def checked_white(mesh: Mesh, source: object) -> Mesh:
 
 
 def completed(
-    side: str, white: Mesh, known: Mapping[str, Any], subject: str, sources: Mapping[str, object]
+    hemi: str, white: Mesh, known: Mapping[str, Any], subject: str, sources: Mapping[str, object]
 ) -> Hemisphere:
     """Make from ``white`` whichever of the sphere, curv and sulc are not ``known``."""
     from neurosphere.cortex.surfaces.geometry import smoothed_curvature
@@ -155,7 +154,7 @@ def completed(
     made = tuple(name for name in PARTS if name not in known)
     sources = {name: f"the {name} made from {sources.get('white', 'white')}" for name in made} | dict(sources)
     hemisphere = Hemisphere(
-        side,
+        hemi,
         parts["sphere"],
         white.faces,
         curv=parts["curv"],

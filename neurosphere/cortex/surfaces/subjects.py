@@ -102,14 +102,14 @@ def _on_mesh(surface: Mesh, other: Mesh, source: Path, name: Path) -> Mesh:
     return moved
 
 
-def read_hemisphere(subject: PathLike, side: str, *, atlas: str | None = None) -> Hemisphere:
+def read_hemisphere(subject: PathLike, hemi: str, *, atlas: str | None = None) -> Hemisphere:
     """Read a subject's hemisphere. A missing sphere, curv or sulc is made from its white surface.
 
     Parameters
     ----------
     subject : path
         A folder laid out as FreeSurfer, HCP or BIDS derivatives have it.
-    side : {"lh", "rh"}
+    hemi : {"lh", "rh"}
         Which hemisphere.
     atlas : str, optional
         Such as ``"aparc"``: its known labels are read too, into ``labels``.
@@ -118,14 +118,14 @@ def read_hemisphere(subject: PathLike, side: str, *, atlas: str | None = None) -
     -------
     Hemisphere
     """
-    return find_hemisphere(Path(subject), side, atlas).read()
+    return find_hemisphere(Path(subject), hemi, atlas).read()
 
 
 def find_hemisphere(
     subject: Path, hemi: str, atlas: str | None = None, given: dict[str, Path] | None = None
 ) -> HemisphereFiles:
     if hemi not in HEMIS:
-        raise ValueError(f"expected side as 'lh' or 'rh', got {hemi!r}")
+        raise ValueError(f"expected hemi as 'lh' or 'rh', got {hemi!r}")
     if not subject.is_dir():
         cause = "is not a folder" if subject.exists() else "does not exist"
         raise FileNotFoundError(f"{subject} {cause}; give a subject's folder, such as FreeSurfer's.")

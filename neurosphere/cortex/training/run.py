@@ -78,7 +78,7 @@ def train(
     model = replace(model, description=model.description.model_copy(update={"training": runs}))
     summary["data"] = data
     hemis = model.description.sides
-    if test := [each for each in hemispheres if each.subject in split["test"] and each.side in hemis]:
+    if test := [each for each in hemispheres if each.subject in split["test"] and each.hemi in hemis]:
         summary["test"] = summarise(score_hemispheres(test, model, progress))
     run.finish(state, summary, partial(save_model, model=model))
     return model, summary
@@ -87,7 +87,7 @@ def train(
 def data_identity(hemispheres: Sequence[Hemisphere]) -> list[list[Any]]:
     """What tells a resumed run that it has been given other data."""
     return [
-        [each.subject, each.side, zlib.crc32(each.sulc.tobytes() + known_labels(each).indices.tobytes())]
+        [each.subject, each.hemi, zlib.crc32(each.sulc.tobytes() + known_labels(each).indices.tobytes())]
         for each in hemispheres
     ]
 

@@ -71,7 +71,7 @@ def test_without_the_prior_nothing_of_it_reaches_the_output(prior):
 
 def test_hemispheres_may_have_different_regions():
     halves = [fsaverage5(hemi) for hemi in ("lh", "rh")]
-    names = [np.char.add(each.side, each.sphere.vertices.argmax(axis=1).astype(str)) for each in halves]
+    names = [np.char.add(each.hemi, each.sphere.vertices.argmax(axis=1).astype(str)) for each in halves]
     fitted = Parcellator("thirds", n_steps=2).fit(halves, names)
     assert set(fitted.names_["rh"]) - set(fitted.names_["lh"]) == {"rh0", "rh1", "rh2"}
     assert fitted.score(halves, names) > 0.95

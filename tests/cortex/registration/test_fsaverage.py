@@ -6,8 +6,8 @@ import torch
 
 from neurosphere.cortex import Hemisphere, Parcellator, dice, read_hemisphere, register_to_fsaverage
 from neurosphere.cortex.demo import fsaverage5
+from neurosphere.cortex.networks.labelling import parcellate
 from neurosphere.cortex.networks.store import choose_model
-from neurosphere.cortex.pipeline import parcellate
 from neurosphere.cortex.surfaces.standard import fsaverage5_file
 from neurosphere.io.meshes.surfaces import read_mesh
 from pipelines.fsaverage_template import in_lobes

@@ -49,7 +49,7 @@ class TrainingSet:
 def prepare_training_set(
     training: Sequence[Hemisphere], validation: Sequence[Hemisphere], recipe: Recipe, progress: Progress
 ) -> TrainingSet:
-    name, table = training[0].side, joined_table([known_labels(each) for each in training])
+    name, table = training[0].hemi, joined_table([known_labels(each) for each in training])
     foldings = [folding_of(each) for each in training]
     with torch.random.fork_rng(devices=[]):
         network = HemisphereNetwork(recipe.network, 1, registered=recipe.alignment.method != "none")

@@ -79,7 +79,7 @@ def prepare_training_sets(
     training_sets = {}
     for hemi in HEMIS:
         training, validation = (
-            [each for each in hemispheres if each.side == hemi and each.subject in split[part]]
+            [each for each in hemispheres if each.hemi == hemi and each.subject in split[part]]
             for part in ("train", "validation")
         )
         if training:

@@ -48,7 +48,7 @@ class UNetTrainer:
     ) -> tuple[UNetModel, RunState]:
         """Train, or go on from the folder's checkpoint if it comes from the same recipe and ``data``."""
         recipe, start = self._recipe, self._start
-        labels = {hemi: [known_labels(each) for each in training if each.side == hemi] for hemi in HEMIS}
+        labels = {hemi: [known_labels(each) for each in training if each.hemi == hemi] for hemi in HEMIS}
         tables = {hemi: joined_table(each) for hemi, each in labels.items() if each}
         settings: dict[str, Any] = {
             "atlas": atlas,
@@ -60,7 +60,7 @@ class UNetTrainer:
         description = checked(UNetDescription, settings, "the model")
         examples = self._examples(training, "Registering")
         held_out = self._examples(
-            [each for each in validation if each.side in tables], "Registering held-out"
+            [each for each in validation if each.hemi in tables], "Registering held-out"
         )
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(recipe.training.seed)
