@@ -8,8 +8,8 @@ import re
 import pytest
 from numpydoc.docscrape import NumpyDocString
 
-from tests.release.test_public_surface import NOT_OURS, PACKAGES
-
+PACKAGES = "fod", "cortex", "io", "sphere", "nn", "diagnostics"
+NOT_OURS = re.compile(r"_|extra_repr|set_\w+_request")  # private, or hooks of torch and scikit-learn
 ARRAY = re.compile(r"\b(ndarray|array_like|Tensor)\b")
 FROM_PAPERS = {
     "nn": "GSNO GreenOperator EquivariantOperator InvariantOperator AnisotropicOperator FusedOperator "
