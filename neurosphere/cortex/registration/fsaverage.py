@@ -16,7 +16,7 @@ from neurosphere.cortex.registration.template import fsaverage_template
 from neurosphere.cortex.surfaces.hemisphere import Hemisphere, checked_on
 from neurosphere.cortex.surfaces.resample import resample_values, voted
 from neurosphere.cortex.surfaces.standard import target_sphere
-from neurosphere.cortex.surfaces.topology import outward_faces, unfolded
+from neurosphere.cortex.surfaces.topology import check_shape, outward_faces, unfolded
 from neurosphere.io.files import PathLike
 from neurosphere.io.meshes.labels import Labels
 from neurosphere.io.meshes.surfaces import Mesh, write_sphere
@@ -145,7 +145,8 @@ def register_to_fsaverage(hemisphere: Hemisphere) -> RegisteredSphere:
     sphere = Mesh(hemisphere.sphere.vertices, outward_faces(hemisphere.sphere))
     to_grid, white, lesion = _to_grid(sphere), None, _checked_lesion(hemisphere)
     if hemisphere.white is not None:
-        surface = Mesh(hemisphere.white.vertices, sphere.faces)
+        checked_on(hemisphere, hemisphere.white.vertices[:, 0], "white")
+        check_shape(surface := Mesh(hemisphere.white.vertices, sphere.faces), f"{hemisphere.side}.white")
         if remade := _distortion(sphere, surface, to_grid) > _MOST_DISTORTION:
             from neurosphere.cortex.surfaces.inflation import inflate, spherical_map
 

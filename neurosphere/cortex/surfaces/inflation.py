@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 from scipy.special import ive
 
 from neurosphere.cortex.surfaces import kernels
-from neurosphere.cortex.surfaces.topology import adjacency, unfolded
+from neurosphere.cortex.surfaces.topology import adjacency, check_shape, unfolded
 from neurosphere.io.meshes.surfaces import Mesh
 
 # Rounds of averaging with the neighbours, for each vertex of the mesh: so any density is smoothed as far.
@@ -21,6 +21,7 @@ def inflate(white: Mesh) -> tuple[np.ndarray, np.ndarray]:
 
     Under smoothing, sulci rise and gyri sink (Fischl, Sereno and Dale 1999).
     """
+    check_shape(white, "the white surface")
     neighbours = adjacency(white.faces, len(white.vertices))
     points = white.vertices - white.vertices.mean(axis=0, dtype=float)
     (normals, area), depth = _normals(points, white.faces), np.zeros(len(points))
@@ -37,6 +38,7 @@ def inflate(white: Mesh) -> tuple[np.ndarray, np.ndarray]:
 def spherical_map(white: Mesh, inflated: np.ndarray) -> np.ndarray:
     """Unit vectors that keep the white surface's lengths and areas as well as they can, with no fold."""
     points = _diffused(inflated, adjacency(white.faces, len(inflated)), _ROUNDING * len(inflated))
+    check_shape(Mesh(points, white.faces), "the inflated surface")
     points -= points.mean(axis=0)
     variances, axes = np.linalg.eigh(points.T @ points)
     points = _unit(points @ (axes / np.sqrt(variances)) @ axes.T)
@@ -55,6 +57,10 @@ def _relaxed(points: np.ndarray, white: Mesh) -> np.ndarray:
     slope, direction = gradient(points), np.zeros_like(points)
     former, former_size, step = slope, np.inf, 0.01
     for _ in range(_RELAXATION_STEPS):
+        if not np.isfinite(points).all():  # they become indices
+            raise ValueError(
+                "the white surface cannot be mapped to a sphere; check that it is a hemisphere's."
+            )
         blurred = slope / 2
         for grid in grids:
             grid.fill(0)

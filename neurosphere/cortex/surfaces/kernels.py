@@ -15,7 +15,7 @@ def neighbour_means(values: np.ndarray, starts: np.ndarray, columns: np.ndarray,
         for entry in range(starts[vertex], starts[vertex + 1]):
             other = columns[entry]
             x, y, z = x + values[other, 0], y + values[other, 1], z + values[other, 2]
-        weight = 1 / (starts[vertex + 1] - starts[vertex])
+        weight = 1 / max(starts[vertex + 1] - starts[vertex], 1)
         out[vertex, 0], out[vertex, 1], out[vertex, 2] = x * weight, y * weight, z * weight
 
 

@@ -4,9 +4,12 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
-from neurosphere.io.meshes.surfaces import Mesh
+from neurosphere.io.meshes.surfaces import Mesh, checked_mesh
 
 _MOST_ROUNDS = 60
+_EXTENTS = (1e-4, 1e6)  # of a brain in any unit from metres to micrometres
+_LEAST_THICKNESS = 0.05  # of the length; a hemisphere has about 0.4
+_FARTHEST = 20  # times the median distance from the centre, which no vertex of a hemisphere doubles
 _LEAST_VOLUME = 5e-10  # keeps a triangle from folding when a file rounds its corners
 
 
@@ -25,8 +28,28 @@ def border(labels: np.ndarray, faces: np.ndarray) -> np.ndarray:
     return np.bincount(faces[(a != b) | (b != c)].ravel(), minlength=len(labels)) > 0
 
 
+def check_shape(mesh: Mesh, source: object) -> None:
+    """Refuse coordinates that cannot be a hemisphere's. Compiled loops rely on this, and check no index."""
+    mesh = checked_mesh(mesh.vertices, mesh.faces, source)
+    points = mesh.vertices[np.bincount(mesh.faces.ravel(), minlength=len(mesh.vertices)) > 0].astype(float)
+    if (largest := np.abs(points).max()) > _EXTENTS[1]:
+        fault = f"has coordinates as large as {largest:.3g}"
+    elif (size := np.median(radii := np.linalg.norm(points - np.median(points, axis=0), axis=1))) < _EXTENTS[
+        0
+    ]:
+        fault = f"has {'all' if radii.max() < _EXTENTS[0] else 'most'} of its vertices at one point"
+    elif radii.max() > _FARTHEST * size:
+        fault = f"has a vertex {radii.max() / size:.0f} times as far from its centre as most are"
+    elif (variances := np.linalg.eigvalsh(np.cov(points.T)))[0] < _LEAST_THICKNESS**2 * variances[2]:
+        fault = "is flat"
+    else:
+        return
+    raise ValueError(f"{source} {fault}, so it is not a hemisphere's surface; check how it was written.")
+
+
 def check_closed(mesh: Mesh, source: object) -> None:
     """Refuse a mesh that is not one closed surface without handles."""
+    check_shape(mesh, source)
     count, keys = len(mesh.vertices), _edge_keys(mesh.faces)
     uses = np.unique(keys, return_counts=True)[1]
     euler = count - len(uses) + len(mesh.faces)
