@@ -146,7 +146,7 @@ def register_to_fsaverage(hemisphere: Hemisphere) -> RegisteredSphere:
     to_grid, white, lesion = _to_grid(sphere), None, _checked_lesion(hemisphere)
     if hemisphere.white is not None:
         checked_on(hemisphere, hemisphere.white.vertices[:, 0], "white")
-        check_shape(surface := Mesh(hemisphere.white.vertices, sphere.faces), f"{hemisphere.side}.white")
+        check_shape(surface := Mesh(hemisphere.white.vertices, sphere.faces), f"{hemisphere.hemi}.white")
         if remade := _distortion(sphere, surface, to_grid) > _MOST_DISTORTION:
             from neurosphere.cortex.surfaces.inflation import inflate, spherical_map
 
