@@ -64,8 +64,8 @@ def main() -> None:
             "mean": Field.from_healpix(mean),
             "variance": Field.from_healpix(variance),
             "white": field_of(fsaverage5(hemi), white.T),
-            "cortex": field_of(study[0], cortex[None]).blurred(2),
-            "lobes": field_of(study[0], in_lobes(labels)).blurred(2),
+            "cortex": field_of(study[0], cortex[None]).blur(2),
+            "lobes": field_of(study[0], in_lobes(labels)).blur(2),
         }
         arrays |= {
             f"{hemi}.{name}": field.coefficients.contiguous().numpy() for name, field in fields.items()

@@ -21,7 +21,7 @@ from neurosphere.cortex.analysis.volumes import fill_ribbon
 from neurosphere.cortex.networks.labelling import parcellate
 from neurosphere.cortex.networks.store import choose_model
 from neurosphere.cortex.registration.atlases import AtlasReader
-from neurosphere.cortex.registration.fsaverage import projected
+from neurosphere.cortex.registration.fsaverage import project_atlas
 from neurosphere.cortex.surfaces.hemisphere import HEMIS, unit_sphere
 from neurosphere.cortex.surfaces.resample import voted
 from neurosphere.cortex.surfaces.topology import signed_volumes
@@ -67,7 +67,7 @@ def native_figures(data: Path, hemi: str) -> list[dict[str, object]]:
                 "Folded triangles": int((signed_volumes(points, registered.sphere.faces) <= 0).sum()),
                 "Distortion of areas, lengths": "{:.2f}, {:.2f}".format(*distortion(points, given.white)),
                 "FreeSurfer's distortion": "{:.2f}, {:.2f}".format(*distortion(theirs, given.white)),
-                "Schaefer-200 Dice": f"{dice(projected(atlas, registered).indices, true):.3f}",
+                "Schaefer-200 Dice": f"{dice(project_atlas(atlas, registered).indices, true):.3f}",
                 "`aparc` Dice": f"{dice(parcellate(hemisphere, model, registered).labels, given.labels):.3f}",
             }
         )
@@ -86,7 +86,7 @@ def native_figures(data: Path, hemi: str) -> list[dict[str, object]]:
     return columns
 
 
-def lesioned(hemisphere: Hemisphere, inside: np.ndarray) -> Hemisphere:
+def add_lesion(hemisphere: Hemisphere, inside: np.ndarray) -> Hemisphere:
     """With curv and sulc at their 90th percentiles ``inside``."""
     changed = copy(hemisphere)
     changed.curv, changed.sulc = (
@@ -105,7 +105,7 @@ def lesion_rows(data: Path, hemi: str, white: bool) -> list[list[str]]:
     before, rows = parcellate(healthy, model), []
     for lobe, row in LESIONS.items():
         inside = in_lobes(healthy.labels)[row]
-        after = parcellate(lesioned(healthy, inside), model)
+        after = parcellate(add_lesion(healthy, inside), model)
         figures = [
             " → ".join(f"{dice_over(~inside, each.labels, healthy.labels):.3f}" for each in (before, after)),
             " → ".join(f"{each.confidence[inside].mean():.2f}" for each in (before, after)),
@@ -128,7 +128,7 @@ def compare_spheres(folders: list[Path], record: Path, data: Path) -> None:
         for hemi in (hemi for hemi in HEMIS if f"{subject.name}/{hemi}" not in done):
             given = read_hemisphere(subject, hemi)
             first, second = (register_to_fsaverage(each) for each in (given, from_white(given)))
-            labels = [projected(atlases[hemi], each).indices for each in (first, second)]
+            labels = [project_atlas(atlases[hemi], each).indices for each in (first, second)]
             cortex = labels[0] > 0
             done[name := f"{subject.name}/{hemi}"] = {
                 "distance": degrees_between(first.sphere.vertices[cortex], second.sphere.vertices[cortex]),

@@ -16,7 +16,7 @@ from neurosphere.cortex.networks.config import Recipe
 from neurosphere.cortex.networks.gsno import HemisphereNetwork
 from neurosphere.cortex.networks.labelling import parcellate
 from neurosphere.cortex.networks.store import choose_model, load_model
-from neurosphere.cortex.registration.warps import random_displacement, warped
+from neurosphere.cortex.registration.warps import random_displacement, warp_points
 from neurosphere.io.meshes.labels import write_labels
 from neurosphere.io.meshes.maps import write_vertex_map
 from neurosphere.training import loop
@@ -48,7 +48,9 @@ def study(tmp_path_factory):
             surf, label = (folder / f"warped-{number}" / inner for inner in ("surf", "label"))
             for inner in surf, label:
                 inner.mkdir(parents=True, exist_ok=True)
-            vertices = warped(torch.from_numpy(average.sphere.vertices), random_displacement(rng, 4)).numpy()
+            vertices = warp_points(
+                torch.from_numpy(average.sphere.vertices), random_displacement(rng, 4)
+            ).numpy()
             write_geometry(surf / f"{hemi}.sphere", 100 * vertices, average.sphere.faces, "a test")
             for name, values in ("curv", average.curv), ("sulc", average.sulc):
                 write_vertex_map(

@@ -11,7 +11,7 @@ from neurosphere.cortex.networks.config import Architecture
 from neurosphere.cortex.registration.alignment import Registration
 from neurosphere.cortex.registration.fields import LMAX, Field, healpix_points
 from neurosphere.cortex.registration.template import Template
-from neurosphere.cortex.registration.warps import displaced
+from neurosphere.cortex.registration.warps import displace
 from neurosphere.nn import GSNO, GreenOperator, HerglotzEncoding, Pattern
 from neurosphere.nn.kernels import Kernel
 from neurosphere.sphere import Grid, n_coefficients
@@ -102,7 +102,7 @@ class HemisphereNetwork(nn.Module):
         if self.steer is None:
             return logits
         displacement, trust = self.steer(state.mT).float().split([3, 1], dim=-1)
-        places = displaced(
+        places = displace(
             healpix_points(self.nside).to(displacement.device), _DISPLACEMENT_UNIT * displacement
         )
         fractions = self.prior_field(places.flatten(0, 1)).T.unflatten(0, places.shape[:2])
@@ -111,7 +111,7 @@ class HemisphereNetwork(nn.Module):
     @cached_property
     def prior_field(self) -> Field:
         # The blur quiets the ringing at the regions' edges.
-        return Field(self.prior.float().cpu()).blurred(0.8)
+        return Field(self.prior.float().cpu()).blur(0.8)
 
     @cached_property
     def _landscape(self) -> tuple[Tensor, Tensor]:
@@ -119,7 +119,7 @@ class HemisphereNetwork(nn.Module):
         assert self.template is not None
         points, mean = healpix_points(self.nside), self.template.fields[0]
         steps = _DISPLACEMENT_UNIT * torch.eye(3)
-        slopes = [mean(displaced(points, step)) - mean(displaced(points, -step)) for step in steps]
+        slopes = [mean(displace(points, step)) - mean(displace(points, -step)) for step in steps]
         return mean(points), torch.stack(slopes, dim=1) / (2 * _DISPLACEMENT_UNIT)
 
 

@@ -15,7 +15,7 @@ from neurosphere.cortex.registration.alignment import Registration, register
 from neurosphere.cortex.registration.atlases import HemisphereAtlas
 from neurosphere.cortex.registration.fields import healpix_points
 from neurosphere.cortex.registration.folding import folding_of
-from neurosphere.cortex.registration.fsaverage import RegisteredSphere, projected, register_to_fsaverage
+from neurosphere.cortex.registration.fsaverage import RegisteredSphere, project_atlas, register_to_fsaverage
 from neurosphere.cortex.registration.rigid import best_rotations
 from neurosphere.cortex.surfaces.hemisphere import HEMIS, Hemisphere
 from neurosphere.cortex.surfaces.islands import without_islands
@@ -66,7 +66,7 @@ def parcellate(
 
 def project(atlas: HemisphereAtlas, registered: RegisteredSphere) -> Parcellation:
     """The confidence is the chance that the registration's error does not reach across the nearest border."""
-    labels, points = projected(atlas, registered), registered.sphere.vertices
+    labels, points = project_atlas(atlas, registered), registered.sphere.vertices
     edge, reach = border(labels.indices, registered.sphere.faces), 4 * _REGISTRATION_ERROR
     distances = KDTree(points[edge], balanced_tree=False).query(points, distance_upper_bound=reach)[0]
     # The border itself lies about half an edge beyond the vertices beside it.

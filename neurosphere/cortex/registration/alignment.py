@@ -10,7 +10,7 @@ from neurosphere.cortex.networks.config import Alignment
 from neurosphere.cortex.registration.fields import Field, healpix_points
 from neurosphere.cortex.registration.rigid import best_rotations
 from neurosphere.cortex.registration.template import moments
-from neurosphere.cortex.registration.warps import fit_displacement, fit_rotation, unwarped, warped
+from neurosphere.cortex.registration.warps import fit_displacement, fit_rotation, unwarp_points, warp_points
 
 _GROUP_NSIDE = 32
 
@@ -27,12 +27,14 @@ class Registration:
 
     def places(self, points: Tensor) -> Tensor:
         """Where the template's ``points`` (n, 3) lie on the subject's sphere."""
-        return (points if self.displacement is None else warped(points, self.displacement)) @ self.rotation
+        return (
+            points if self.displacement is None else warp_points(points, self.displacement)
+        ) @ self.rotation
 
     def origins(self, places: Tensor) -> Tensor:
         """The inverse of `places`: where the subject's ``places`` (n, 3) lie on the template."""
         wanted = places @ self.rotation.T
-        return wanted if self.displacement is None else unwarped(wanted, self.displacement)
+        return wanted if self.displacement is None else unwarp_points(wanted, self.displacement)
 
 
 def rough_rotation(folding: Field, mean: Field) -> tuple[Field, Tensor, float, bool]:

@@ -40,7 +40,7 @@ class Field:
         """From (channels, pixels), at an nside of 32 or more."""
         return cls(healpix_transform(math.isqrt(values.shape[-1] // 12), LMAX).analysis(values))
 
-    def blurred(self, sigma: float) -> "Field":
+    def blur(self, sigma: float) -> "Field":
         """Under a Gaussian of ``sigma`` degrees."""
         degree = torch.from_numpy(degrees(LMAX))
         return Field(self.coefficients * torch.exp(-0.5 * degree * (degree + 1) * math.radians(sigma) ** 2))

@@ -22,13 +22,13 @@ def folding_from(maps: np.ndarray, kept: np.ndarray | slice = slice(None)) -> Fi
 
     Curvature takes the sign that agrees with sulcal depth; which way is in, registration tells.
     """
-    sulc, curv = (_standardised(each[kept]) for each in maps)
+    sulc, curv = (_standardise(each[kept]) for each in maps)
     values = np.zeros(maps.shape, dtype=np.float32)
     values[:, kept] = sulc, np.copysign(1, sulc @ curv) * curv
     return Field.from_healpix(torch.from_numpy(values))
 
 
-def _standardised(values: np.ndarray) -> np.ndarray:
+def _standardise(values: np.ndarray) -> np.ndarray:
     low, middle, high = np.quantile(values, [0.16, 0.5, 0.84])
     squashed = np.tanh((values - middle) / (_SATURATION * (high - low) / 2 or 1))
     return (squashed - squashed.mean()) / (squashed.std() or 1)

@@ -11,12 +11,12 @@ from scipy.spatial.transform import Rotation
 from neurosphere.cortex.registration.atlases import AtlasReader, HemisphereAtlas
 from neurosphere.cortex.registration.fields import Field
 from neurosphere.cortex.registration.folding import NSIDE
-from neurosphere.cortex.registration.misfit import judge, robust_fit
+from neurosphere.cortex.registration.misfit import assess_fit, fit_template
 from neurosphere.cortex.registration.template import fsaverage_template
 from neurosphere.cortex.surfaces.hemisphere import Hemisphere, checked_on
 from neurosphere.cortex.surfaces.resample import resample_values, voted
 from neurosphere.cortex.surfaces.standard import target_sphere
-from neurosphere.cortex.surfaces.topology import check_shape, outward_faces, unfolded
+from neurosphere.cortex.surfaces.topology import check_shape, outward_faces, remove_folds
 from neurosphere.io.files import PathLike
 from neurosphere.io.meshes.labels import Labels
 from neurosphere.io.meshes.surfaces import Mesh, write_sphere
@@ -106,12 +106,12 @@ class RegisteredSphere:
             With ``indices`` (n,) into its ``names`` and ``colours``.
         """
         hemi = self.hemisphere.hemi
-        return projected(
+        return project_atlas(
             AtlasReader([hemi], [Path(sphere)] if sphere else []).read(Path(atlas)).hemis[hemi], self
         )
 
 
-def projected(atlas: HemisphereAtlas, registered: RegisteredSphere) -> Labels:
+def project_atlas(atlas: HemisphereAtlas, registered: RegisteredSphere) -> Labels:
     indices = voted(atlas.labels.indices, atlas.sphere, registered.sphere.vertices)
     return Labels(indices, atlas.labels.names, atlas.labels.colours, atlas.warnings)
 
@@ -143,7 +143,7 @@ def register_to_fsaverage(hemisphere: Hemisphere) -> RegisteredSphere:
     (10242,)
     """
     sphere = Mesh(hemisphere.sphere.vertices, outward_faces(hemisphere.sphere))
-    to_grid, white, lesion = _to_grid(sphere), None, _checked_lesion(hemisphere)
+    to_grid, white, lesion = _to_grid(sphere), None, _lesion_mask(hemisphere)
     if hemisphere.white is not None:
         checked_on(hemisphere, hemisphere.white.vertices[:, 0], "white")
         check_shape(surface := Mesh(hemisphere.white.vertices, sphere.faces), f"{hemisphere.hemi}.white")
@@ -155,10 +155,10 @@ def register_to_fsaverage(hemisphere: Hemisphere) -> RegisteredSphere:
         white = Field.from_healpix(torch.from_numpy(to_grid.values(surface.vertices.T)).float())
     maps = to_grid.values(np.array([hemisphere.sulc, hemisphere.curv], dtype=float))
     outside = to_grid.values(lesion.astype(float)) < 0.5
-    fit = robust_fit(maps, white, outside, fsaverage_template(hemisphere.hemi))
+    fit = fit_template(maps, white, outside, fsaverage_template(hemisphere.hemi))
     vertices = torch.from_numpy(sphere.vertices)
-    points = unfolded(fit.warp.origins(vertices).numpy(), sphere.faces)
-    misfit, warnings = judge(fit, hemisphere, vertices)
+    points = remove_folds(fit.warp.origins(vertices).numpy(), sphere.faces)
+    misfit, warnings = assess_fit(fit, hemisphere, vertices)
     quality = {
         "template_correlation": float(fit.warp.match or 0),
         "registered_correlation": fit.correlation,
@@ -176,7 +176,7 @@ def _to_grid(sphere: Mesh) -> MeshResampler:
     return MeshResampler(sphere.vertices, Grid.healpix(NSIDE), faces=sphere.faces)
 
 
-def _checked_lesion(hemisphere: Hemisphere) -> np.ndarray:
+def _lesion_mask(hemisphere: Hemisphere) -> np.ndarray:
     if hemisphere.lesion is None:
         return np.zeros(len(hemisphere), dtype=bool)
     lesion = checked_on(hemisphere, np.asarray(hemisphere.lesion), "lesion") != 0
@@ -190,6 +190,6 @@ def _checked_lesion(hemisphere: Hemisphere) -> np.ndarray:
 def _distortion(sphere: Mesh, white: Mesh, to_grid: MeshResampler) -> float:
     """How unevenly the sphere spreads the white surface's area."""
     density = to_grid.values(white.vertex_areas()) / to_grid.values(sphere.vertex_areas()).clip(1e-15)
-    smooth = Field.from_healpix(torch.from_numpy(density[None]).float()).blurred(4)
+    smooth = Field.from_healpix(torch.from_numpy(density[None]).float()).blur(4)
     weights = smooth(torch.from_numpy(sphere.vertices[:: 1 + len(sphere.vertices) // 20_000]))[0]
     return float(weights.clamp(min=1e-3 * density.mean()).log().std())

@@ -15,15 +15,15 @@ from torch import Tensor
 from neurosphere.cortex.registration import folding
 from neurosphere.cortex.registration.alignment import Registration
 from neurosphere.cortex.registration.fields import Field, healpix_points
+from neurosphere.cortex.registration.nonrigid import fit_warp
 from neurosphere.cortex.registration.rigid import best_rotations
-from neurosphere.cortex.registration.robust import fit_warp
 from neurosphere.cortex.registration.template import LOBES, Fsaverage, fsaverage_template
 from neurosphere.cortex.surfaces.hemisphere import HEMIS, Hemisphere
 from neurosphere.errors import Advice
 
 _NSIDE = 32
 _FEATURELESS = 0.06  # of the texture of well folded cortex
-_UNLIKE = 3.6  # squared error, in the template's variances; healthy cortex has about 1
+_OUTLIER_ERROR = 3.6  # squared error, in the template's variances; healthy cortex has about 1
 _LEAST_KEPT = 0.2  # of the sphere; with less, there is nothing to register
 _SMALLEST_PATCH = 0.015  # of the sphere
 _LEAST_CORRELATION, _TYPICAL_CORRELATION = 0.5, 0.72  # after the warp
@@ -31,39 +31,44 @@ _SURE_MATCH, _LEAST_MATCH = 0.7, 0.45  # after the rotation
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class TemplateFit:
     """``correlation`` is that of the kept cortex. ``origins`` are the pixels' places on fsaverage."""
 
     warp: Registration
     origins: Tensor
-    discounted: Tensor
+    excluded: Tensor
     correlation: float
 
 
-def robust_fit(maps: np.ndarray, white: Field | None, outside: np.ndarray, template: Fsaverage) -> Fit:
+def fit_template(
+    maps: np.ndarray, white: Field | None, outside: np.ndarray, template: Fsaverage
+) -> TemplateFit:
     """Register sulc and curv ``outside`` a lesion, without featureless tissue, and again if more misfits."""
 
-    def without(discounted: Tensor) -> tuple[Fit, Tensor]:
-        kept = outside & (_field(discounted)(healpix_points(folding.NSIDE))[0] < 0.5).numpy()
+    def fit_without(excluded: Tensor) -> tuple[TemplateFit, Tensor]:
+        kept = outside & (_field(excluded)(healpix_points(folding.NSIDE))[0] < 0.5).numpy()
         kept = kept if kept.mean() > _LEAST_KEPT else outside
-        trust = _field(torch.from_numpy(kept))
-        warp = fit_warp(folding.folding_from(maps, kept), white, trust, template)
+        inclusion = _field(torch.from_numpy(kept))
+        warp = fit_warp(folding.folding_from(maps, kept), white, inclusion, template)
         origins = warp.origins(points := healpix_points(_NSIDE))
-        unlike, correlation = _unlike(warp.folding(points), origins, trust(points)[0] > 0.5, template)
-        return Fit(warp, origins, discounted, correlation), unlike
+        outliers, correlation = _find_outliers(warp.folding(points), origins, inclusion(points)[0], template)
+        return TemplateFit(warp, origins, excluded, correlation), outliers
 
-    known = _smoothed(torch.from_numpy(~outside), 2) > 0.1
-    fit, unlike = without(_with_flat_rim(_featureless(folding.folding_from(maps, outside), known), maps))
-    return without(fit.discounted | unlike)[0] if unlike.any() else fit
+    known = _smooth(torch.from_numpy(~outside), 2) > 0.1
+    featureless = _find_featureless(folding.folding_from(maps, outside), known)
+    fit, outliers = fit_without(_add_flat_rim(featureless, maps))
+    return fit_without(fit.excluded | outliers)[0] if outliers.any() else fit
 
 
-def judge(fit: Fit, hemisphere: Hemisphere, vertices: Tensor) -> tuple[np.ndarray, tuple[str, ...]]:
+def assess_fit(
+    fit: TemplateFit, hemisphere: Hemisphere, vertices: Tensor
+) -> tuple[np.ndarray, tuple[str, ...]]:
     """Give each vertex's misfit, from 0 to 1, and the warnings."""
     if failure := _failure(fit, hemisphere):
         return np.ones(len(vertices), dtype=np.float32), (failure,)
     template = fsaverage_template(hemisphere.hemi)
     cortex = template.cortex(fit.origins)[0] > 0.5
-    patches = _cortical_patches(fit.discounted, cortex)
+    patches = _cortical_patches(fit.excluded, cortex)
     if not patches.any():
         return np.zeros(len(vertices), dtype=np.float32), ()
     sizes = template.lobes(fit.origins[patches]).sum(dim=1)
@@ -73,11 +78,11 @@ def judge(fit: Fit, hemisphere: Hemisphere, vertices: Tensor) -> tuple[np.ndarra
         f"{' and the '.join(lobes)}, does not fit the template's folding: a lesion, or a fault in the "
         "surface. It was left out of the registration, so its labels follow from the tissue around it."
     )
-    misfit = (1.2 * _field(patches).blurred(2)(vertices)[0] - 0.1).clamp(0, 1)
+    misfit = (1.2 * _field(patches).blur(2)(vertices)[0] - 0.1).clamp(0, 1)
     return misfit.numpy(), (Advice(warning, "lesion"),)
 
 
-def _failure(fit: Fit, hemisphere: Hemisphere) -> str | None:
+def _failure(fit: TemplateFit, hemisphere: Hemisphere) -> str | None:
     name, match = hemisphere.sources["sphere"], fit.warp.match or 0
     other = next(hemi for hemi in HEMIS if hemi != hemisphere.hemi)
     if match < _SURE_MATCH:
@@ -97,19 +102,19 @@ def _failure(fit: Fit, hemisphere: Hemisphere) -> str | None:
     return None
 
 
-def _featureless(maps: Field, known: Tensor) -> Tensor:
+def _find_featureless(maps: Field, known: Tensor) -> Tensor:
     """Wide patches, beyond those ``known``, where sulc and curv do not vary together as they do in any fold.
 
     This needs no registration, which such a patch would lead astray.
     """
-    sulc, curv = Field(maps.coefficients - maps.blurred(4).coefficients)(healpix_points(_NSIDE))
-    texture = _smoothed(sulc * curv, 3)
-    cores = _smoothed((texture < _FEATURELESS * texture[~known].quantile(0.75)) & ~known, 6) > 0.6
+    sulc, curv = Field(maps.coefficients - maps.blur(4).coefficients)(healpix_points(_NSIDE))
+    texture = _smooth(sulc * curv, 3)
+    cores = _smooth((texture < _FEATURELESS * texture[~known].quantile(0.75)) & ~known, 6) > 0.6
     # The step at a patch's edge looks like a fold, and hides its rim.
-    return _smoothed(cores, 6) > 0.05
+    return _smooth(cores, 6) > 0.05
 
 
-def _with_flat_rim(patches: Tensor, maps: np.ndarray) -> Tensor:
+def _add_flat_rim(patches: Tensor, maps: np.ndarray) -> Tensor:
     """Add what is flat from pixel to pixel near the ``patches``: their corners and narrow arms."""
     if not patches.any():
         return patches
@@ -117,20 +122,20 @@ def _with_flat_rim(patches: Tensor, maps: np.ndarray) -> Tensor:
     nearest = KDTree(healpix_points(folding.NSIDE).numpy()).query(points, 4)[1]
     spreads = np.ptp(maps[:, nearest], axis=-1)
     flat = (spreads < _FEATURELESS * np.quantile(spreads, 0.75, axis=1, keepdims=True)).all(axis=0)
-    rim = torch.from_numpy(flat) & (_smoothed(patches, 10) > 0.02)
-    return patches | (_smoothed(rim, 2) > 0.25)
+    rim = torch.from_numpy(flat) & (_smooth(patches, 10) > 0.02)
+    return patches | (_smooth(rim, 2) > 0.25)
 
 
-def _unlike(found: Tensor, origins: Tensor, trusted: Tensor, template: Fsaverage) -> tuple[Tensor, float]:
-    """Where registered cortex departs far from the template; and the correlation of all that is trusted."""
+def _find_outliers(found: Tensor, origins: Tensor, used: Tensor, template: Fsaverage) -> tuple[Tensor, float]:
+    """Where registered cortex departs far from the template; and the correlation of all that is ``used``."""
     expected = template.mean(origins)
-    weights = trusted * (template.cortex.blurred(3)(origins)[0] > 0.9)
-    errors = ((found - expected).square() / (template.variance.blurred(3)(origins) + 0.1)).mean(dim=0)
+    weights = (used > 0.5) * (template.cortex.blur(3)(origins)[0] > 0.9)
+    errors = ((found - expected).square() / (template.variance.blur(3)(origins) + 0.1)).mean(dim=0)
     # Where there is little to judge by, the error leans towards none.
-    cores = _smoothed(weights * errors, 12) / _smoothed(weights, 12).clamp(min=0.8) > _UNLIKE
+    cores = _smooth(weights * errors, 12) / _smooth(weights, 12).clamp(min=0.8) > _OUTLIER_ERROR
     found, expected = found * weights, expected * weights
     correlation = (found * expected).sum() / (found.norm() * expected.norm()).clamp(min=1e-9)
-    return _smoothed(cores, 5) > 0.1, float(correlation)
+    return _smooth(cores, 5) > 0.1, float(correlation)
 
 
 def _cortical_patches(mask: Tensor, cortex: Tensor) -> Tensor:
@@ -148,7 +153,7 @@ def _field(values: Tensor) -> Field:
     return Field.from_healpix(values[None].float()) if values.any() else Field(torch.zeros(1, 1))
 
 
-def _smoothed(values: Tensor, sigma: float) -> Tensor:
+def _smooth(values: Tensor, sigma: float) -> Tensor:
     """Blur a map (pixels,) by ``sigma`` degrees."""
     points = healpix_points(_NSIDE)
-    return _field(values).blurred(sigma)(points)[0] if values.any() else torch.zeros(len(points))
+    return _field(values).blur(sigma)(points)[0] if values.any() else torch.zeros(len(points))

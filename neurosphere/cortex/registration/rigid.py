@@ -17,7 +17,7 @@ def best_rotations(moving: Field, fixed: Field) -> list[tuple[float, np.ndarray]
 
     Gives for each the correlation, over degrees 2 to 16, and the rotation of ``moving`` onto ``fixed``.
     """
-    first, second = (_normalised(field.coefficients[0]) for field in (moving, fixed))
+    first, second = (_unit_harmonics(field.coefficients[0]) for field in (moving, fixed))
     around, down = np.arange(0, 360, _STEP), np.arange(_STEP / 2, 180, _STEP)
     spun = rotate(first, Rotation.from_euler("z", around[:, None], degrees=True))
     tilts = Rotation.from_euler("y", down[:, None], degrees=True).as_matrix()[:, None]
@@ -31,7 +31,7 @@ def best_rotations(moving: Field, fixed: Field) -> list[tuple[float, np.ndarray]
     return found
 
 
-def _normalised(coefficients: Tensor) -> np.ndarray:
+def _unit_harmonics(coefficients: Tensor) -> np.ndarray:
     # Degrees 0 and 1 fit some rotation of anything.
     kept = torch.cat([torch.zeros(4), coefficients[4 : n_coefficients(_LMAX)]])
     return (kept / kept.norm()).numpy()

@@ -20,25 +20,25 @@ _VARIANCE_FLOOR = 0.1
 _SMOOTHNESS = 1.75  # a displacement of degree l costs about (l²)^this
 
 #: The error of a map, given where the template's points (n, 3) lie on it.
-Misfit = Callable[[Tensor], Tensor]
+Objective = Callable[[Tensor], Tensor]
 
 
-def displaced(points: Tensor, displacement: Tensor) -> Tensor:
+def displace(points: Tensor, displacement: Tensor) -> Tensor:
     """Move unit ``points`` (n, 3) by the part of ``displacement`` that runs along the sphere."""
     return functional.normalize(
         points + displacement - (displacement * points).sum(-1, keepdim=True) * points, dim=-1
     )
 
 
-def warped(points: Tensor, displacement: Field) -> Tensor:
-    return displaced(points, displacement(points).T)
+def warp_points(points: Tensor, displacement: Field) -> Tensor:
+    return displace(points, displacement(points).T)
 
 
-def unwarped(places: Tensor, displacement: Field) -> Tensor:
-    """The points that `warped` takes to ``places``, by damped fixed-point iteration."""
+def unwarp_points(places: Tensor, displacement: Field) -> Tensor:
+    """The points that `warp_points` takes to ``places``, by damped fixed-point iteration."""
     points, pending = places.clone(), torch.arange(len(places))
     for step in range(_INVERSION_STEPS):
-        error = places[pending] - warped(points[pending], displacement)
+        error = places[pending] - warp_points(points[pending], displacement)
         # Where the warp stretches much, only short steps converge.
         points[pending] = functional.normalize(points[pending] + error / (1 + step / 20), dim=-1)
         if not len(pending := pending[error.square().sum(dim=-1) > _INVERSION_TOLERANCE**2]):
@@ -65,7 +65,7 @@ def fit_displacement(
     for blur, nside, lmax in _STAGES:
         misfit = folding_misfit(moving, mean, variance, healpix_points(nside), blur)
         energy, unit = stage_energy(misfit, rotation, nside, warp_cost(lmax, stiffness))
-        displacement = unit * _minimise(energy, padded(displacement, len(unit)) / unit)
+        displacement = unit * _minimise(energy, pad_harmonics(displacement, len(unit)) / unit)
     return Field(displacement)
 
 
@@ -86,7 +86,7 @@ def warp_cost(lmax: int, stiffness: float, smoothness: float = _SMOOTHNESS) -> T
 
 
 def stage_energy(
-    misfit: Misfit, rotation: Tensor, nside: int, cost: Tensor, rest: Tensor | None = None
+    misfit: Objective, rotation: Tensor, nside: int, cost: Tensor, rest: Tensor | None = None
 ) -> tuple[Callable[[Tensor], Tensor], Tensor]:
     """The energy of a displacement's harmonics (3, n), and the units in which it takes them.
 
@@ -94,26 +94,26 @@ def stage_energy(
     """
     transform, points = healpix_transform(nside, math.isqrt(len(cost)) - 1), healpix_points(nside)
     unit = 0.1 * (1 + cost / 50).rsqrt()  # makes all directions about equally steep
-    origin = 0 if rest is None else padded(rest, len(cost))
+    origin = 0 if rest is None else pad_harmonics(rest, len(cost))
 
     def energy(scaled: Tensor) -> Tensor:
         displacement = scaled * unit
-        places = displaced(points, transform.synthesis(displacement).T) @ rotation
+        places = displace(points, transform.synthesis(displacement).T) @ rotation
         return misfit(places) + (cost * (displacement - origin).square()).sum()
 
     return energy, unit
 
 
-def padded(harmonics: Tensor, count: int) -> Tensor:
+def pad_harmonics(harmonics: Tensor, count: int) -> Tensor:
     return functional.pad(harmonics, (0, count - harmonics.shape[1]))
 
 
 def folding_misfit(
     moving: Field, mean: Field, variance: Field, points: Tensor, blur: float, weights: Tensor | float = 1
-) -> Misfit:
+) -> Objective:
     """The error of ``moving`` at some places against the template at ``points``. Steady folds count most."""
-    moving, target = moving.blurred(blur), mean.blurred(blur)(points)
-    spread = variance.blurred(blur + 2)(points).clamp(min=0.02) + _VARIANCE_FLOOR
+    moving, target = moving.blur(blur), mean.blur(blur)(points)
+    spread = variance.blur(blur + 2)(points).clamp(min=0.02) + _VARIANCE_FLOOR
     weights = weights * _CHANNEL_WEIGHTS / spread
     return lambda places: (weights * (moving(places) - target).square()).sum(dim=0).mean()
 

@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 from scipy.special import ive
 
 from neurosphere.cortex.surfaces import kernels
-from neurosphere.cortex.surfaces.topology import adjacency, check_shape, unfolded
+from neurosphere.cortex.surfaces.topology import adjacency, check_shape, remove_folds
 from neurosphere.io.meshes.surfaces import Mesh
 
 # Rounds of averaging with the neighbours, for each vertex of the mesh: so any density is smoothed as far.
@@ -27,7 +27,7 @@ def inflate(white: Mesh) -> tuple[np.ndarray, np.ndarray]:
     (normals, area), depth = _normals(points, white.faces), np.zeros(len(points))
     # Early steps are short, because the normals change fastest then.
     for rounds in np.diff(np.linspace(0, 1, _DEPTH_STEPS + 1) ** 2) * _INFLATION * len(points):
-        moved = _diffused(points, neighbours, rounds)
+        moved = _diffuse(points, neighbours, rounds)
         later, shrunk = _normals(moved, white.faces)
         # Smoothing shrinks the surface, more than FreeSurfer's inflation does.
         depth += (area / shrunk) ** 0.25 * np.einsum("ij,ij->i", moved - points, normals + later) / 2
@@ -37,15 +37,15 @@ def inflate(white: Mesh) -> tuple[np.ndarray, np.ndarray]:
 
 def spherical_map(white: Mesh, inflated: np.ndarray) -> np.ndarray:
     """Unit vectors that keep the white surface's lengths and areas as well as they can, with no fold."""
-    points = _diffused(inflated, adjacency(white.faces, len(inflated)), _ROUNDING * len(inflated))
+    points = _diffuse(inflated, adjacency(white.faces, len(inflated)), _ROUNDING * len(inflated))
     check_shape(Mesh(points, white.faces), "the inflated surface")
     points -= points.mean(axis=0)
     variances, axes = np.linalg.eigh(points.T @ points)
     points = _unit(points @ (axes / np.sqrt(variances)) @ axes.T)
-    return unfolded(_relaxed(points, white), white.faces)
+    return remove_folds(_relax(points, white), white.faces)
 
 
-def _relaxed(points: np.ndarray, white: Mesh) -> np.ndarray:
+def _relax(points: np.ndarray, white: Mesh) -> np.ndarray:
     """Conjugate gradients on the distortion. Blurring the gradient at all scales moves whole lobes."""
     cotangents, areas = _resting_shapes(white)
     grids = [np.zeros((size, size, size, 3)) for size in _GRIDS if size**2 < len(points) / 10]
@@ -64,7 +64,7 @@ def _relaxed(points: np.ndarray, white: Mesh) -> np.ndarray:
         blurred = slope / 2
         for grid in grids:
             grid.fill(0)
-            kernels.add_blurred(points, _GRIDS[len(grid)] * slope, grid, blurred)
+            kernels.add_blur(points, _GRIDS[len(grid)] * slope, grid, blurred)
         size = np.vdot(slope, blurred)
         direction = _tangent(
             max(0, (size - np.vdot(former, blurred)) / former_size) * direction - blurred, points
@@ -90,7 +90,7 @@ def _resting_shapes(white: Mesh) -> tuple[np.ndarray, np.ndarray]:
     return (total - 2 * squares) / (4 * areas[:, None]), areas * (4 * np.pi / areas.sum())
 
 
-def _diffused(points: np.ndarray, neighbours: csr_array, rounds: float) -> np.ndarray:
+def _diffuse(points: np.ndarray, neighbours: csr_array, rounds: float) -> np.ndarray:
     """The heat flow of so many ``rounds``, in about their root's time, by a Chebyshev series."""
     weights = ive(np.arange(3 + int(4.5 * rounds**0.5)), rounds)
     weights[1:] *= 2

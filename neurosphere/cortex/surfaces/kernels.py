@@ -70,7 +70,7 @@ def add_distortion_gradient(
 
 
 @_kernel
-def add_blurred(points: np.ndarray, values: np.ndarray, grid: np.ndarray, out: np.ndarray) -> None:
+def add_blur(points: np.ndarray, values: np.ndarray, grid: np.ndarray, out: np.ndarray) -> None:
     """Spread ``values`` trilinearly over an empty ``grid`` around the unit sphere, and read them back."""
     half = (len(grid) - 1.001) / 2
     for reading in range(2):

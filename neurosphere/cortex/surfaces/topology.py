@@ -91,7 +91,7 @@ def signed_volumes(points: np.ndarray, faces: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->i", a, np.cross(b - a, c - a)) / 6
 
 
-def unfolded(points: np.ndarray, faces: np.ndarray) -> np.ndarray:
+def remove_folds(points: np.ndarray, faces: np.ndarray) -> np.ndarray:
     """Relax unit ``points`` around each folded triangle, over a widening ring, until there is none."""
     points, suspects, neighbours = points.astype(float), faces, None
     for round_ in range(_MOST_ROUNDS):

@@ -12,7 +12,7 @@ from neurosphere.cortex.registration.alignment import register, register_group
 from neurosphere.cortex.registration.fields import Field, healpix_points
 from neurosphere.cortex.registration.folding import folding_of
 from neurosphere.cortex.registration.template import Template, moments
-from neurosphere.cortex.registration.warps import random_displacement, warped
+from neurosphere.cortex.registration.warps import random_displacement, warp_points
 from neurosphere.sphere import real_harmonics, rotate
 
 POINTS = healpix_points(32)
@@ -35,7 +35,7 @@ def distorted(folding, seed):
     )
 
     def origin(points):
-        return warped(points @ rotation, displacement)
+        return warp_points(points @ rotation, displacement)
 
     return Field.from_healpix(folding(origin(healpix_points(64)))), origin
 
@@ -73,7 +73,7 @@ def test_a_known_warp_is_undone(folding, seed):
 
 def test_random_warps_have_the_size_asked_for():
     rng = np.random.default_rng(0)
-    moves = [degrees_between(warped(POINTS, random_displacement(rng, 3)), POINTS) for _ in range(30)]
+    moves = [degrees_between(warp_points(POINTS, random_displacement(rng, 3)), POINTS) for _ in range(30)]
     assert np.sqrt(np.square(moves).mean()) == pytest.approx(3, rel=0.1)
 
 
@@ -84,7 +84,7 @@ def test_a_group_is_brought_into_one_frame_whatever_its_signs(folding):
 
 
 def test_a_template_holds_the_mean_between_its_pixels(folding):
-    smooth = folding.blurred(6)
+    smooth = folding.blur(6)
     maps = [factor * smooth(POINTS) for factor in (0.5, 1.5)]
     template, between = Template().fit(maps, 200, 0), healpix_points(7)
     assert (template(between)[:, :2].T - smooth(between)).std() < 0.15 * smooth(between).std()

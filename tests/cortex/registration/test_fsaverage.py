@@ -11,7 +11,7 @@ from neurosphere.cortex.networks.store import choose_model
 from neurosphere.cortex.surfaces.standard import fsaverage5_file
 from neurosphere.io.meshes.surfaces import read_mesh
 from pipelines.fsaverage_template import in_lobes
-from validation.registration import degrees_between, dice_over, lesioned
+from validation.registration import add_lesion, degrees_between, dice_over
 
 AVERAGE, WHITE = fsaverage5("lh"), read_mesh(fsaverage5_file("lh", "white"))
 
@@ -34,7 +34,7 @@ def test_a_lesion_is_found_named_and_kept_from_the_rest(data):
         choose_model(None, "aparc", "cpu"),
     )
     inside = in_lobes(healthy.labels)[1]
-    found = parcellate(changed := lesioned(healthy, inside), model)
+    found = parcellate(changed := add_lesion(healthy, inside), model)
     assert "left cortex, in the parietal lobe," in found.warnings[0]
     assert dice_over(~inside, found.labels, healthy.labels) > 0.86
     assert found.confidence[inside].mean() < found.confidence[~inside].mean() - 0.2

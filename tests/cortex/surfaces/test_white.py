@@ -9,7 +9,7 @@ from neurosphere.cortex.analysis.volumes import inside
 from neurosphere.cortex.surfaces import geometry
 from neurosphere.cortex.surfaces.hemisphere import unit_sphere
 from neurosphere.cortex.surfaces.standard import fsaverage5_file
-from neurosphere.cortex.surfaces.topology import outward_faces, signed_volumes, unfolded
+from neurosphere.cortex.surfaces.topology import outward_faces, remove_folds, signed_volumes
 from neurosphere.io.meshes.maps import read_vertex_map
 from neurosphere.io.meshes.surfaces import Mesh, read_mesh
 from neurosphere.sphere import Grid
@@ -44,7 +44,7 @@ def test_any_winding_is_mended_and_folds_are_removed(seed):
     points = BALL.points + 0.2 * rng.normal(size=BALL.points.shape) * (rng.random((len(BALL), 1)) < 0.02)
     points /= np.linalg.norm(points, axis=1, keepdims=True)
     assert (signed_volumes(points, faces) < 0).any()
-    assert (signed_volumes(unfolded(points, faces), faces) > 0).all()
+    assert (signed_volumes(remove_folds(points, faces), faces) > 0).all()
 
 
 def torus(size=30):

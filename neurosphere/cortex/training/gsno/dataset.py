@@ -17,7 +17,7 @@ from neurosphere.cortex.registration.alignment import register, register_group
 from neurosphere.cortex.registration.fields import Field, healpix_points
 from neurosphere.cortex.registration.folding import folding_of
 from neurosphere.cortex.registration.template import Template
-from neurosphere.cortex.registration.warps import random_displacement, warped
+from neurosphere.cortex.registration.warps import random_displacement, warp_points
 from neurosphere.cortex.surfaces.hemisphere import Hemisphere, known_labels
 from neurosphere.cortex.training.tables import joined_table
 from neurosphere.parallel import Progress
@@ -106,7 +106,7 @@ class _Maker:
         )
 
         def origin(points: Tensor) -> Tensor:
-            return points if displacement is None else warped(points @ rotation, displacement)
+            return points if displacement is None else warp_points(points @ rotation, displacement)
 
         # A copy, so that the table that reading it builds does not stay in memory.
         folding = Field(folding.coefficients)

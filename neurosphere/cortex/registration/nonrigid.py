@@ -1,4 +1,4 @@
-"""The warp of a hemisphere's maps onto fsaverage, with some tissue discounted."""
+"""The warp of a hemisphere's maps onto fsaverage, with some tissue excluded."""
 
 from collections.abc import Callable
 
@@ -11,7 +11,13 @@ from torch.nn import functional
 from neurosphere.cortex.registration.alignment import Registration, rough_rotation
 from neurosphere.cortex.registration.fields import Field, healpix_points
 from neurosphere.cortex.registration.template import Fsaverage
-from neurosphere.cortex.registration.warps import Misfit, folding_misfit, padded, stage_energy, warp_cost
+from neurosphere.cortex.registration.warps import (
+    Objective,
+    folding_misfit,
+    pad_harmonics,
+    stage_energy,
+    warp_cost,
+)
 
 # From coarse to fine: the blur in degrees, the HEALPix nside, and the warp's highest degree.
 _STAGES = ((8.0, 8, 8), (4.0, 16, 16), (2.0, 16, 32), (1.0, 32, 40))
@@ -25,8 +31,8 @@ _SHAPE_SPREAD = 6.0  # mm, between brains after an affine map
 _WALL_WEIGHT = 0.25
 
 
-def fit_warp(folding: Field, white: Field | None, trust: Field, template: Fsaverage) -> Registration:
-    """Register ``folding``, each place weighing by its ``trust`` from 0 to 1.
+def fit_warp(folding: Field, white: Field | None, inclusion: Field, template: Fsaverage) -> Registration:
+    """Register ``folding``, weighting each place by its ``inclusion``, from 0 to 1.
 
     The coordinates of the ``white`` surface replace the coarsest stage. The warp's cost is then measured
     from near where they put each point, and less from where the sphere's maker happened to.
@@ -37,7 +43,7 @@ def fit_warp(folding: Field, white: Field | None, trust: Field, template: Fsaver
         points = healpix_points(nside)
         places = Registration(folding, rotation, Field(displacement)).places(points)
         cortex = template.cortex(points).clamp(_WALL_WEIGHT, 1)
-        return cortex * trust.blurred(blur)(places).clamp(0, 1).square()
+        return cortex * inclusion.blur(blur)(places).clamp(0, 1).square()
 
     displacement = rest = torch.zeros(3, 0)
     if white is not None:
@@ -52,7 +58,7 @@ def fit_warp(folding: Field, white: Field | None, trust: Field, template: Fsaver
                 ),
                 displacement,
             )
-        # What goes beyond that size is put down to the sphere.
+        # What goes beyond that size is treated as distortion of the sphere.
         size = float(displacement[:, 4:].square().sum()) / (4 * np.pi)
         rest = (1 - _OWN_SHAPE**2 / max(size, _OWN_SHAPE**2)) * displacement
     for blur, nside, lmax in _STAGES[white is not None :]:
@@ -67,9 +73,9 @@ def fit_warp(folding: Field, white: Field | None, trust: Field, template: Fsaver
     return Registration(folding, rotation, Field(displacement), match, negated)
 
 
-def _shape_misfit(white: Field, average: Field, places: Tensor, weights: Tensor) -> Misfit:
+def _shape_misfit(white: Field, average: Field, places: Tensor, weights: Tensor) -> Objective:
     """The distance to the ``average`` surface, after the affine map that fits best at ``places``."""
-    white, target = white.blurred(_SHAPE_BLUR), average.blurred(_SHAPE_BLUR)(healpix_points(_SHAPE_NSIDE)).T
+    white, target = white.blur(_SHAPE_BLUR), average.blur(_SHAPE_BLUR)(healpix_points(_SHAPE_NSIDE)).T
     design = functional.pad(white(places).T, (0, 1), value=1)
     affine = torch.linalg.lstsq(design * weights.T, target * weights.T, driver="gelsd").solution
 
@@ -89,6 +95,6 @@ def _descend(energy: Callable[[Tensor], Tensor], unit: Tensor, start: Tensor) ->
             loss = energy(scaled)
         return loss.item(), torch.autograd.grad(loss, scaled)[0].double().ravel().numpy()
 
-    first = (padded(start, len(unit)) / unit).ravel().numpy()
+    first = (pad_harmonics(start, len(unit)) / unit).ravel().numpy()
     found = minimize(evaluate, first, jac=True, method="L-BFGS-B", options={"maxiter": _ITERATIONS})
     return unit * torch.tensor(found.x, dtype=torch.float32).reshape(3, -1)
