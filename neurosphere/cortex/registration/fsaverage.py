@@ -1,6 +1,8 @@
 """Registration to fsaverage, which every atlas and every shipped model shares."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -8,18 +10,20 @@ import torch
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
+from neurosphere.cortex.registration.alignment import Registration, rough_rotation
 from neurosphere.cortex.registration.atlases import AtlasReader, HemisphereAtlas
 from neurosphere.cortex.registration.fields import Field
 from neurosphere.cortex.registration.folding import NSIDE
-from neurosphere.cortex.registration.misfit import assess_fit, fit_template
+from neurosphere.cortex.registration.misfit import find_failure, find_misfit, fit_template
+from neurosphere.cortex.registration.nonrigid import fit_warp
 from neurosphere.cortex.registration.template import fsaverage_template
-from neurosphere.cortex.surfaces.hemisphere import Hemisphere, checked_on
+from neurosphere.cortex.surfaces.hemisphere import Hemisphere, checked_on, unit_sphere
 from neurosphere.cortex.surfaces.resample import resample_values, voted
 from neurosphere.cortex.surfaces.standard import target_sphere
 from neurosphere.cortex.surfaces.topology import check_shape, outward_faces, remove_folds
 from neurosphere.io.files import PathLike
 from neurosphere.io.meshes.labels import Labels
-from neurosphere.io.meshes.surfaces import Mesh, write_sphere
+from neurosphere.io.meshes.surfaces import Mesh, read_mesh, write_sphere
 from neurosphere.sphere import Grid, MeshResampler
 from neurosphere.training.devices import one_thread
 
@@ -31,6 +35,7 @@ QUALITY = (
     *("template_correlation", "registered_correlation", "rotation_deg"),
     *("sulc_negated", "sphere_remade", "misfit_fraction"),
 )
+_IN_REGISTER = 0.58  # registered folding correlates at 0.64 or more, and that on a ?h.sphere at under 0.5
 _MOST_DISTORTION = 0.45  # the SD of log areas over a few degrees; FreeSurfer's spheres have under half of it
 
 
@@ -50,6 +55,8 @@ class RegisteredSphere:
         The figures that ``parcellation.json`` records.
     warnings : tuple of str
         Of misfit tissue, the wrong hemisphere or a failed registration.
+    failure : str or None
+        The warning, if it means that the whole registration is wrong.
     """
 
     hemisphere: Hemisphere
@@ -57,6 +64,45 @@ class RegisteredSphere:
     misfit: np.ndarray
     quality: dict[str, float | bool] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    failure: str | None = None
+
+    @classmethod
+    @one_thread()
+    def load(cls, hemisphere: Hemisphere, path: PathLike) -> "RegisteredSphere":
+        """Read a registration that `save` or FreeSurfer wrote, and measure its fit.
+
+        Parameters
+        ----------
+        hemisphere : Hemisphere
+            Whose vertices the file has, in their order.
+        path : path
+            Such as ``lh.sphere.reg``. It is refused unless it is in register with fsaverage.
+
+        Returns
+        -------
+        RegisteredSphere
+        """
+        mesh, template = unit_sphere(read_mesh(path), path), fsaverage_template(hemisphere.hemi)
+        checked_on(hemisphere, mesh.vertices[:, 0], path)
+        sphere = Mesh(mesh.vertices, outward_faces(mesh))
+
+        def keep(folding: Field, _: Field) -> Registration:
+            folding, _rotation, match, negated = rough_rotation(folding, template.mean)
+            return Registration(folding, torch.eye(3), None, match, negated)
+
+        found = _register(hemisphere, sphere, _to_grid(sphere), keep)
+        if (correlation := found.quality["registered_correlation"]) < _IN_REGISTER:
+            raise ValueError(
+                f"{path} does not put this {hemisphere.hemi} in register with fsaverage: its folding "
+                f"correlates at only {correlation:.2f} with the template's."
+            )
+        return found
+
+    @cached_property
+    def cortex(self) -> np.ndarray:
+        """Which vertices, (n,), lie outside fsaverage's medial wall."""
+        cortex = fsaverage_template(self.hemisphere.hemi).cortex
+        return cortex(torch.from_numpy(self.sphere.vertices))[0].numpy() > 0.5
 
     def save(self, path: PathLike) -> None:
         """Write the sphere, with FreeSurfer's radius of 100 mm.
@@ -143,7 +189,7 @@ def register_to_fsaverage(hemisphere: Hemisphere) -> RegisteredSphere:
     (10242,)
     """
     sphere = Mesh(hemisphere.sphere.vertices, outward_faces(hemisphere.sphere))
-    to_grid, white, lesion = _to_grid(sphere), None, _lesion_mask(hemisphere)
+    to_grid, white, remade = _to_grid(sphere), None, False
     if hemisphere.white is not None:
         checked_on(hemisphere, hemisphere.white.vertices[:, 0], "white")
         check_shape(surface := Mesh(hemisphere.white.vertices, sphere.faces), f"{hemisphere.hemi}.white")
@@ -153,23 +199,35 @@ def register_to_fsaverage(hemisphere: Hemisphere) -> RegisteredSphere:
             sphere = Mesh(spherical_map(surface, inflate(surface)[0]), sphere.faces)
             to_grid = _to_grid(sphere)
         white = Field.from_healpix(torch.from_numpy(to_grid.values(surface.vertices.T)).float())
+    align = partial(fit_warp, white=white, template=fsaverage_template(hemisphere.hemi))
+    return _register(hemisphere, sphere, to_grid, align, remade)
+
+
+def _register(
+    hemisphere: Hemisphere,
+    sphere: Mesh,
+    to_grid: MeshResampler,
+    align: Callable[[Field, Field], Registration],
+    remade: bool = False,
+) -> RegisteredSphere:
+    lesion, vertices = _lesion_mask(hemisphere), torch.from_numpy(sphere.vertices)
     maps = to_grid.values(np.array([hemisphere.sulc, hemisphere.curv], dtype=float))
     outside = to_grid.values(lesion.astype(float)) < 0.5
-    fit = fit_template(maps, white, outside, fsaverage_template(hemisphere.hemi))
-    vertices = torch.from_numpy(sphere.vertices)
-    points = remove_folds(fit.warp.origins(vertices).numpy(), sphere.faces)
-    misfit, warnings = assess_fit(fit, hemisphere, vertices)
+    fit = fit_template(maps, outside, fsaverage_template(hemisphere.hemi), align)
+    if fit.warp.displacement is not None:
+        sphere = Mesh(remove_folds(fit.warp.origins(vertices).numpy(), sphere.faces), sphere.faces)
+    misfit, warnings = find_misfit(fit, hemisphere, vertices)
+    if failure := find_failure(fit, hemisphere):
+        misfit, warnings = np.ones_like(misfit), (failure,)
     quality = {
         "template_correlation": float(fit.warp.match or 0),
         "registered_correlation": fit.correlation,
         "rotation_deg": float(np.degrees(Rotation.from_matrix(fit.warp.rotation.numpy()).magnitude())),
         "sulc_negated": fit.warp.negated,
-        "sphere_remade": white is not None and remade,
+        "sphere_remade": remade,
         "misfit_fraction": float(misfit[~lesion].mean()),
     }
-    return RegisteredSphere(
-        hemisphere, Mesh(points, sphere.faces), np.maximum(misfit, lesion), quality, warnings
-    )
+    return RegisteredSphere(hemisphere, sphere, np.maximum(misfit, lesion), quality, warnings, failure)
 
 
 def _to_grid(sphere: Mesh) -> MeshResampler:

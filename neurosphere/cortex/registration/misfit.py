@@ -3,6 +3,7 @@
 Masks lie on HEALPix, on the subject's own sphere.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +16,6 @@ from torch import Tensor
 from neurosphere.cortex.registration import folding
 from neurosphere.cortex.registration.alignment import Registration
 from neurosphere.cortex.registration.fields import Field, healpix_points
-from neurosphere.cortex.registration.nonrigid import fit_warp
 from neurosphere.cortex.registration.rigid import best_rotations
 from neurosphere.cortex.registration.template import LOBES, Fsaverage, fsaverage_template
 from neurosphere.cortex.surfaces.hemisphere import HEMIS, Hemisphere
@@ -41,15 +41,18 @@ class TemplateFit:
 
 
 def fit_template(
-    maps: np.ndarray, white: Field | None, outside: np.ndarray, template: Fsaverage
+    maps: np.ndarray, outside: np.ndarray, template: Fsaverage, align: Callable[[Field, Field], Registration]
 ) -> TemplateFit:
-    """Register sulc and curv ``outside`` a lesion, without featureless tissue, and again if more misfits."""
+    """Register sulc and curv ``outside`` a lesion, without featureless tissue, and again if more misfits.
+
+    ``align`` registers the folding, given where it is included.
+    """
 
     def fit_without(excluded: Tensor) -> tuple[TemplateFit, Tensor]:
         kept = outside & (_field(excluded)(healpix_points(folding.NSIDE))[0] < 0.5).numpy()
         kept = kept if kept.mean() > _LEAST_KEPT else outside
         inclusion = _field(torch.from_numpy(kept))
-        warp = fit_warp(folding.folding_from(maps, kept), white, inclusion, template)
+        warp = align(folding.folding_from(maps, kept), inclusion)
         origins = warp.origins(points := healpix_points(_NSIDE))
         outliers, correlation = _find_outliers(warp.folding(points), origins, inclusion(points)[0], template)
         return TemplateFit(warp, origins, excluded, correlation), outliers
@@ -60,12 +63,10 @@ def fit_template(
     return fit_without(fit.excluded | outliers)[0] if outliers.any() else fit
 
 
-def assess_fit(
+def find_misfit(
     fit: TemplateFit, hemisphere: Hemisphere, vertices: Tensor
 ) -> tuple[np.ndarray, tuple[str, ...]]:
     """Give each vertex's misfit, from 0 to 1, and the warnings."""
-    if failure := _failure(fit, hemisphere):
-        return np.ones(len(vertices), dtype=np.float32), (failure,)
     template = fsaverage_template(hemisphere.hemi)
     cortex = template.cortex(fit.origins)[0] > 0.5
     patches = _cortical_patches(fit.excluded, cortex)
@@ -82,7 +83,8 @@ def assess_fit(
     return misfit.numpy(), (Advice(warning, "lesion"),)
 
 
-def _failure(fit: TemplateFit, hemisphere: Hemisphere) -> str | None:
+def find_failure(fit: TemplateFit, hemisphere: Hemisphere) -> str | None:
+    """Say why the whole registration is wrong, if it is."""
     name, match = hemisphere.sources["sphere"], fit.warp.match or 0
     other = next(hemi for hemi in HEMIS if hemi != hemisphere.hemi)
     if match < _SURE_MATCH:

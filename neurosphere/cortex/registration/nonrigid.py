@@ -31,7 +31,7 @@ _SHAPE_SPREAD = 6.0  # mm, between brains after an affine map
 _WALL_WEIGHT = 0.25
 
 
-def fit_warp(folding: Field, white: Field | None, inclusion: Field, template: Fsaverage) -> Registration:
+def fit_warp(folding: Field, inclusion: Field, white: Field | None, template: Fsaverage) -> Registration:
     """Register ``folding``, weighting each place by its ``inclusion``, from 0 to 1.
 
     The coordinates of the ``white`` surface replace the coarsest stage. The warp's cost is then measured

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from neurosphere.cortex import Hemisphere, Parcellator, dice, read_hemisphere, register_to_fsaverage
+from neurosphere.cortex import Hemisphere, Parcellator, RegisteredSphere, dice, read_hemisphere, register_to_fsaverage
 from neurosphere.cortex.demo import fsaverage5
 from neurosphere.cortex.networks.labelling import parcellate
 from neurosphere.cortex.networks.store import choose_model
@@ -48,6 +48,18 @@ def test_noise_gets_a_warning_and_no_confidence():
     found = parcellate(noise, choose_model(None, "aparc", "cpu"))
     assert "poor registration" in found.warnings[0]
     assert found.confidence.max() < 0.2
+
+
+def test_freesurfers_registration_is_loaded_and_other_spheres_are_refused(data):
+    surf = data / "cortex/native/surf"
+    hemisphere = read_hemisphere(surf.parent, "lh", atlas="aparc")
+    found = RegisteredSphere.load(hemisphere, surf / "lh.sphere.reg")
+    assert degrees_between(found.sphere.vertices, read_mesh(surf / "lh.sphere.reg").vertices / 100) < 1e-3
+    assert (found.warnings, found.quality["registered_correlation"] > 0.6) == ((), True)
+    assert (found.cortex == (hemisphere.labels.indices > 0)).mean() > 0.98
+    for name, cause in ("lh.sphere", "in register with fsaverage"), ("rh.sphere.reg", "109,380"):
+        with pytest.raises(ValueError, match=cause):
+            RegisteredSphere.load(hemisphere, surf / name)
 
 
 def test_inference_mode_changes_nothing():
