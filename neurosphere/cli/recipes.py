@@ -32,7 +32,7 @@ def recipes(
         # A wheel has them inside the package, and a checkout beside it.
         home = _PACKAGE / "pipelines" if (_PACKAGE / "pipelines").is_dir() else _PACKAGE.parent / "pipelines"
         files = [file for file in home.iterdir() if file.is_file()]
-        with staged_output(output, force=force, names=[file.name for file in files]) as staging:
+        with staged_output(output, "recipes", force=force, names=[file.name for file in files]) as staging:
             for file in files:
                 shutil.copyfile(file, staging / file.name)
                 if file.suffix == ".sh":

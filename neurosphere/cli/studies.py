@@ -3,6 +3,7 @@
 import inspect
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import wraps
@@ -141,7 +142,7 @@ class Study:
     version: Version = False
 
     def __post_init__(self) -> None:
-        given = [*self._request, *["no-wait"] * self.no_wait]
+        given = [*self._request, *(["no-wait"] if self.no_wait else [])]
         if given and not self.slurm:
             raise ValueError(f"--{given[0]} is an option for Slurm; add --slurm.")
 
@@ -170,8 +171,11 @@ class Study:
         from neurosphere.studies.local import Batch
         from neurosphere.studies.state import RunState
 
-        state = RunState(self.output, self.root, pipeline.settings)
+        state = RunState(self.output, self.root, pipeline.settings, force=self.force)
         batch, valid = Batch(pipeline, state, self._layout[1]), [task for task in tasks if not task.fault]
+        if not self.force:
+            state.refuse_other_data(valid)
+        state.refuse_other_model(valid, redo=self.force or pipeline.model is not None)
         pending = [task for task in valid if self.force or not state.finished(task)]
         unfinished = {task.name for task in pending}
         if self.dry_run:
@@ -196,7 +200,6 @@ class Study:
         self, tasks: Sequence["Task"], stem: str, title: str, measures: dict[str, str]
     ) -> list[dict[str, Any]]:
         """Write a table and a page of the ``measures``, and give the sidecars of the finished tasks."""
-        from neurosphere.io.outputs import staged_output
         from neurosphere.studies.group import gather, write_summary
         from neurosphere.studies.state import RunState
 
@@ -205,10 +208,18 @@ class Study:
         if self.dry_run:
             self.terminal.result([f"{len(records)} of {len(members)} would be summarised."])
             return records
-        with staged_output(folder, force=True, names=[]) as staging:
+        with self.group_output(stem) as staging:
             self.terminal.warn(write_summary(staging / stem, members, measures, title))
         self.terminal.note(f"Wrote {folder / stem}.tsv; see {folder / stem}.html")
         return records
+
+    def group_output(self, kind: str) -> AbstractContextManager[Path]:
+        """Stage a result of the group level, which takes the place of the last one of its ``kind``."""
+        from neurosphere.io.bids import predates_records
+        from neurosphere.io.outputs import staged_output
+
+        force = self.force or predates_records(self.output)
+        return staged_output(self.output / "group", kind, force=force, update=True)
 
     def _outcomes(self, batch: "Batch", tasks: Sequence["Task"]) -> Iterator["Outcome"]:
         if not self.slurm:

@@ -104,9 +104,11 @@ def session(
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
             raise ValueError(f"--device expects auto, cpu, cuda or cuda:N, got {device!r}.")
         with ExitStack() as stack:
-            if holds:
-                from neurosphere.io.outputs import sole_writer
+            from neurosphere.io.outputs import sole_writer
+            from neurosphere.io.reads import noting_reads
 
+            stack.enter_context(noting_reads())
+            if holds:
                 stack.enter_context(sole_writer(holds))
             stack.enter_context(_own_warnings_on(terminal))
             terminal.bars.start()

@@ -12,7 +12,9 @@ from pathspec import GitIgnoreSpec
 
 from neurosphere import __version__
 from neurosphere.io.files import listing, reading
-from neurosphere.io.outputs import check_output, staged_file
+from neurosphere.io.outputs import check_output, staged_file, staged_output
+from neurosphere.io.reads import unnoted
+from neurosphere.io.records import RECORD
 
 DESCRIPTION = "dataset_description.json"
 #: What BIDS has no names for.
@@ -127,6 +129,7 @@ def read_json(path: Path) -> dict[str, Any]:
     return found
 
 
+@unnoted()
 def generators(root: Path) -> list[str]:
     """The programs that a data set says it was made by, in lower case; none for raw data."""
     if not (root / DESCRIPTION).exists():
@@ -137,6 +140,7 @@ def generators(root: Path) -> list[str]:
     return [str(each.get("Name", "") if isinstance(each, dict) else each).lower() for each in found]
 
 
+@unnoted()
 def start_derivative(folder: Path, source: Path) -> str:
     """Describe ``folder`` as our derivative of ``source``, and give that one's name in ``bids:`` URIs."""
     path, ignore, uri = folder / DESCRIPTION, folder / ".bidsignore", source.resolve().as_uri()
@@ -154,11 +158,28 @@ def start_derivative(folder: Path, source: Path) -> str:
             raise ValueError(f"{path} has DatasetLinks that are no JSON object; correct or remove them.")
         if uri not in links.values():
             links[next(name for n in count(1) if (name := f"source{n if n > 1 else ''}") not in links)] = uri
-            _replace(path, json.dumps(description, indent=1))
+            kind = None if predates_records(folder) else "derivative"
+            with staged_output(folder, kind, force=True) as staging:
+                (staging / DESCRIPTION).write_text(json.dumps(description, indent=1), encoding="utf-8")
         lines = ignore.read_text(encoding="utf-8", errors="replace").splitlines() if ignore.exists() else []
         if missing := [line for line in _IGNORED if line not in lines]:
-            _replace(ignore, "\n".join([*lines, *missing, ""]))
+            with staged_file(ignore, force=True) as staging:
+                staging.write_text("\n".join([*lines, *missing, ""]), encoding="utf-8")
     return next(name for name, known in links.items() if known == uri)
+
+
+def predates_records(derivative: Path) -> bool:
+    """Whether a release that kept no record of its files began it."""
+    return (derivative / DESCRIPTION).exists() and not (derivative / RECORD).exists()
+
+
+@unnoted()
+def linked_dataset(derivative: Path, sources: Sequence[str]) -> str | None:
+    """The URI of the data set that a sidecar's ``sources`` lie in."""
+    if not sources or not (derivative / DESCRIPTION).exists():
+        return None
+    links = read_json(derivative / DESCRIPTION).get("DatasetLinks")
+    return links.get(sources[0].split(":")[1]) if isinstance(links, dict) else None
 
 
 def _new_description() -> dict[str, Any]:
@@ -168,8 +189,3 @@ def _new_description() -> dict[str, Any]:
         "DatasetType": "derivative",
         "GeneratedBy": [{"Name": "neurosphere", "Version": __version__}],
     }
-
-
-def _replace(path: Path, text: str) -> None:
-    with staged_file(path, force=True) as staging:
-        staging.write_text(text, encoding="utf-8")

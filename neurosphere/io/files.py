@@ -1,4 +1,4 @@
-"""One-line messages for files that cannot be read."""
+"""Opening an input: the run notes it, and a file that cannot be read gets a one-line message."""
 
 import errno
 import gzip
@@ -7,6 +7,8 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from neurosphere.io.reads import note_read
 
 PathLike = str | os.PathLike[str]
 
@@ -23,11 +25,12 @@ _STAND_INS = {
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Check that ``path`` is a file with content, and word whatever goes wrong while it is read."""
+    """Note ``path`` as an input, check that it has content, and word whatever goes wrong as it is read."""
     try:
         _require_content(path)
+        note_read(path)
         yield
-    except FileNotFoundError:
+    except (FileNotFoundError, FileExistsError):
         raise
     except EOFError:
         raise ValueError(f"{path} is truncated; copy or download it again.") from None

@@ -1,80 +1,63 @@
-"""Outputs that appear whole or not at all."""
+"""Outputs that appear whole or not at all, and that replace only what the run owns."""
 
+import errno
 import os
 import shutil
-import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
-from neurosphere.errors import NO_ROOM, mended_by
+from neurosphere.errors import NO_ROOM
 from neurosphere.io.files import PathLike, listing
+from neurosphere.io.locks import holding
+from neurosphere.io.ownership import Claim, files_in, refuse_inputs
+from neurosphere.io.reads import Reads, note_read, watching
 
-_PARTIAL = ".partial-"
+_STAGING = ".partial-"
+_DIGITS = 12
 
 
 @contextmanager
 def staged_output(
-    folder: PathLike, *, force: bool, names: Iterable[str], inputs: Iterable[Path | None] = ()
+    folder: PathLike,
+    kind: str | None = None,
+    *,
+    force: bool,
+    names: Iterable[str] = (),
+    update: bool = False,
+    keep: Collection[str] = (),
+    unrecorded: Mapping[str, Collection[str]] | None = None,
+    inputs: Iterable[Path | None] = (),
 ) -> Iterator[Path]:
     """Yield a temporary folder whose files move into ``folder`` once the block has succeeded.
+
+    No file that the command reads is ever replaced or removed.
 
     Parameters
     ----------
     folder : path
-        Made if need be, and removed again if the block then fails. Other files in it are left alone, but
-        what killed runs had staged there is cleared.
+        Made if need be, and removed again if the block then fails.
+    kind : str
+        What sort of result this is. The folder records its files and inputs, and it takes the place of
+        the whole earlier result of that kind. One that a kill left incomplete needs no ``force``.
     force : bool
         Replace files that exist.
     names : iterable of str
-        The files to come. They are checked on entry, so that a refusal comes before the costly work.
-    inputs : iterable of path or None
-        Files that not even ``force`` replaces. They are looked at only if one of ``names`` exists.
+        Files to come, which are checked on entry, so that a refusal comes before the costly work.
+    update : bool
+        Replace recorded files without ``force``, but still none of the user's.
+    keep : collection of str
+        Files of the earlier result that stay as part of this one, such as the other hemisphere's.
+    unrecorded : mapping
+        By kind, the files that a release without records is known to have written here.
     """
-    folder = Path(folder)
-    with _made(folder), ExitStack() as cleanup:
-        with _writing(folder):
-            _clear_abandoned(folder)
-            targets = [folder / name for name in names]
-            _spare_inputs(targets, inputs)
-            _check_free(targets, force)
-            # Inside the folder, because a rename is atomic only within one file system.
-            staging = folder / f"{_PARTIAL}{uuid.uuid4().hex[:12]}"
-            cleanup.enter_context(_locked(_lock_of(staging)))
-            cleanup.callback(shutil.rmtree, staging, ignore_errors=True)
-            staging.mkdir()
-        try:
-            yield staging
-        except OSError as error:
-            if error.errno in NO_ROOM:
-                raise _unwritable(folder, error) from None
-            raise
-        moves = {
-            file: folder / file.relative_to(staging) for file in sorted(staging.rglob("*")) if file.is_file()
-        }
-        with _writing(folder):
-            staging.stat()  # if it has been removed, having nothing to move is no success
-            _check_free(moves.values(), force)
-            for target in moves.values():
-                target.parent.mkdir(parents=True, exist_ok=True)
-            _move_together(moves, staging)
-
-
-@contextmanager
-def sole_writer(folder: Path) -> Iterator[None]:
-    """Hold a folder for a long run, whose checkpoints a second process would overwrite."""
-    with _made(folder), ExitStack() as cleanup:
-        with _writing(folder):
-            try:
-                cleanup.enter_context(_locked(folder / ".running.lock"))
-            except Timeout:
-                raise FileExistsError(
-                    f"another process is writing {folder}; start one task only, or choose another output."
-                ) from None
-        yield
+    for path in filter(None, inputs):
+        note_read(path)
+    with _staging(Claim(Path(folder), kind, force, update, keep, unrecorded or {}), list(names)) as staging:
+        yield staging
 
 
 @contextmanager
@@ -85,20 +68,55 @@ def staged_file(path: PathLike, *, force: bool, inputs: Iterable[Path | None] = 
         yield staging / path.name
 
 
-def check_output(folder: PathLike, *, force: bool, names: Iterable[str]) -> None:
+def check_output(folder: PathLike, kind: str | None = None, *, force: bool, names: Iterable[str]) -> None:
     """Refuse now what `staged_output` would refuse after a long run. It leaves ``folder`` made."""
-    with staged_output(folder, force=force, names=names):
+    with staged_output(folder, kind, force=force, names=names):
         pass
 
 
 def leftovers(folder: Path, names: Iterable[str], patterns: Iterable[str]) -> list[str]:
-    """Warn of files that fit ``patterns`` but are not among ``names``, and so could pass for this run's."""
     others = sorted({path.name for pattern in patterns for path in folder.glob(pattern)} - set(names))
     return [f"{folder} also holds {listing(others)}, which this run did not write."] if others else []
 
 
 @contextmanager
-def _made(folder: Path) -> Iterator[None]:
+def sole_writer(folder: Path) -> Iterator[None]:
+    """Hold a folder for a long run, whose checkpoints a second process would overwrite."""
+    with _making(folder), ExitStack() as cleanup:
+        with _writing(folder):
+            try:
+                cleanup.enter_context(holding(folder / ".running.lock"))
+            except Timeout:
+                raise FileExistsError(
+                    f"another process is writing {folder}; start one task only, or choose another output."
+                ) from None
+        yield
+
+
+@contextmanager
+def _staging(claim: Claim, names: list[str]) -> Iterator[Path]:
+    folder = claim.folder
+    with _making(folder), ExitStack() as cleanup:
+        with _writing(folder):
+            _clear_abandoned(folder)
+            claim.check(names)
+            # Inside the folder, because a rename is atomic only within one file system.
+            work = folder / f"{_STAGING}{uuid.uuid4().hex[:_DIGITS]}"
+            cleanup.enter_context(holding(work.with_suffix(".lock")))
+            cleanup.callback(shutil.rmtree, work, ignore_errors=True)
+            (staging := work / "new").mkdir(parents=True)
+        targets = [folder / name for name in names]
+        cleanup.enter_context(watching(Reads(lambda path: refuse_inputs(targets, [path]))))
+        with naming_full_disk(staging, folder):
+            yield staging
+        with _writing(folder):
+            staging.stat()  # if it has been removed, having nothing to move is no success
+            if files_in(staging):
+                claim.publish(staging)
+
+
+@contextmanager
+def _making(folder: Path) -> Iterator[None]:
     """Make a folder, and remove it again if the block fails."""
     new_folders = [each for each in (folder, *folder.parents) if not os.path.lexists(each)]
     try:
@@ -112,71 +130,34 @@ def _made(folder: Path) -> Iterator[None]:
         raise
 
 
-@contextmanager
-def _locked(path: Path) -> Iterator[bool]:
-    """Raise `Timeout` if a living process holds the lock. Yield whether the file system has locks at all."""
-    lock = FileLock(path, blocking=False, mode=0o666)
-    try:
-        lock.acquire()
-    except (NotImplementedError, OSError) as error:
-        if isinstance(error, Timeout):
-            raise
-    try:
-        yield lock.is_locked
-    finally:
-        with suppress(OSError):
-            path.unlink()
-        lock.release()
-
-
-def _lock_of(staging: Path) -> Path:
-    return staging.with_name(f"{staging.name}.lock")
-
-
 def _clear_abandoned(folder: Path) -> None:
-    """A staging folder is locked before it is made, and the system frees the lock when its process dies."""
-    for staging in filter(Path.is_dir, folder.glob(f"{_PARTIAL}*")):
-        with suppress(Timeout), _locked(_lock_of(staging)) as abandoned:
-            if abandoned:
-                shutil.rmtree(staging, ignore_errors=True)
+    """A staging folder's lock is made first and removed last, so one without a lock is not ours."""
+    for lock in folder.glob(f"{_STAGING}{'[0-9a-f]' * _DIGITS}.lock"):
+        work = lock.with_suffix("")
+        if work.is_dir():
+            with suppress(Timeout), holding(lock) as abandoned:
+                if abandoned:
+                    shutil.rmtree(work, ignore_errors=True)
 
 
-def _spare_inputs(targets: Iterable[Path], inputs: Iterable[Path | None]) -> None:
-    existing = [target for target in targets if target.exists()]
-    for source in inputs if existing else ():
-        if source and source.exists() and any(map(source.samefile, existing)):
-            raise FileExistsError(f"{source} is an input, and would be replaced; choose another output.")
-
-
-def _move_together(moves: dict[Path, Path], staging: Path) -> None:
-    """Move every file or none. Old files leave first, so that even a kill cannot mix two runs."""
-    if len(moves) == 1:
-        Path.replace(*moves.popitem())
-        return
-    aside = Path(tempfile.mkdtemp(prefix="replaced-", dir=staging))
-    old = [target for target in moves.values() if os.path.lexists(target)]
-    steps = [(target, aside / f"{number}-{target.name}") for number, target in enumerate(old)]
-    begun = []
+@contextmanager
+def naming_full_disk(staging: Path, folder: Path) -> Iterator[None]:
+    """Each library words a failed write in its own way, so ask the system by writing on."""
     try:
-        for source, target in [*steps, *moves.items()]:
-            begun.append((source, target))
-            source.replace(target)
-    except BaseException:
-        for source, target in reversed(begun):
-            if not os.path.lexists(source):
-                target.replace(source)
+        yield
+    except (ValueError, FileNotFoundError, FileExistsError):
         raise
-
-
-def _check_free(targets: Iterable[Path], force: bool) -> None:
-    for target in targets:
-        if target.is_dir():
-            raise FileExistsError(
-                f"{target} is a folder, where a file is to be written; choose another output."
-            )
-        if os.path.lexists(target) and not force:
-            error = FileExistsError(f"{target} already exists; replace it, or choose another output.")
-            raise mended_by(error, "force")
+    except Exception as error:
+        cause, newest = error, [staging / "probe", *files_in(staging)][-1]
+        target = folder / newest.relative_to(staging) if newest.exists() else folder
+        try:
+            with newest.open("ab") as file:
+                file.write(bytes(2**16))
+        except OSError as refusal:
+            cause = refusal if refusal.errno in NO_ROOM else error
+        if isinstance(cause, OSError) and cause.errno in NO_ROOM:
+            raise _unwritable(target, cause) from None
+        raise
 
 
 @contextmanager
@@ -189,8 +170,12 @@ def _writing(folder: Path) -> Iterator[None]:
         raise _unwritable(folder, error) from None
 
 
-def _unwritable(folder: Path, error: OSError) -> ValueError:
-    in_the_way = isinstance(error, FileExistsError | NotADirectoryError)
-    cause = "a file is in its place" if in_the_way else error.strerror
-    remedy = "the disk or your quota is full, so free some space or " * (error.errno in NO_ROOM)
-    return ValueError(f"The folder {folder} cannot be written ({cause}); {remedy}choose another output.")
+def _unwritable(path: Path, error: OSError) -> ValueError:
+    cause, remedy = error.strerror, "choose another output"
+    if isinstance(error, FileExistsError | NotADirectoryError):
+        cause = "a file is in its place"
+    elif error.errno == errno.EFBIG:
+        remedy = f"raise the limit on a file's size (`ulimit -f`), free some space or {remedy}"
+    elif error.errno in NO_ROOM:
+        remedy = f"the disk or your quota is full, so free some space or {remedy}"
+    return ValueError(f"{path} cannot be written ({cause}); {remedy}.")

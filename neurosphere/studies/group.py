@@ -37,6 +37,9 @@ def gather(state: RunState, tasks: Sequence[Task]) -> list[Member]:
         members.append(Member(task, record, None if record else problem or unrun))
     if not any(member.record for member in members):
         raise ValueError(f"{state.folder} holds no finished result; run the participant level first.")
+    if len({member.record["Settings"].get("model_sha256") for member in members if member.record}) > 1:
+        cause = f"{state.folder} holds results of several models, which cannot be compared"
+        raise ValueError(f"{cause}; redo the participant level with one.")
     return members
 
 

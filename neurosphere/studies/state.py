@@ -1,9 +1,8 @@
 """Which of a study's tasks are finished, and finishing one so that no kill or concurrent job can spoil it."""
 
-import hashlib
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,9 +11,13 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from neurosphere import __version__
-from neurosphere.errors import Advice, advice, settings_of
-from neurosphere.io.bids import required_metadata
-from neurosphere.io.files import reading
+from neurosphere.errors import Advice, advice, mended_by, settings_of
+from neurosphere.io.bids import linked_dataset, predates_records, required_metadata
+from neurosphere.io.files import listing, reading
+from neurosphere.io.outputs import naming_full_disk
+from neurosphere.io.ownership import Claim
+from neurosphere.io.reads import noting_reads
+from neurosphere.io.records import fingerprint, is_unchanged, read_record, stamp
 from neurosphere.studies.tasks import Outcome, Processor, Task
 
 FORMAT_VERSION = 1
@@ -26,24 +29,28 @@ class RunState:
     """The output ``folder`` of a run over ``source`` with these ``settings``.
 
     ``link`` is the source's name among the output's DatasetLinks.
-    A sidecar is the first of a task's files to leave and the last to arrive. It names all the others.
+    With ``force``, a task replaces files that no run of this study wrote.
     """
 
     folder: Path
     source: Path
     settings: dict[str, Any]
     link: str = "source"
+    force: bool = False
 
     def record(self, task: Task) -> dict[str, Any] | None:
         """The task's sidecar, if its outputs are whole and its inputs are as they were."""
         stored = self._stored(task)
+        run = read_record((self.folder / task.sidecar).parent).get(task.sidecar.stem)
+        if run and not run.complete:
+            return None
         try:
             whole = all(
                 (self.folder / task.sidecar).with_name(name).stat().st_size == size
                 for name, size in stored["Outputs"].items()
             )
             inputs = stored["Inputs"]
-            same = bool(inputs) and all(_unchanged(path, inputs[role]) for role, path in task.inputs.items())
+            same = bool(inputs) and all(is_unchanged(task.inputs[role], inputs[role]) for role in task.inputs)
         except (OSError, KeyError, ValueError):
             return None
         return stored if whole and same and not task.fault else None
@@ -58,7 +65,7 @@ class RunState:
     def written(self, task: Task) -> list[int] | None:
         """What changes whenever the sidecar does. Unlike `finished`, it reads no input."""
         try:
-            return _stamp(self.folder / task.sidecar)
+            return stamp(self.folder / task.sidecar)
         except FileNotFoundError:
             return None
 
@@ -82,6 +89,42 @@ class RunState:
     def forget_failure(self, task: Task) -> None:
         self._failure_file(task).unlink(missing_ok=True)
 
+    def refuse_other_data(self, tasks: Sequence[Task]) -> None:
+        """Two data sets may both have a sub-01. One that has only been moved is known by its files."""
+        here, doubtful, moved = self.source.as_uri(), {}, set()
+        for task in tasks:
+            stored = self._stored(task)
+            origin = linked_dataset(self.folder, stored.get("Sources", []))
+            if origin not in (None, here) and (inputs := stored.get("Inputs")):
+                own = [role for role in inputs if role in task.inputs]
+                own = [role for role in own if task.inputs[role].is_relative_to(self.source)]
+                if own and all(is_unchanged(task.inputs[role], inputs[role]) for role in own):
+                    moved.add(origin)
+                else:
+                    doubtful[task.name] = origin
+        if names := [name for name, origin in doubtful.items() if origin not in moved]:
+            cause = f"{self.folder} holds {listing(names)} of another data set, {doubtful[names[0]]}"
+            raise mended_by(FileExistsError(f"{cause}; choose another output, or replace them."), "force")
+
+    def refuse_other_model(self, tasks: Sequence[Task], *, redo: bool) -> None:
+        """Results of two models cannot be compared. With ``redo``, the ``tasks`` may change theirs."""
+        sidecars = {self.folder / task.sidecar for task in tasks} if redo else set()
+        others = [
+            path
+            for ending in {task.sidecar.name.removeprefix(task.name) for task in tasks}
+            for path in sorted(self.folder.glob(f"sub-*/**/sub-*{ending}"))
+            if path not in sidecars
+            and (stored := _read_sidecar(path)).get("Inputs")
+            and stored.get("Settings", {}).get("model_sha256") != self.settings.get("model_sha256")
+        ]
+        if others:
+            cause = (
+                f"{self.folder} was begun with another model ({len(others)} of its results, such as "
+                f"{others[0].name}), and two cannot be compared; redo the whole study with this one, "
+                "give the earlier model's file, or choose another output."
+            )
+            raise mended_by(ValueError(cause), "force", "model")
+
     def outdate(self, task: Task) -> None:
         """Make a finished task count as unfinished, and leave its files until they are replaced."""
         with self._claim(task, wait=True) as staging:
@@ -92,33 +135,38 @@ class RunState:
     def finish(self, task: Task, process: Processor, *, wait: bool) -> Outcome:
         """Run a task unless it is finished. If another job has it, ``wait`` for that or give up at once."""
         try:
-            with self._claim(task, wait) as staging:
+            with self._claim(task, wait) as staging, noting_reads():
+                task = task.refresh() if task.refresh else task
                 if self.finished(task):
                     return Outcome(task.name, "kept")
+                if not self.force:  # another job may have brought its own meanwhile
+                    self.refuse_other_data([task])
                 # Before the work, so that an input that changes meanwhile outdates the result.
                 inputs = {role: _fingerprint(path) for role, path in task.inputs.items()}
-                fields = process(task, staging)
-                self._publish(task, staging, fields | {"Inputs": inputs})
+                with naming_full_disk(staging, (self.folder / task.sidecar).parent):
+                    fields = process(task, staging)
+                    self._write_sidecar(task, staging, fields | {"Inputs": inputs})
+                warnings = self._publish(task, staging)
                 self.forget_failure(task)
         except Timeout:
             return Outcome(task.name, "busy")
-        return Outcome(task.name, "finished", tuple(fields["Warnings"]))
+        return Outcome(task.name, "finished", (*fields["Warnings"], *warnings))
 
     @contextmanager
     def _claim(self, task: Task, wait: bool) -> Iterator[Path]:
         """The system frees the lock of a killed job, and the next one clears what that left."""
-        staging = self.folder / ".work" / task.sidecar.stem
-        staging.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{staging}.lock", blocking=wait, mode=0o666):
-            shutil.rmtree(staging, ignore_errors=True)
-            staging.mkdir()
+        work = self.folder / ".work" / task.sidecar.stem
+        work.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{work}.lock", blocking=wait, mode=0o666):
+            shutil.rmtree(work, ignore_errors=True)
+            (work / "new").mkdir(parents=True)
             try:
-                yield staging
+                yield work / "new"
             finally:
-                shutil.rmtree(staging, ignore_errors=True)
+                shutil.rmtree(work, ignore_errors=True)
 
-    def _publish(self, task: Task, staging: Path, fields: dict[str, Any]) -> None:
-        sidecar, applied = self.folder / task.sidecar, fields.pop("Applied", {})
+    def _write_sidecar(self, task: Task, staging: Path, fields: dict[str, Any]) -> None:
+        applied = fields.pop("Applied", {})
         sources = [
             f"bids:{self.link}:{path.relative_to(self.source).as_posix()}"
             for path in task.inputs.values()
@@ -127,7 +175,6 @@ class RunState:
         required = required_metadata(task.name, sources)
         for path in staging.glob("*.json") if required else ():
             path.write_text(json.dumps(required | json.loads(path.read_bytes()), indent=1), encoding="utf-8")
-        files = sorted(staging.iterdir())
         record = {
             "FormatVersion": FORMAT_VERSION,
             "NeurosphereVersion": __version__,
@@ -136,28 +183,53 @@ class RunState:
             "Sources": sources,
             **required,
             **fields,
-            "Outputs": {file.name: file.stat().st_size for file in files},
+            "Outputs": {file.name: file.stat().st_size for file in sorted(staging.iterdir())},
         }
-        (staging / sidecar.name).write_text(json.dumps(record, indent=1), encoding="utf-8")
-        sidecar.parent.mkdir(parents=True, exist_ok=True)
-        for name in sidecar.name, *self._stored(task).get("Outputs", ()):
-            sidecar.with_name(name).unlink(missing_ok=True)
-        for file in *files, staging / sidecar.name:
-            file.replace(sidecar.with_name(file.name))
+        (staging / task.sidecar.name).write_text(json.dumps(record, indent=1), encoding="utf-8")
+
+    def _publish(self, task: Task, staging: Path) -> list[str]:
+        """Give a warning for each earlier output that has been edited, and so is kept as a copy."""
+        folder, kind = (self.folder / task.sidecar).parent, task.sidecar.stem
+        folder.mkdir(parents=True, exist_ok=True)
+        names, runs = [file.name for file in staging.iterdir()], read_record(folder)
+        # Before there were records, the sidecars alone named the outputs.
+        sidecars = {path: _read_sidecar(path).get("Outputs") for path in folder.glob("sub-*.json")}
+        unrecorded = {
+            path.stem: [path.name, *(name for name in outputs if name == Path(name).name)]
+            for path, outputs in sidecars.items()
+            if outputs is not None
+        }
+        if predates_records(self.folder) and 2 * sum((folder / name).exists() for name in names) > len(names):
+            unrecorded.setdefault(kind, names)  # a result that has lost its sidecar
+        claim = Claim(folder, kind, self.force, update=True, unrecorded=unrecorded)
+        claim.check(names)
+        warnings = []
+        for name in set() if self.force else set(names) - {task.sidecar.name}:
+            writers = [run for run in runs.values() if run.complete and name in run.files]
+            if writers and (folder / name).is_file() and not any(run.wrote(folder, name) for run in writers):
+                copy = self.folder / "logs" / "edited" / fingerprint(folder / name)["SHA256"][:8] / name
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(folder / name, copy)
+                warnings.append(f"{name} had been changed since it was written, and is kept as {copy}.")
+        claim.publish(staging)
+        return warnings
 
     def _stored(self, task: Task) -> dict[str, Any]:
-        path = self.folder / task.sidecar
-        try:
-            stored = json.loads(path.read_bytes())
-            newer = stored["FormatVersion"] > FORMAT_VERSION
-        except (OSError, ValueError, KeyError, TypeError):
-            return {}
-        if newer:
-            raise ValueError(f"{path} has a format newer than {FORMAT_VERSION}; upgrade neurosphere.")
-        return stored
+        return _read_sidecar(self.folder / task.sidecar)
 
     def _failure_file(self, task: Task) -> Path:
         return self.folder / "logs" / "failed" / f"{task.sidecar.stem}.txt"
+
+
+def _read_sidecar(path: Path) -> dict[str, Any]:
+    try:
+        stored = json.loads(path.read_bytes())
+        newer = stored["FormatVersion"] > FORMAT_VERSION
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
+    if newer:
+        raise ValueError(f"{path} has a format newer than {FORMAT_VERSION}; upgrade neurosphere.")
+    return stored
 
 
 def requested_settings(record: dict[str, Any]) -> dict[str, Any]:
@@ -170,19 +242,6 @@ def _given(settings: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if value is not None}
 
 
-def _stamp(path: Path) -> list[int]:
-    status = path.stat()
-    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-
-
 def _fingerprint(path: Path) -> dict[str, Any]:
-    with reading(path), path.open("rb") as file:
-        found = {"Stamp": _stamp(path), "SHA256": hashlib.file_digest(file, "sha256").hexdigest()}
-    return found | ({"Link": str(path.readlink())} if path.is_symlink() else {})
-
-
-def _unchanged(path: Path, known: dict[str, Any]) -> bool:
-    """A file is read only if it has been touched. One that DataLad has dropped is known by its link."""
-    if not path.exists():
-        return str(path.readlink()) == known["Link"]
-    return _stamp(path) == known["Stamp"] or _fingerprint(path)["SHA256"] == known["SHA256"]
+    with reading(path):
+        return fingerprint(path)

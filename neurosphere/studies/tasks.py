@@ -13,12 +13,14 @@ class Task:
 
     ``sidecar`` is its record, relative to the output folder, and the other outputs lie beside that.
     ``fault`` says why it cannot be run, where that shows before any file is read.
+    ``refresh`` gives the task anew once it is held, if its inputs depend on what other jobs have finished.
     """
 
     name: str
     sidecar: Path
     inputs: dict[str, Path] = field(default_factory=dict)
     fault: str | None = None
+    refresh: Callable[[], "Task"] | None = None
 
 
 def refused(name: str, fault: str) -> Task:
@@ -42,6 +44,10 @@ Processor = Callable[[Task, Path], dict[str, Any]]
 
 class Pipeline(Protocol):
     """Small and picklable, since it is sent to other processes and nodes."""
+
+    @property
+    def model(self) -> Path | None:
+        """The model file that the user chose, if any."""
 
     @property
     def settings(self) -> dict[str, Any]:

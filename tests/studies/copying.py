@@ -12,6 +12,7 @@ from neurosphere.studies.local import run_locally
 @dataclass(frozen=True)
 class Copying:
     suffix: str
+    model = None
 
     @property
     def settings(self):

@@ -13,10 +13,12 @@ from pathlib import Path
 import pytest
 
 from neurosphere.errors import settings_of
+from neurosphere.io.records import RECORD
 from neurosphere.studies import slurm as cluster
 from neurosphere.studies.local import Batch, run_locally
 from neurosphere.studies.state import RunState
 from neurosphere.studies.tasks import Task
+from tests.kills import killed_at_move
 from tests.studies.copying import Copying, drain
 
 
@@ -84,7 +86,7 @@ def test_what_outdates_a_result(tmp_path):
     study.batch().state.outdate(study.tasks[0])
     assert study.run() == ["finished", *["kept"] * 5]
     assert study.run(suffix="md") == ["finished"] * 6
-    assert {path.name for path in (study.out / "sub-1").iterdir()} == {"copy.md", "sub-1.json"}
+    assert {path.name for path in (study.out / "sub-1").iterdir()} == {RECORD, "copy.md", "sub-1.json"}
 
 
 def test_a_result_outlives_datalad_drop_and_a_failed_redo(tmp_path):
@@ -108,26 +110,17 @@ def test_a_newer_sidecar_is_not_replaced(tmp_path):
     assert "upgrade" in study.messages[0][0]
 
 
-@pytest.mark.parametrize("steps", range(4))
-def test_a_kill_between_any_two_moves_leaves_it_unfinished(tmp_path, monkeypatch, steps):
+@pytest.mark.parametrize("steps", range(6))
+def test_a_kill_between_any_two_moves_is_mended_by_the_next_run(tmp_path, steps):
     study = Study(tmp_path, "a")
     (task,), old, new = study.tasks, study.batch(), study.batch("md")
     old.state.finish(task, old.pipeline.start(0, 1), wait=False)
-    countdown = iter(range(steps))
-
-    def dying(method):
-        def call(*arguments, **options):
-            next(countdown)
-            return method(*arguments, **options)
-
-        return call
-
-    with monkeypatch.context() as patch, pytest.raises(StopIteration):
-        for name in "unlink", "replace":
-            patch.setattr(Path, name, dying(getattr(Path, name)))
-        new.state.finish(task, new.pipeline.start(0, 1), wait=False)
+    killed_at_move(steps, lambda: new.state.finish(task, new.pipeline.start(0, 1), wait=False))
+    assert not (old.state.finished(task) and (study.out / "sub-0/copy.md").exists())
     assert not new.state.finished(task)
-    assert bool(old.state.finished(task)) == (steps == 0) == (study.out / task.sidecar).exists()
+    new.state.finish(task, new.pipeline.start(0, 1), wait=False)
+    assert new.state.finished(task)
+    assert {path.name for path in (study.out / "sub-0").iterdir()} == {RECORD, "copy.md", "sub-0.json"}
 
 
 def test_concurrent_runs_do_each_task_once(tmp_path):
