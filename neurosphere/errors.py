@@ -1,21 +1,15 @@
 """Errors and warnings that know which settings would mend them, so that a command can add its flags."""
 
 import errno
-import re
 from typing import TypeVar
 
 _Error = TypeVar("_Error", bound=BaseException)
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
-# torch, safetensors, NumPy and the dynamic loader report these in their own words, under general types.
-_NO_DISK = re.compile(
-    r"No space left on device|Disk quota exceeded|File too large|\d+ requested and \d+ written"
-)
-_NO_GPU_MEMORY = re.compile(r"(CUDA|HIP)( error:)? out of memory|CU\w+_ALLOC_FAILED")
-_NO_MEMORY = re.compile(
-    r"(?i)can(not|'t) allocate memory|bad_alloc|failed to map segment|can't start new thread"
-)
+# PyTorch, Python's threads and the dynamic loader give a want of memory no type of its own.
+_NO_GPU_MEMORY = ("error: out of memory", "_ALLOC_FAILED")
+_NO_MEMORY = ("allocate memory", "bad_alloc", "failed to map segment", "can't start new thread")
 
 
 class GpuWarning(UserWarning):
@@ -50,13 +44,13 @@ def explained(error: BaseException) -> Advice | None:
     if type(error) is ValueError:
         return advice(error)
     place = f" for {error.filename}" if isinstance(error, OSError) and error.filename else ""
-    if number in NO_ROOM or _NO_DISK.search(text):
+    if number in NO_ROOM:
         return Advice(
             f"no space is left{place}: the disk or your quota is full; free some, or write elsewhere."
         )
-    if type(error).__name__ == "OutOfMemoryError" or _NO_GPU_MEMORY.search(text):
+    if type(error).__name__ == "OutOfMemoryError" or any(phrase in text for phrase in _NO_GPU_MEMORY):
         return Advice("the GPU is out of memory; use a smaller batch, a free GPU or the CPU.", "device")
-    if isinstance(error, MemoryError) or _NO_MEMORY.search(text):
+    if isinstance(error, MemoryError) or any(phrase in text for phrase in _NO_MEMORY):
         remedy = "use fewer threads, a smaller mask or batch, or a machine or job with more memory"
         return Advice(f"out of memory; {remedy}.", "threads", "jobs", "memory")
     if isinstance(error, OSError) and error.strerror:

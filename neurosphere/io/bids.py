@@ -11,7 +11,7 @@ from filelock import FileLock
 from pathspec import GitIgnoreSpec
 
 from neurosphere import __version__
-from neurosphere.io.files import listing, reading
+from neurosphere.io.files import listing, read_small
 from neurosphere.io.outputs import check_output, staged_file, staged_output
 from neurosphere.io.reads import unnoted
 from neurosphere.io.records import RECORD
@@ -103,23 +103,15 @@ def read_bidsignore(*roots: Path) -> Callable[[str], bool]:
     lines = []
     for path in (root / ".bidsignore" for root in roots):
         if path.is_file() and path.stat().st_size:
-            lines += _read_small(path).decode("utf-8-sig", errors="replace").splitlines()
+            lines += read_small(path, _MOST_BYTES).decode("utf-8-sig", errors="replace").splitlines()
     try:
         return GitIgnoreSpec.from_lines(lines).match_file
     except (ValueError, re.error) as error:
         raise ValueError(f"The .bidsignore of {roots[0]} has a faulty pattern ({error}).") from None
 
 
-def _read_small(path: Path) -> bytes:
-    with reading(path), path.open("rb") as file:
-        content = file.read(_MOST_BYTES + 1)
-    if len(content) > _MOST_BYTES:
-        raise ValueError(f"{path} is over the limit of 4 MiB; check that it is the right file.")
-    return content
-
-
 def read_json(path: Path) -> dict[str, Any]:
-    content = _read_small(path)
+    content = read_small(path, _MOST_BYTES)
     try:
         found = json.loads(content)
     except (ValueError, RecursionError) as error:

@@ -45,6 +45,15 @@ def reading(path: Path) -> Iterator[None]:
         raise ValueError(f"{path} cannot be read ({cause}); check the path and its permissions.") from None
 
 
+def read_small(path: Path, limit: int) -> bytes:
+    """The content of a text file that has no reason to be over ``limit`` bytes."""
+    with reading(path), path.open("rb") as file:
+        content = file.read(limit + 1)
+    if len(content) > limit:
+        raise ValueError(f"{path} is over {limit >> 20} MiB, the limit; check that it is the right file.")
+    return content
+
+
 def _require_content(path: Path) -> None:
     if not path.exists():
         if path.is_symlink():

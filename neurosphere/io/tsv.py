@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from neurosphere.io.files import reading
+from neurosphere.io.files import read_small
 
 _MOST_BYTES = 2**24
 _COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")  # a spreadsheet's #N/A or #REF! is a cell
@@ -14,10 +14,7 @@ _COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")  # a spreadsheet's #N/A or #RE
 
 def read_records(path: Path, columns: Sequence[str]) -> list[tuple[int, dict[str, str]]]:
     """Give each row's line number and cells by column, below the first line that names all ``columns``."""
-    with reading(path):
-        if path.stat().st_size > _MOST_BYTES:
-            raise ValueError(f"{path} is over 16 MiB, too large for a table of {', '.join(columns)}.")
-        content = path.read_bytes()
+    content = read_small(path, _MOST_BYTES)
     try:
         text = content.decode("utf-8-sig")
         for delimiter in "\t,; ":

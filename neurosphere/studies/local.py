@@ -7,13 +7,19 @@ import threading
 import traceback
 from collections import deque
 from collections.abc import Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from contextlib import ExitStack
 from dataclasses import dataclass
-from multiprocessing.connection import Connection, wait
 
-from neurosphere.errors import explained, mended_by, settings_of
+from pebble import CONSTS, ProcessExpired, ProcessPool
+
+from neurosphere.errors import explained
 from neurosphere.parallel import available_threads, limit_threads
 from neurosphere.studies.state import RunState
 from neurosphere.studies.tasks import Outcome, Pipeline, Processor, Task
+
+CONSTS.term_timeout = 0  # workers ignore SIGTERM, so waiting for them to heed it is lost time
+_processor: Processor | None = None  # a worker's, with the model loaded
 
 
 @dataclass(frozen=True)
@@ -29,90 +35,58 @@ def run_locally(batch: Batch, tasks: Sequence[Task], jobs: int) -> Iterator[Outc
     """Give each task's outcome as it comes. Tasks that other jobs hold are waited for last."""
     queue, jobs = deque((task, False) for task in tasks), min(jobs, len(tasks))
     threads = batch.threads or max(1, available_threads() // max(jobs, 1))
-    workers = [_Worker(batch, slot, threads) for slot in range(jobs)]
-    try:
-        while queue or any(worker.task for worker in workers):
-            for worker in workers:
-                if queue and worker.task is None:
-                    worker.give(*queue.popleft())
-            busy = {worker.connection: (worker, worker.task) for worker in workers if worker.task}
-            ready = wait(list(busy))
-            for worker, task in (pair for connection, pair in busy.items() if connection in ready):
-                if (outcome := worker.outcome(task)).state == "busy":
+    limit_threads(threads)
+    idle, running = list(range(jobs)), dict[Future[Outcome], tuple[int, Task]]()
+    with ExitStack() as cleanup:
+        # A pool for each slot, so that a process that takes over after a crash gets the same GPU.
+        pools = [_start_pool(cleanup) for _ in idle]
+        while queue or running:
+            while queue and idle:
+                slot, (task, patient) = idle.pop(0), queue.popleft()
+                if not pools[slot].active:
+                    pools[slot] = _start_pool(cleanup)
+                running[pools[slot].schedule(_attempt, [batch, slot, threads, task, patient])] = slot, task
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                slot, task = running.pop(future)
+                idle.append(slot)
+                if (outcome := _outcome(future, batch.state, task)).state == "busy":
                     queue.append((task, True))
                 else:
                     yield outcome
-    finally:
-        for worker in workers:
-            worker.stop()
 
 
-class _Worker:
-    def __init__(self, batch: Batch, slot: int, threads: int) -> None:
-        self._batch, self._slot, self._threads = batch, slot, threads
-        self.task: Task | None = None
-        self._start()
-
-    def give(self, task: Task, patient: bool) -> None:
-        if not self._process.is_alive():
-            self._start()
-        self.task = task
-        self.connection.send((task, patient))
-
-    def outcome(self, task: Task) -> Outcome:
-        self.task = None
-        try:
-            answer = self.connection.recv()
-        except (EOFError, ConnectionError):
-            self._process.join()
-            code = self._process.exitcode or 0
-            end = f"was ended by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
-            return self._batch.state.fail(task, f"its process {end}; it may have run out of memory.")
-        if isinstance(answer, Exception):
-            raise answer
-        return answer
-
-    def stop(self) -> None:
-        self._process.kill()
-        self._process.join()
-
-    def _start(self) -> None:
-        limit_threads(self._threads)
-        context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
-        self.connection, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, self._batch, self._slot, self._threads))
-        self._process.start()
-        theirs.close()
+def _start_pool(cleanup: ExitStack) -> ProcessPool:
+    context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
+    pool = cleanup.enter_context(ProcessPool(1, initializer=_follow_parent, context=context))
+    cleanup.callback(pool.stop)
+    return pool
 
 
-def _serve(connection: Connection, batch: Batch, slot: int, threads: int) -> None:
-    # A terminal and Slurm signal every process. That is for the parent to act on, and is no task's fault.
-    for name in {"SIGINT", "SIGTERM", "SIGUSR2"} & signal.Signals.__members__.keys():
-        signal.signal(signal.Signals[name], signal.SIG_IGN)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+def _outcome(future: Future[Outcome], state: RunState, task: Task) -> Outcome:
     try:
-        process = batch.pipeline.start(slot, threads)
-    except Exception as error:
-        if (cause := explained(error)) is None:
-            raise
-        connection.recv()
-        connection.send(mended_by(ValueError(str(cause)), *settings_of(cause)))
-        return
-    while True:
-        try:
-            task, patient = connection.recv()
-        except EOFError:
-            return
-        connection.send(_attempt(batch.state, task, process, patient))
+        return future.result()
+    except (ProcessExpired, BrokenExecutor) as error:
+        code = getattr(error, "exitcode", 1)
+        end = f"was ended by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
+        return state.fail(task, f"its process {end}; it may have run out of memory.")
 
 
-def _attempt(state: RunState, task: Task, process: Processor, patient: bool) -> Outcome:
+def _attempt(batch: Batch, slot: int, threads: int, task: Task, patient: bool) -> Outcome:
+    global _processor
+    _processor = _processor or batch.pipeline.start(slot, threads)  # a fault here would be every task's
     try:
-        return state.finish(task, process, wait=patient)
+        return batch.state.finish(task, _processor, wait=patient)
     except Exception as error:  # whatever one scan provokes, the others go on
         if cause := explained(error):
-            return state.fail(task, cause)
-        return state.fail(task, f"{type(error).__name__}: {error}", traceback.format_exc())
+            return batch.state.fail(task, cause)
+        return batch.state.fail(task, f"{type(error).__name__}: {error}", traceback.format_exc())
+
+
+def _follow_parent() -> None:
+    # A terminal and Slurm signal every process. That is for the parent to act on, and is no task's fault.
+    for number in signal.SIGTERM, signal.SIGUSR2:
+        signal.signal(number, signal.SIG_IGN)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
 
 
 def _end_with_parent() -> None:

@@ -27,7 +27,6 @@ def raising(error):
     ("work", "cause"),
     [
         (lambda: Path("/dev/full").write_bytes(bytes(10**5)), "disk or your quota is full"),
-        (lambda: np.zeros(10**5).tofile("/dev/full"), "disk or your quota is full"),
         (raising(OSError(errno.EDQUOT, "Disk quota exceeded", "/a/b")), "no space is left for /a/b"),
         (lambda: np.empty(2**57), "Error: out of memory"),
         (lambda: torch.empty(2**57), "Error: out of memory"),
@@ -64,7 +63,7 @@ def test_a_write_that_is_cut_short_leaves_nothing(tmp_path):
         text=True,
     )
     (line,) = answer.stderr.splitlines()
-    assert (answer.returncode, "free some space" in line) == (1, True)
+    assert (answer.returncode, "free some space" in line, "new/fod.mif" in line) == (1, True, True)
     assert not (tmp_path / "new").exists()
 
 

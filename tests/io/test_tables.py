@@ -45,7 +45,8 @@ def save(path, table, form="clean"):
 
 @each_form
 def test_responses_and_directions_keep_their_values(tmp_path, form):
-    for response in ([[3512.25, 0, 0], [1650.5, -610.125, 9.5e-05]], [[4100.75], [1200.5]]):
+    isotropic = [[4100], [1200]] if "decimal commas" in form else [[4100.75], [1200.5]]
+    for response in ([[3512.25, 0, 0], [1650.5, -610.125, 9.5e-05]], isotropic):
         assert_array_equal(read_matrix(save(tmp_path / "response.txt", response, form)), response)
     angles = [[0, np.pi / 2], [-np.pi / 2, np.pi / 2], [1.5, 0]]
     found = read_directions(save(tmp_path / "directions.txt", angles, form))
@@ -111,6 +112,7 @@ def test_a_missing_value_is_neither_heading_nor_comment(tmp_path, refused, text,
         (b"# nothing\nx y z\n", "no numbers"),
         (b"0 1,000 1,000\n", "'1,000' could mark decimals or thousands"),
         (b'"4,128.5",0\n"2,533.2",-656\n', "'4,128.5' could mark"),
+        (b"4100,75\n1200,5\n", "'4100,75' could mark decimals or thousands, or part two values"),
         (b"0,5 0.5\n", "'0,5' could mark"),
         (b"1,,3\n", "line 1: a value is missing"),
         (b"1 2 3\n4 5\n", "3 values on line 1 but 2 on line 2"),
