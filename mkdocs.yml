@@ -38,6 +38,7 @@ nav:
       - Diagnostics: diagnostics.md
   - Conventions and formats:
       - Inputs and frames: inputs.md
+      - Output folders: outputs.md
       - Stored formats: formats.md
   - Measured results:
       - Accuracy of the FODs: accuracy.md

@@ -172,9 +172,10 @@ class Study:
         from neurosphere.studies.state import RunState
 
         state = RunState(self.output, self.root, pipeline.settings, force=self.force)
-        batch, valid = Batch(pipeline, state, self._layout[1]), [task for task in tasks if not task.fault]
+        valid = [task for task in tasks if not task.fault]
         if not self.force:
-            state.refuse_other_data(valid)
+            state = replace(state, former_places=state.refuse_other_data(valid))
+        batch = Batch(pipeline, state, self._layout[1])
         state.refuse_other_model(valid, redo=self.force or pipeline.model is not None)
         pending = [task for task in valid if self.force or not state.finished(task)]
         unfinished = {task.name for task in pending}

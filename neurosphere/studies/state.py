@@ -12,15 +12,14 @@ from filelock import FileLock, Timeout
 
 from neurosphere import __version__
 from neurosphere.errors import Advice, advice, mended_by, settings_of
-from neurosphere.io.bids import linked_dataset, predates_records, required_metadata
+from neurosphere.io.bids import linked_dataset, required_metadata
 from neurosphere.io.files import listing, reading
 from neurosphere.io.outputs import naming_full_disk
-from neurosphere.io.ownership import Claim
 from neurosphere.io.reads import noting_reads
 from neurosphere.io.records import fingerprint, is_unchanged, read_record, stamp
+from neurosphere.studies.sidecars import FORMAT_VERSION, publish, read_sidecar
 from neurosphere.studies.tasks import Outcome, Processor, Task
 
-FORMAT_VERSION = 1
 _SETTINGS = "Settings that may help:"
 
 
@@ -30,6 +29,7 @@ class RunState:
 
     ``link`` is the source's name among the output's DatasetLinks.
     With ``force``, a task replaces files that no run of this study wrote.
+    ``former_places`` are the URIs that the source is known to have been moved from.
     """
 
     folder: Path
@@ -37,6 +37,7 @@ class RunState:
     settings: dict[str, Any]
     link: str = "source"
     force: bool = False
+    former_places: frozenset[str] = frozenset()
 
     def record(self, task: Task) -> dict[str, Any] | None:
         """The task's sidecar, if its outputs are whole and its inputs are as they were."""
@@ -89,9 +90,9 @@ class RunState:
     def forget_failure(self, task: Task) -> None:
         self._failure_file(task).unlink(missing_ok=True)
 
-    def refuse_other_data(self, tasks: Sequence[Task]) -> None:
-        """Two data sets may both have a sub-01. One that has only been moved is known by its files."""
-        here, doubtful, moved = self.source.as_uri(), {}, set()
+    def refuse_other_data(self, tasks: Sequence[Task]) -> frozenset[str]:
+        """Two data sets may both have a sub-01. Give the source's former places, known by its files."""
+        here, doubtful, moved = self.source.as_uri(), {}, set(self.former_places)
         for task in tasks:
             stored = self._stored(task)
             origin = linked_dataset(self.folder, stored.get("Sources", []))
@@ -105,6 +106,7 @@ class RunState:
         if names := [name for name, origin in doubtful.items() if origin not in moved]:
             cause = f"{self.folder} holds {listing(names)} of another data set, {doubtful[names[0]]}"
             raise mended_by(FileExistsError(f"{cause}; choose another output, or replace them."), "force")
+        return frozenset(moved)
 
     def refuse_other_model(self, tasks: Sequence[Task], *, redo: bool) -> None:
         """Results of two models cannot be compared. With ``redo``, the ``tasks`` may change theirs."""
@@ -114,7 +116,7 @@ class RunState:
             for ending in {task.sidecar.name.removeprefix(task.name) for task in tasks}
             for path in sorted(self.folder.glob(f"sub-*/**/sub-*{ending}"))
             if path not in sidecars
-            and (stored := _read_sidecar(path)).get("Inputs")
+            and (stored := read_sidecar(path)).get("Inputs")
             and stored.get("Settings", {}).get("model_sha256") != self.settings.get("model_sha256")
         ]
         if others:
@@ -146,7 +148,7 @@ class RunState:
                 with naming_full_disk(staging, (self.folder / task.sidecar).parent):
                     fields = process(task, staging)
                     self._write_sidecar(task, staging, fields | {"Inputs": inputs})
-                warnings = self._publish(task, staging)
+                warnings = publish(staging, self.folder, task.sidecar, force=self.force)
                 self.forget_failure(task)
         except Timeout:
             return Outcome(task.name, "busy")
@@ -187,49 +189,11 @@ class RunState:
         }
         (staging / task.sidecar.name).write_text(json.dumps(record, indent=1), encoding="utf-8")
 
-    def _publish(self, task: Task, staging: Path) -> list[str]:
-        """Give a warning for each earlier output that has been edited, and so is kept as a copy."""
-        folder, kind = (self.folder / task.sidecar).parent, task.sidecar.stem
-        folder.mkdir(parents=True, exist_ok=True)
-        names, runs = [file.name for file in staging.iterdir()], read_record(folder)
-        # Before there were records, the sidecars alone named the outputs.
-        sidecars = {path: _read_sidecar(path).get("Outputs") for path in folder.glob("sub-*.json")}
-        unrecorded = {
-            path.stem: [path.name, *(name for name in outputs if name == Path(name).name)]
-            for path, outputs in sidecars.items()
-            if outputs is not None
-        }
-        if predates_records(self.folder) and 2 * sum((folder / name).exists() for name in names) > len(names):
-            unrecorded.setdefault(kind, names)  # a result that has lost its sidecar
-        claim = Claim(folder, kind, self.force, update=True, unrecorded=unrecorded)
-        claim.check(names)
-        warnings = []
-        for name in set() if self.force else set(names) - {task.sidecar.name}:
-            writers = [run for run in runs.values() if run.complete and name in run.files]
-            if writers and (folder / name).is_file() and not any(run.wrote(folder, name) for run in writers):
-                copy = self.folder / "logs" / "edited" / fingerprint(folder / name)["SHA256"][:8] / name
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy2(folder / name, copy)
-                warnings.append(f"{name} had been changed since it was written, and is kept as {copy}.")
-        claim.publish(staging)
-        return warnings
-
     def _stored(self, task: Task) -> dict[str, Any]:
-        return _read_sidecar(self.folder / task.sidecar)
+        return read_sidecar(self.folder / task.sidecar)
 
     def _failure_file(self, task: Task) -> Path:
         return self.folder / "logs" / "failed" / f"{task.sidecar.stem}.txt"
-
-
-def _read_sidecar(path: Path) -> dict[str, Any]:
-    try:
-        stored = json.loads(path.read_bytes())
-        newer = stored["FormatVersion"] > FORMAT_VERSION
-    except (OSError, ValueError, KeyError, TypeError):
-        return {}
-    if newer:
-        raise ValueError(f"{path} has a format newer than {FORMAT_VERSION}; upgrade neurosphere.")
-    return stored
 
 
 def requested_settings(record: dict[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,14 @@ import numpy as np
 import pytest
 import torch
 
-from neurosphere.cortex import Hemisphere, Parcellator, RegisteredSphere, dice, read_hemisphere, register_to_fsaverage
+from neurosphere.cortex import (
+    Hemisphere,
+    Parcellator,
+    RegisteredSphere,
+    dice,
+    read_hemisphere,
+    register_to_fsaverage,
+)
 from neurosphere.cortex.demo import fsaverage5
 from neurosphere.cortex.networks.labelling import parcellate
 from neurosphere.cortex.networks.store import choose_model
