@@ -1,6 +1,6 @@
 """Labelling the FreeSurfer subjects of a BIDS study."""
 
-import re
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,19 +8,21 @@ from typing import Any
 
 from neurosphere import __version__
 from neurosphere.cortex.analysis.morphometry import is_cortex
-from neurosphere.cortex.outputs.files import write_results
-from neurosphere.cortex.outputs.names import Names
-from neurosphere.cortex.outputs.results import Atlas, Job, Result, choose_atlases, label_subject
-from neurosphere.cortex.outputs.written import WrittenRegistration
+from neurosphere.cortex.atlases import Atlas, choose_atlases
+from neurosphere.cortex.outputs.files import write_hemispheres, write_summary
+from neurosphere.cortex.outputs.names import Names, atlas_label
+from neurosphere.cortex.pipeline import Options, Result, run
 from neurosphere.cortex.registration.atlases import AtlasReader
+from neurosphere.cortex.surfaces.anatomy import HemisphereFiles, read_anatomy
 from neurosphere.cortex.surfaces.layouts import subject_folder
 from neurosphere.cortex.surfaces.resample import resample_values
 from neurosphere.cortex.surfaces.standard import MESHES, is_fs_lr, target_sphere
-from neurosphere.cortex.surfaces.subjects import OPTIONAL, HemisphereFiles, find_hemisphere
+from neurosphere.cortex.surfaces.subjects import OPTIONAL, find_hemisphere
 from neurosphere.io.bids import entities_of, folder_for, named, naming_fault, read_bidsignore
 from neurosphere.io.files import listing
 from neurosphere.io.meshes.maps import write_vertex_map
 from neurosphere.io.meshes.surfaces import Mesh
+from neurosphere.io.reads import unnoted
 from neurosphere.io.tsv import read_records, write_tsv
 from neurosphere.studies.selection import Selection
 from neurosphere.studies.state import RunState
@@ -36,11 +38,6 @@ _SUBJECTS_DIRS = (
     "derivatives/freesurfer",
     "derivatives/fmriprep/sourcedata/freesurfer",
 )
-
-
-def atlas_label(atlas: str) -> str:
-    """BIDS allows only letters and digits."""
-    return re.sub(r"[\W_]", "", atlas, flags=re.ASCII) or "custom"
 
 
 def find_subjects(
@@ -119,24 +116,6 @@ def _task(folder: Path, entities: dict[str, str], atlas: str, hemis: Sequence[st
 
 
 @dataclass(frozen=True)
-class BidsNames(Names):
-    stem: str = ""
-
-    def parcellation(self, hemi: str, atlas: str) -> list[str]:
-        endings = "dseg.annot", "dseg.label.gii", "desc-confidence_probseg.shape.gii", "morph.stats"
-        return [self.of(hemi, f"seg-{atlas_label(atlas)}_{ending}") for ending in endings]
-
-    def registration(self, hemi: str) -> list[str]:
-        return [self.of(hemi, f"space-fsaverage_desc-reg_sphere.{ending}") for ending in ("reg", "surf.gii")]
-
-    def made(self, hemi: str, part: str) -> str:
-        return self.of(hemi, f"{part}.{'surf' if part == 'sphere' else 'shape'}.gii")
-
-    def of(self, hemi: str, ending: str) -> str:
-        return f"{self.stem}_hemi-{hemi[0].upper()}_{ending}"
-
-
-@dataclass(frozen=True)
 class CortexPipeline(TrainedPipeline):
     """``source`` is the ``atlas`` as it was asked for, perhaps a file. Thickness goes to the ``targets``.
 
@@ -171,21 +150,28 @@ class CortexPipeline(TrainedPipeline):
         return choose_atlases([self.source], self.model, device, self.reader)[self.atlas]
 
     def process(self, model: Atlas, threads: int, task: Task, folder: Path) -> dict[str, Any]:
-        first, job = next(iter(task.inputs.values())), Job({self.atlas: model})
-        subject = subject_folder(first.parent)
+        options, names = Options({self.atlas: model}), Names(task.name)
+        subject = subject_folder(next(iter(task.inputs.values())).parent)
         files = [find_hemisphere(subject, hemi) for hemi in self.reader.hemis]
-        seg = f"{task.name}_seg-{atlas_label(self.atlas)}"
-        names = BidsNames(f"{seg}_regions.tsv", f"{seg}_report.html", None, task.name)
-        kept = self._registered(task, files, names)
-        results = label_subject(files, [kept.get(each.hemi) or each.prepare() for each in files], job)
-        summary = write_results(folder, results, job, task.name, names)
-        for each in kept.values():
-            each.copy_to(folder)
+        record, earlier = self._first_atlas(task)
+        with unnoted():
+            anatomies = [read_anatomy(_reuse(each, record, earlier, names)) for each in files]
+        results = run(anatomies, options)
+        written = write_hemispheres(folder, results, options, names)
+        summary = written.sidecar
+        for hemi, found in record.get("Hemispheres", {}).items():
+            own = summary["hemispheres"][hemi]
+            own |= found | {key: own[key] for key in ("mean_confidence", "warnings")}
+        write_summary(folder, written, names)
         labels, *others = (result.parcellations[self.atlas].labels for result in results)
         if all(each.names == labels.names for each in others):
             colours = (f"#{bytes(colour).hex()}" for colour in labels.colours)
             rows = zip(range(len(labels.names)), labels.names, colours, strict=True)
             write_tsv(folder / task.sidecar.with_suffix(".tsv").name, ["index", "name", "color"], rows)
+        warnings = [text for each in results for text in self._resample(each, folder, names)]
+        # Written anew they would differ by rounding, and the first atlas would count as unfinished.
+        for name in (name for name in record.get("Outputs", ()) if "_seg-" not in name):
+            shutil.copyfile(earlier / name, folder / name)
         return {
             "Description": f"Cortical regions of the atlas {self.atlas}",
             "Hemispheres": summary["hemispheres"],
@@ -194,38 +180,37 @@ class CortexPipeline(TrainedPipeline):
                 for hemi, found in summary["hemispheres"].items()
                 for key in ("vertices", "template_correlation", "misfit_fraction", "mean_confidence")
             },
-            "Warnings": [
-                *summary["warnings"],
-                *(text for each in results for text in self._resample(each, folder, names)),
-            ],
+            "Warnings": [*summary["warnings"], *warnings],
         }
 
-    def _registered(
-        self, task: Task, files: Sequence[HemisphereFiles], names: BidsNames
-    ) -> dict[str, WrittenRegistration]:
-        """Those that the earlier atlas has finished, from the same inputs."""
+    def _first_atlas(self, task: Task) -> tuple[dict[str, Any], Path]:
+        """Its sidecar, if this release finished it from the same inputs; and its folder."""
         if not self.shared:
-            return {}
+            return {}, Path()
         state, atlas = self.shared
-        sidecar = task.sidecar.with_name(f"{task.name}_seg-{atlas_label(atlas)}_dseg.json")
-        record = state.finished(replace(task, sidecar=sidecar))
-        if not record or record["NeurosphereVersion"] != __version__:
-            return {}
-        folder = state.folder / sidecar.parent
-        found = (WrittenRegistration(each, folder, names, record["Hemispheres"][each.hemi]) for each in files)
-        return {each.files.hemi: each for each in found if each.is_whole}
+        sidecar = task.sidecar.with_name(Names(task.name).shared("dseg.json", atlas))
+        record = state.finished(replace(task, sidecar=sidecar)) or {}
+        return record if record.get(
+            "NeurosphereVersion"
+        ) == __version__ else {}, state.folder / sidecar.parent
 
-    def _resample(self, result: Result, folder: Path, names: BidsNames) -> list[str]:
-        if (thickness := result.morphometry.maps.get("thickness")) is None:
-            return [
-                f"{result.hemi} has neither thickness nor a pial surface, so nothing was resampled."
-            ] * bool(self.targets)
+    def _resample(self, result: Result, folder: Path, names: Names) -> list[str]:
+        if (thickness := result.maps.get("thickness")) is None:
+            lack = f"{result.hemi} has neither thickness nor a pial surface, so nothing was resampled."
+            return [lack] if self.targets else []
         for (hemi, space), mesh in self.spheres().items():
             if hemi == result.hemi:
-                white = result.morphometry.surfaces.get("white")
+                white = result.anatomy.surfaces.get("white")
                 values = resample_values(thickness, result.registered.sphere, mesh, "adaptive", white)
-                write_vertex_map(folder / names.of(hemi, f"{space}_thickness.shape.gii"), values, hemi)
+                write_vertex_map(folder / names.of(hemi, f"{space}_thickness"), values, hemi)
         return []
+
+
+def _reuse(files: HemisphereFiles, record: dict[str, Any], folder: Path, names: Names) -> HemisphereFiles:
+    """Add the registration that ``record`` describes, unless it left tissue out: no file says which."""
+    found = record.get("Hemispheres", {}).get(files.hemi)
+    kinds = ["sphere.reg", *found["made"]] if found and not found["misfit_fraction"] else []
+    return replace(files, paths=files.paths | {kind: folder / names.of(files.hemi, kind) for kind in kinds})
 
 
 def _space(path: Path, count: int) -> str:

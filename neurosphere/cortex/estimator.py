@@ -18,8 +18,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from neurosphere.cortex.analysis.metrics import dice
 from neurosphere.cortex.networks.config import Recipe, UNetRecipe
-from neurosphere.cortex.networks.labelling import Parcellation, parcellate
+from neurosphere.cortex.networks.labelling import Parcellation
 from neurosphere.cortex.networks.store import Model, load_model, save_model, shipped_path
+from neurosphere.cortex.pipeline import Options, run
+from neurosphere.cortex.surfaces.anatomy import Anatomy
 from neurosphere.cortex.surfaces.hemisphere import HEMIS, Hemisphere, checked_on, known_labels
 from neurosphere.cortex.surfaces.layouts import hemi_of, plain_stem
 from neurosphere.cortex.surfaces.subjects import find_hemisphere
@@ -233,7 +235,8 @@ class Parcellator(BaseEstimator):
 
     def _parcellate(self, hemisphere: Hemisphere) -> Parcellation:
         check_is_fitted(self)
-        found = parcellate(hemisphere, self._model)
+        (result,) = run([Anatomy.of(hemisphere)], Options({self.atlas: self._model}))
+        found = result.parcellations[self.atlas]
         for warning in *hemisphere.warnings, *found.warnings:
             warn(warning, stacklevel=3)
         return found

@@ -1,1 +1,110 @@
 """The run that the command, the BIDS app and the estimator share."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+
+from neurosphere.cortex.analysis import volumes
+from neurosphere.cortex.analysis.morphometry import measure, region_statistics
+from neurosphere.cortex.atlases import Atlas
+from neurosphere.cortex.networks.labelling import Parcellation, parcellate, project
+from neurosphere.cortex.registration.atlases import FileAtlas
+from neurosphere.cortex.registration.fsaverage import RegisteredSphere, register_to_fsaverage
+from neurosphere.cortex.surfaces.anatomy import Anatomy
+from neurosphere.errors import mended_by
+from neurosphere.io.meshes.scanner import Volume
+from neurosphere.parallel import Progress, silent
+from neurosphere.training.devices import one_thread
+
+_In, _Out = TypeVar("_In"), TypeVar("_Out")
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    """``atlases`` go by their outputs' names. ``reference`` is the grid of the labelled volumes."""
+
+    atlases: dict[str, Atlas]
+    reference: Volume | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """One hemisphere's. ``maps`` are its measures; ``parcellations`` and ``regions`` go by atlas."""
+
+    anatomy: Anatomy
+    registered: RegisteredSphere
+    parcellations: dict[str, Parcellation]
+    maps: dict[str, np.ndarray]
+    regions: dict[str, list[dict[str, Any]]]
+    ribbon: volumes.Ribbon | None
+
+    @property
+    def hemi(self) -> str:
+        return self.anatomy.files.hemi
+
+    @property
+    def warnings(self) -> list[str]:
+        stages = *self.parcellations.values(), self.anatomy, self.ribbon
+        return list(dict.fromkeys(text for stage in stages if stage for text in stage.warnings))
+
+
+def run(subject: Sequence[Anatomy], options: Options, progress: Progress = silent) -> list[Result]:
+    """Register, label and measure each hemisphere."""
+    for anatomy in subject:
+        _check(anatomy, options)
+    results = []
+    for result in in_threads(lambda each: _run(each, options), subject):
+        results.append(result)
+        progress("Labelling", len(results), len(subject))
+    return results
+
+
+def in_threads(work: Callable[[_In], _Out], hemispheres: Sequence[_In]) -> Iterator[_Out]:
+    """Give each hemisphere a thread, since its operations are too small to share several."""
+    threads = min(len(hemispheres), torch.get_num_threads())
+    with (
+        one_thread(),
+        threadpool_limits(1),
+        ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool,
+    ):
+        yield from (pool.map if threads > 1 else map)(work, hemispheres)
+
+
+def _check(anatomy: Anatomy, options: Options) -> None:
+    """Refuse at once what would fail after the registration."""
+    hemi, known = anatomy.files.hemi, {*anatomy.surfaces, *anatomy.maps}
+    for atlas in options.atlases.values():
+        if not isinstance(atlas, FileAtlas):
+            atlas.for_hemi(hemi)
+    if options.reference and not ("white" in known and known & {"pial", "thickness"}):
+        cause = f"filling the ribbon needs {hemi}.white, and {hemi}.pial or its thickness."
+        raise mended_by(ValueError(" ".join([cause, *anatomy.warnings[:1]])), "volume")
+
+
+def _run(anatomy: Anatomy, options: Options) -> Result:
+    hemisphere = anatomy.complete()
+    if sphere := anatomy.surfaces.get("sphere.reg"):
+        registered = RegisteredSphere.from_sphere(hemisphere, sphere, anatomy.files.paths["sphere.reg"])
+    else:
+        registered = register_to_fsaverage(hemisphere)
+    parcellations = {
+        name: project(atlas.hemis[hemisphere.hemi], registered)
+        if isinstance(atlas, FileAtlas)
+        else parcellate(hemisphere, atlas, registered)
+        for name, atlas in options.atlases.items()
+    }
+    maps, ribbon = measure(anatomy), None
+    regions = {
+        name: region_statistics(each.labels, maps | {"confidence": each.confidence}, hemisphere.lesion)
+        for name, each in parcellations.items()
+    }
+    if options.reference:
+        white = anatomy.surfaces["white"]
+        pial = volumes.pial_of(white, anatomy.surfaces.get("pial"), maps["thickness"])
+        ribbon = volumes.fill_ribbon(white, pial, anatomy.files.paths["white"], options.reference)
+    return Result(anatomy, registered, parcellations, maps, regions, ribbon)

@@ -196,7 +196,7 @@ def test_a_studys_second_atlas_takes_the_first_ones_registration(subject, tmp_pa
     registered = []
     monkeypatch.setattr("neurosphere.studies.local.run_locally", in_this_process)
     monkeypatch.setattr(
-        "neurosphere.cortex.outputs.results.register_to_fsaverage",
+        "neurosphere.cortex.pipeline.register_to_fsaverage",
         lambda hemisphere: registered.append(hemisphere) or register_to_fsaverage(hemisphere),
     )
     command = "bids", tmp_path, out, "participant", "--hemi", "lh", "--atlas", thirds, "--atlas", "aparc"
@@ -206,10 +206,10 @@ def test_a_studys_second_atlas_takes_the_first_ones_registration(subject, tmp_pa
         for name in ("thirds", "aparc")
     )
     assert first | {"mean_confidence": 0} == second | {"mean_confidence": 0}
-    (expected,) = Parcellator.pretrained().predict(registered[0])
-    assert dice(read_labels(out / "sub-1/anat/sub-1_hemi-L_seg-aparc_dseg.annot").indices, expected) > 0.999
     cortex.run(*command)
     assert len(registered) == 1
+    (expected,) = Parcellator.pretrained().predict(registered[0])
+    assert dice(read_labels(out / "sub-1/anat/sub-1_hemi-L_seg-aparc_dseg.annot").indices, expected) > 0.999
 
 
 def test_a_surface_that_does_not_state_its_space_is_placed_with_a_warning(tmp_path):

@@ -15,8 +15,6 @@ from nibabel.gifti import GiftiDataArray
 from nilearn.surface import load_surf_data
 from numpy.testing import assert_allclose, assert_array_equal
 
-from neurosphere.cortex.outputs.names import Names
-from neurosphere.cortex.surfaces.subjects import find_hemisphere
 from neurosphere.fod.networks import store as fod_models
 from neurosphere.io.meshes.maps import read_vertex_map, write_vertex_map
 from neurosphere.io.meshes.surfaces import read_mesh
@@ -72,8 +70,15 @@ def test_accuracy_by_an_independent_scorer(data, tmp_path, atlas):
 def test_the_outputs_agree_with_each_other(demo):
     assert names(demo) == {
         "subject",
-        *Names().shared(),
-        *Names().own([find_hemisphere(demo / "subject", hemi) for hemi in ("lh", "rh")], ["aparc"]),
+        *("regions.tsv", "parcellation.json", "report.html", ".views.json"),
+        *(
+            f"{hemi}.{name}"
+            for hemi in ("lh", "rh")
+            for name in (
+                *("aparc.annot", "aparc.label.gii", "aparc.confidence.shape.gii", "aparc.stats"),
+                *("sphere.reg", "sphere.reg.surf.gii"),
+            )
+        ),
     }
     labels, _, regions = freesurfer.read_annot(demo / "rh.aparc.annot")
     assert_array_equal(load_surf_data(demo / "rh.aparc.label.gii"), labels)

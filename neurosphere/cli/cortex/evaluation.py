@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from neurosphere.cli.cortex.options import Hemi, Model, Sides
+from neurosphere.cli.cortex.options import Hemi, HemiOption, ModelFile
 from neurosphere.cli.options import Device, Force, Quiet, Threads, Version
 from neurosphere.cli.tables import aligned, plus_minus
 from neurosphere.cli.terminal import one_line, session
@@ -26,8 +26,8 @@ def evaluate(
         str | None,
         typer.Option(metavar="NAME", help="The labels to look for. [default: the model's, or aparc]"),
     ] = None,
-    hemi: Sides = Hemi.both,
-    model: Model = None,
+    hemi: HemiOption = Hemi.both,
+    model: ModelFile = None,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -64,14 +64,14 @@ def evaluate(
             if reference is not None:
                 if model:
                     raise ValueError("--model is for a study; with a reference, run `predict` first.")
-                scores = score_files(source, reference, atlas or "aparc", hemi.sides)
+                scores = score_files(source, reference, atlas or "aparc", hemi.hemis)
             else:
                 from neurosphere.cortex.networks.store import choose_model
                 from neurosphere.cortex.surfaces.subjects import read_study
 
                 trained = choose_model(model, None if model else atlas, device)
-                sides = [side for side in hemi.sides if side in trained.description.sides] or hemi.sides
-                study = read_study(source, atlas or trained.description.atlas, sides, terminal.progress)
+                hemis = [each for each in hemi.hemis if each in trained.description.sides] or hemi.hemis
+                study = read_study(source, atlas or trained.description.atlas, hemis, terminal.progress)
                 scores = score_hemispheres(study, trained, terminal.progress)
             if staging:
                 write_scores(staging, scores)

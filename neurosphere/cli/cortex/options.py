@@ -13,11 +13,11 @@ class Hemi(StrEnum):
     both = "both"
 
     @property
-    def sides(self) -> list[str]:
+    def hemis(self) -> list[str]:
         return ["lh", "rh"] if self is Hemi.both else [self.value]
 
 
-Sides = Annotated[Hemi, typer.Option("--hemi", help="Which hemispheres.")]
+HemiOption = Annotated[Hemi, typer.Option("--hemi", help="Which hemispheres.")]
 _SHIPPED = "aparc (Desikan-Killiany), aparc.a2009s (Destrieux) or aparc.DKTatlas"
 ShippedAtlas = Annotated[
     str | None, typer.Option("--atlas", metavar="NAME", help=f"{_SHIPPED}. [default: aparc]")
@@ -40,10 +40,10 @@ AtlasSphere = Annotated[
         "[default: beside it, or FreeSurfer's]",
     ),
 ]
-Model = Annotated[
+ModelFile = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="What `train` wrote. [default: the shipped one for --atlas]"),
 ]
-Study = Annotated[
+StudyPath = Annotated[
     Path, typer.Argument(metavar="STUDY", help="A manifest, or a folder of subjects such as a SUBJECTS_DIR.")
 ]

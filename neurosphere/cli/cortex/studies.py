@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from neurosphere.cli.cortex.options import Atlases, AtlasSphere, Hemi, Model, Sides
+from neurosphere.cli.cortex.options import Atlases, AtlasSphere, Hemi, HemiOption, ModelFile
 from neurosphere.cli.studies import Level, Study, bids_app
 
 if TYPE_CHECKING:
@@ -27,10 +27,10 @@ _MEASURES = {
 @bids_app("FreeSurfer's derivatives, or a study that holds them.")
 def bids(
     study: Study,
-    hemi: Sides = Hemi.both,
+    hemi: HemiOption = Hemi.both,
     atlas: Atlases = None,
     atlas_sphere: AtlasSphere = None,
-    model: Model = None,
+    model: ModelFile = None,
     target: Annotated[
         list[str] | None,
         typer.Option(
@@ -51,25 +51,26 @@ def bids(
       neurosphere-cortex bids derivatives/freesurfer derivatives/neurosphere participant --target fsaverage
       neurosphere-cortex bids derivatives/freesurfer derivatives/neurosphere group
     """
-    from neurosphere.cortex.bids import CortexPipeline, atlas_label, find_subjects, folders_in
-    from neurosphere.cortex.outputs.results import choose_atlases
+    from neurosphere.cortex.atlases import choose_atlases
+    from neurosphere.cortex.bids import CortexPipeline, find_subjects, folders_in
+    from neurosphere.cortex.outputs.names import atlas_label
     from neurosphere.cortex.registration.atlases import AtlasReader, FileAtlas
     from neurosphere.studies.state import RunState
 
-    reader = AtlasReader(hemi.sides, [path.absolute() for path in atlas_sphere or []], folders_in(study.root))
+    reader = AtlasReader(hemi.hemis, [path.absolute() for path in atlas_sphere or []], folders_in(study.root))
     targets = [str(Path(each).absolute()) if Path(each).is_file() else each for each in target or []]
     atlases, failed = choose_atlases(atlas or [], model, "cpu", reader), False
     if len(set(map(atlas_label, atlases))) < len(atlases):
         raise ValueError(f"two of {', '.join(atlases)} are one label in BIDS; rename one.")
     shared = None
     for name, each in atlases.items():
-        tasks, warnings = find_subjects(study.root, study.selection("t1w", "anat"), name, hemi.sides)
+        tasks, warnings = find_subjects(study.root, study.selection("t1w", "anat"), name, hemi.hemis)
         study.terminal.warn(warnings)
         if study.level is Level.GROUP:
             _tabulate(study, tasks, f"seg-{atlas_label(name)}")
             continue
         if isinstance(each, FileAtlas):
-            own, source, reading = None, str(each.hemis[hemi.sides[0]].path.absolute()), reader
+            own, source, reading = None, str(each.hemis[hemi.hemis[0]].path.absolute()), reader
         else:
             own = model.absolute() if model and name == next(iter(atlases)) else None
             source, reading = name, AtlasReader(reader.hemis, near=reader.near)

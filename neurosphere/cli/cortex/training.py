@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from neurosphere.cli.cortex.evaluation import score_lines
-from neurosphere.cli.cortex.options import Hemi, Sides, Study
+from neurosphere.cli.cortex.options import Hemi, HemiOption, StudyPath
 from neurosphere.cli.options import (
     Changes,
     Device,
@@ -30,10 +30,10 @@ Atlas = Annotated[
 
 
 def train(
-    study: Study,
+    study: StudyPath,
     output: Output,
     atlas: Atlas = "aparc",
-    hemi: Sides = Hemi.both,
+    hemi: HemiOption = Hemi.both,
     recipe: RecipeFile = None,
     changes: Changes = None,
     steps: Steps = None,
@@ -70,17 +70,17 @@ def train(
         tables = read_tables(recipe, changes or [], steps=steps, seed=seed)
         settings = training.settle_recipe(tables, recipe, None if force else output)
         run = Run(output, ProcessGroup(device, processes, nodes, settings.training.mixed_precision), force)
-        hemispheres = read_study(study, atlas, hemi.sides, terminal.progress)
+        hemispheres = read_study(study, atlas, hemi.hemis, terminal.progress)
         terminal.warn([warning for each in hemispheres for warning in each.warnings])
         _, summary = training.train(hemispheres, atlas, settings, run, terminal.progress)
         report_training(terminal, summary, {"dice": "Dice"}, score_lines, output)
 
 
 def crossval(
-    study: Study,
+    study: StudyPath,
     output: Output,
     atlas: Atlas = "aparc",
-    hemi: Sides = Hemi.both,
+    hemi: HemiOption = Hemi.both,
     folds: Annotated[
         int, typer.Option(min=2, metavar="N", help="Into how many groups to split the subjects.")
     ] = 9,
@@ -119,7 +119,7 @@ def crossval(
         settings = settle_recipe(tables, recipe, None if force else output / "fold-1")
         run = Run(output, ProcessGroup(device, mixed_precision=settings.training.mixed_precision), force)
         with staged_output(output, force=force, names=SCORE_FILES) as staging:
-            hemispheres = read_study(study, atlas, hemi.sides, terminal.progress)
+            hemispheres = read_study(study, atlas, hemi.hemis, terminal.progress)
             terminal.warn([warning for each in hemispheres for warning in each.warnings])
             scores = cross_validate(hemispheres, atlas, settings, run, folds, terminal.progress)
             write_scores(staging, scores)

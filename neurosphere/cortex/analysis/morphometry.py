@@ -1,61 +1,25 @@
 """A hemisphere's measures at each vertex, and each region's statistics as FreeSurfer defines them."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from neurosphere.cortex.analysis.metrics import BACKGROUND, plain_name
 from neurosphere.cortex.surfaces import geometry
-from neurosphere.cortex.surfaces.hemisphere import Hemisphere, checked_on
-from neurosphere.cortex.surfaces.subjects import HemisphereFiles
+from neurosphere.cortex.surfaces.anatomy import MEASURES, Anatomy
 from neurosphere.io.meshes.labels import Labels
-from neurosphere.io.meshes.maps import read_vertex_map
-from neurosphere.io.meshes.surfaces import Mesh, read_mesh
-
-MEASURES = ("area", "thickness", "volume")
-_HUMAN_AREAS = (1e3, 1e6)  # mm², far beyond any hemisphere's
 
 
-@dataclass(frozen=True, eq=False)
-class Morphometry:
-    """``maps`` may have area (mm²), thickness (mm), volume (mm³), and curvatures k1 and k2 (1/mm).
-
-    ``surfaces`` has what there is of white, pial and inflated.
-    """
-
-    surfaces: dict[str, Mesh]
-    maps: dict[str, np.ndarray]
-    warnings: tuple[str, ...] = ()
-
-
-def read_morphometry(files: HemisphereFiles, hemisphere: Hemisphere, faces: np.ndarray) -> Morphometry:
-    """``faces`` are wound outwards. The labels need none of these files, so a bad one is only warned of."""
-    surfaces = {"white": Mesh(hemisphere.white.vertices, faces)} if hemisphere.white else {}
-    maps, warnings = {}, []
-    for kind in "pial", "inflated", *MEASURES:
-        try:
-            if (path := files.paths.get(kind)) and kind in MEASURES:
-                maps[kind] = checked_on(hemisphere, read_vertex_map(path, kind, files.hemi), path)
-            elif path:
-                checked_on(hemisphere, (vertices := read_mesh(path).vertices)[:, 0], path)
-                surfaces[kind] = Mesh(vertices, faces)
-        except (ValueError, OSError) as error:
-            warnings.append(f"{error} It was left out.")
-    if white := surfaces.get("white"):
-        maps.setdefault("area", areas := white.vertex_areas())
-        if not _HUMAN_AREAS[0] < areas.sum() < _HUMAN_AREAS[1]:
-            warnings.append(
-                f"{files.paths['white']} has an area of {areas.sum():.3g}, so it is not in mm, "
-                "as the statistics assume."
-            )
+def measure(anatomy: Anatomy) -> dict[str, np.ndarray]:
+    """What the files give of area (mm²), thickness (mm), volume (mm³), and curvatures k1 and k2 (1/mm)."""
+    maps, white, pial = dict(anatomy.maps), anatomy.surfaces.get("white"), anatomy.surfaces.get("pial")
+    if white:
+        maps.setdefault("area", white.vertex_areas())
         maps["k1"], maps["k2"] = geometry.principal_curvatures(white)
-    if white and (pial := surfaces.get("pial")):
-        if "thickness" not in maps:
-            maps["thickness"] = geometry.thickness_between(white, pial.vertices)
-        if "volume" not in maps:
-            maps["volume"] = geometry.volume_between(white, pial.vertices)
-    return Morphometry(surfaces, maps, tuple(warnings))
+    for name, between in ("thickness", geometry.thickness_between), ("volume", geometry.volume_between):
+        if white and pial and name not in maps:
+            maps[name] = between(white, pial.vertices)
+    return maps
 
 
 def region_statistics(

@@ -9,9 +9,9 @@ import numpy as np
 from nibabel.affines import apply_affine
 from scipy.spatial import KDTree
 
+from neurosphere.cortex.surfaces.anatomy import HemisphereFiles
 from neurosphere.cortex.surfaces.geometry import vertex_normals
 from neurosphere.cortex.surfaces.layouts import hemi_of
-from neurosphere.cortex.surfaces.subjects import HemisphereFiles
 from neurosphere.cortex.surfaces.topology import outward_faces
 from neurosphere.errors import mended_by
 from neurosphere.io.meshes.masks import VertexMask

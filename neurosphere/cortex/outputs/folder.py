@@ -1,67 +1,93 @@
 """``predict``'s output folder, which two runs on one hemisphere each may share."""
 
-from collections.abc import Callable, Sequence
+import json
+from collections.abc import Sequence
 from pathlib import Path
 
-from neurosphere.cortex.outputs.earlier import in_turn, read_earlier
-from neurosphere.cortex.outputs.files import write_results
-from neurosphere.cortex.outputs.names import OUTPUT_PATTERNS, Names
-from neurosphere.cortex.outputs.results import Job, check_job, label_subject
-from neurosphere.cortex.registration.atlases import FileAtlas
-from neurosphere.cortex.surfaces.hemisphere import Hemisphere
-from neurosphere.cortex.surfaces.subjects import HemisphereFiles
+from neurosphere.cortex.outputs.files import COLUMNS, Summary, write_hemispheres, write_summary
+from neurosphere.cortex.outputs.names import REGIONS, REPORT, SIDECAR, Names, volume_names
+from neurosphere.cortex.outputs.volume import read_volume, write_volume
+from neurosphere.cortex.pipeline import Options, Result, run
+from neurosphere.cortex.surfaces.anatomy import Anatomy
+from neurosphere.errors import mended_by
+from neurosphere.io.locks import in_turn
 from neurosphere.io.outputs import check_output, leftovers, staged_output
+from neurosphere.io.reads import unnoted
+from neurosphere.io.tsv import read_records
 from neurosphere.parallel import Progress
+
+_VIEWS = ".views.json"  # the report's pictures, for a later run on one hemisphere
 
 
 def predict_into(
-    folder: Path,
-    files: Sequence[HemisphereFiles],
-    prepared: Sequence[Callable[[], Hemisphere]],
-    job: Job,
-    *,
-    force: bool,
-    progress: Progress,
+    folder: Path, subject: Sequence[Anatomy], options: Options, *, force: bool, progress: Progress
 ) -> list[str]:
     """Write everything or nothing, and give this run's warnings."""
-    check_job(files, job)
-    subject, hemis, names = files[0].subject, [each.hemi for each in files], Names()
-    own, shared = (
-        names.own(files, list(job.atlases)),
-        names.shared(list(job.atlases) if job.reference else []),
-    )
-    with staged_output(folder, force=True, names=own + shared, inputs=_inputs(files, job)):
-        check_output(
-            folder, force=force, names=own if read_earlier(folder, subject, hemis, force) else own + shared
-        )
-        results = label_subject(files, prepared, job, progress)
+    own = [name for each in subject for name in Names().own(each.files, list(options.atlases))]
+    shared = [REGIONS, SIDECAR, REPORT]
+    shared += [name for atlas in options.atlases for name in volume_names(atlas) if options.reference]
+    with staged_output(folder, force=True, names=own + shared):
+        check_output(folder, force=force, names=own if _read_other(folder, subject, force) else own + shared)
+        results = run(subject, options, progress)
         with in_turn(folder):
-            earlier = read_earlier(folder, subject, hemis, force)
+            other = _read_other(folder, subject, force)
             check_output(folder, force=force, names=own)
-            with staged_output(folder, force=force or bool(earlier), names=shared) as staging:
-                warnings = write_results(staging, results, job, subject, names, earlier)["warnings"]
-    others = earlier.hemis if earlier else {}
-    kept = [
-        name
-        for hemi, each in others.items()
-        for row in each.rows
-        for name in names.parcellation(hemi, row["atlas"])
-    ]
-    old = {text for each in others.values() for text in each.quality["warnings"]}
-    return [text for text in warnings if text not in old] + (
-        leftovers(folder, own + kept, OUTPUT_PATTERNS) if force else []
-    )
+            with staged_output(folder, force=force or bool(other), names=shared) as staging:
+                warnings = write_results(staging, results, options, other, folder)
+    kept = [Names().of(row["hemi"], "gifti", row["atlas"]) for row in other.rows] if other else []
+    return warnings + (leftovers(folder, own + kept, ["?h.*.label.gii"]) if force else [])
 
 
-def _inputs(files: Sequence[HemisphereFiles], job: Job) -> list[Path]:
-    atlases = [
-        each
-        for atlas in job.atlases.values()
-        if isinstance(atlas, FileAtlas)
-        for each in atlas.hemis.values()
-    ]
-    return [
-        *(path for each in files for path in each.paths.values()),
-        *(path for each in atlases for path in (each.path, each.sphere_path)),
-        *(each.path for each in (*job.lesions, job.reference) if each),
-    ]
+def write_results(
+    staging: Path, results: Sequence[Result], options: Options, other: Summary | None, folder: Path
+) -> list[str]:
+    """Add the ``other`` hemisphere of ``folder`` to the files that cover both. Give this run's warnings."""
+    summary = write_hemispheres(staging, results, options, Names())
+    sidecar, warnings = summary.sidecar, summary.sidecar["warnings"]
+    for atlas in options.atlases if options.reference else ():
+        assert options.reference
+        half = None
+        for hemi in other.sidecar["hemispheres"] if other else ():
+            if not (half := read_volume(folder, atlas, hemi, options.reference)):
+                warnings.append(f"{atlas}.nii.gz lacks {hemi}, which was labelled without this volume.")
+        write_volume(staging, atlas, results, options.reference, half)
+    if other:
+        summary.rows = sorted(summary.rows + other.rows, key=lambda row: row["hemi"])
+        summary.views |= other.views
+        sidecar["hemispheres"] = dict(sorted((other.sidecar["hemispheres"] | sidecar["hemispheres"]).items()))
+        sidecar["atlases"] |= other.sidecar["atlases"] | sidecar["atlases"]
+        sidecar["warnings"] = list(dict.fromkeys(warnings + other.sidecar["warnings"]))
+    write_summary(staging, summary, Names())
+    (staging / _VIEWS).write_text(json.dumps(summary.views), encoding="utf-8")
+    (staging / SIDECAR).write_text(json.dumps(sidecar, indent=1), encoding="utf-8")
+    return warnings
+
+
+@unnoted()
+def _read_other(folder: Path, subject: Sequence[Anatomy], force: bool) -> Summary | None:
+    """None unless the folder has whole tables with the other hemisphere of this subject."""
+    name, hemis = subject[0].files.subject, [each.files.hemi for each in subject]
+    try:
+        sidecar = json.loads((folder / SIDECAR).read_bytes())
+        ((hemi, quality),) = (item for item in sidecar["hemispheres"].items() if item[0] not in hemis)
+        rows = [
+            {"atlas": sidecar["atlas"]}
+            | {key: COLUMNS[key](cell) for key, cell in row.items() if cell != "n/a"}
+            for _, row in read_records(folder / REGIONS, ["hemi", "region"])
+            if row["hemi"] == hemi
+        ]
+        views = json.loads((folder / _VIEWS).read_bytes()) if (folder / _VIEWS).exists() else {}
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return None
+    if sidecar.get("subject", name) != name:
+        if force:
+            return None
+        cause = f"{folder} holds a hemisphere of {sidecar['subject']}, not of {name}; choose another output."
+        raise mended_by(FileExistsError(cause), "force")
+    atlases = sidecar.get("atlases", {sidecar["atlas"]: sidecar.get("model", {})})
+    part = {
+        "hemispheres": {hemi: quality},
+        "atlases": {row["atlas"]: atlases[row["atlas"]] for row in rows},
+        "warnings": quality.setdefault("warnings", sidecar.get("warnings", [])),
+    }
+    return Summary(part, rows, {hemi: views.get(hemi, {})})

@@ -1,52 +1,60 @@
 """The names of what the commands write."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from neurosphere.cortex.surfaces.anatomy import HemisphereFiles
 from neurosphere.cortex.surfaces.hemisphere import PARTS
-from neurosphere.cortex.surfaces.subjects import HemisphereFiles
 
-#: What ``predict`` may have left in a folder, for any hemisphere and atlas.
-OUTPUT_PATTERNS = ("?h.*.label.gii",)
+#: How the name of each kind of a hemisphere's file ends: as FreeSurfer would have it, and in a BIDS study.
+_PARCELLATION = {
+    "annot": ("{}.annot", "seg-{}_dseg.annot"),
+    "gifti": ("{}.label.gii", "seg-{}_dseg.label.gii"),
+    "confidence": ("{}.confidence.shape.gii", "seg-{}_desc-confidence_probseg.shape.gii"),
+    "stats": ("{}.stats", "seg-{}_morph.stats"),
+}
+_SURFACES = {
+    "sphere.reg": "space-fsaverage_desc-reg_sphere.reg",
+    "sphere.reg.surf.gii": "space-fsaverage_desc-reg_sphere.surf.gii",
+    "sphere": "sphere.surf.gii",
+}
+REGISTRATION = ("sphere.reg", "sphere.reg.surf.gii")
+REGIONS, REPORT, SIDECAR = "regions.tsv", "report.html", "parcellation.json"
+
+
+def atlas_label(atlas: str) -> str:
+    """BIDS allows only letters and digits."""
+    return re.sub(r"[\W_]", "", atlas, flags=re.ASCII) or "custom"
+
+
+def volume_names(atlas: str) -> list[str]:
+    """The image, its lookup table, and the table that numbers its regions from 1."""
+    return [f"{atlas}.nii.gz", f"{atlas}.lut.txt", f"{atlas}.nodes.txt"]
 
 
 @dataclass(frozen=True)
 class Names:
-    """FreeSurfer's names, where it has one."""
+    """FreeSurfer's names; or BIDS's, given a ``stem`` such as sub-01."""
 
-    regions: str = "regions.tsv"
-    report: str = "report.html"
-    sidecar: str | None = "parcellation.json"
+    stem: str = ""
 
-    def parcellation(self, hemi: str, atlas: str) -> list[str]:
-        """The labels as annot and GIFTI, their confidence, and their statistics."""
+    def of(self, hemi: str, kind: str, atlas: str = "") -> str:
+        if not self.stem:
+            return f"{hemi}.{_PARCELLATION[kind][0].format(atlas) if atlas else kind}"
+        ending = _SURFACES.get(kind, f"{kind}.shape.gii")
+        if atlas:
+            ending = _PARCELLATION[kind][1].format(atlas_label(atlas))
+        return f"{self.stem}_hemi-{hemi[0].upper()}_{ending}"
+
+    def shared(self, name: str, atlas: str) -> str:
+        """Of a file that covers both hemispheres."""
+        return f"{self.stem}_seg-{atlas_label(atlas)}_{name}" if self.stem else name
+
+    def own(self, files: HemisphereFiles, atlases: Sequence[str]) -> list[str]:
+        """The files that belong to one hemisphere."""
+        kinds = *REGISTRATION, *(part for part in PARTS if part not in files.paths)
         return [
-            f"{hemi}.{atlas}.{ending}" for ending in ("annot", "label.gii", "confidence.shape.gii", "stats")
+            *(self.of(files.hemi, kind, atlas) for atlas in atlases for kind in _PARCELLATION),
+            *(self.of(files.hemi, kind) for kind in kinds),
         ]
-
-    def registration(self, hemi: str) -> list[str]:
-        return [f"{hemi}.sphere.reg", f"{hemi}.sphere.reg.surf.gii"]
-
-    def made(self, hemi: str, part: str) -> str:
-        return f"{hemi}.{part}"
-
-    def volume(self, atlas: str) -> list[str]:
-        """The image, its lookup table, and the table that numbers its regions from 1."""
-        return [f"{atlas}.nii.gz", f"{atlas}.lut.txt", f"{atlas}.nodes.txt"]
-
-    def own(self, files: Sequence[HemisphereFiles], atlases: Sequence[str]) -> list[str]:
-        """The files that belong to one hemisphere each."""
-        return [
-            name
-            for each in files
-            for name in (
-                *(name for atlas in atlases for name in self.parcellation(each.hemi, atlas)),
-                *self.registration(each.hemi),
-                *(self.made(each.hemi, part) for part in PARTS if part not in each.paths),
-            )
-        ]
-
-    def shared(self, volumes: Sequence[str] = ()) -> list[str]:
-        """The files that cover both hemispheres."""
-        tables = filter(None, [self.regions, self.sidecar, self.report])
-        return [*tables, *(name for atlas in volumes for name in self.volume(atlas))]

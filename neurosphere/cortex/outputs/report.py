@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from neurosphere import __version__
-from neurosphere.cortex.outputs.earlier import Summary
 from neurosphere.cortex.outputs.views import CONFIDENCE_COLOURS
 from neurosphere.cortex.surfaces.hemisphere import HEMIS
 from neurosphere.reporting.pages import embed_pixels, write_page
@@ -29,29 +28,31 @@ _COLUMNS = {
 }
 
 
-def write_report(path: Path, sidecar: dict[str, Any], summaries: dict[str, Summary]) -> None:
-    titled = {HEMIS[hemi].capitalize(): summary for hemi, summary in summaries.items()}
-    rows = [row for summary in summaries.values() for row in summary.rows]
+def write_report(
+    path: Path, sidecar: dict[str, Any], rows: list[dict[str, Any]], views: dict[str, dict[str, str]]
+) -> None:
     page = {
         "title": "Cortical parcellation",
         "name": sidecar["subject"],
         "warnings": sidecar["warnings"],
         "atlases": list(sidecar["atlases"]),
-        "hemispheres": titled,
+        "hemispheres": {hemi: HEMIS[hemi].capitalize() for hemi in sidecar["hemispheres"]},
+        "rows": rows,
+        "pictures": views,
         "columns": {
             key: each for key, each in _COLUMNS.items() if any(row.get(key) is not None for row in rows)
         },
         "scale": embed_pixels(CONFIDENCE_COLOURS(np.linspace(0, 1, 256))[None, :, :3]),
-        "facts": _facts(titled, sidecar["atlases"]),
+        "facts": _facts(sidecar),
         "methods": _methods(sidecar),
     }
     write_page(path, "cortex.outputs/report.html", page)
 
 
-def _facts(summaries: dict[str, Summary], atlases: dict[str, Any]) -> dict[str, str]:
-    facts = {}
-    for title, summary in summaries.items():
-        found = summary.quality
+def _facts(sidecar: dict[str, Any]) -> dict[str, str]:
+    facts, atlases = {}, sidecar["atlases"]
+    for hemi, found in sidecar["hemispheres"].items():
+        title = HEMIS[hemi].capitalize()
         facts[f"{title} sphere"] = f"{found['inputs']['sphere']}, {found['vertices']:,} vertices" + (
             "; too distorted, so another was made from the white surface"
             if found.get("sphere_remade")
@@ -78,7 +79,7 @@ def _methods(sidecar: dict[str, Any]) -> str:
     hemispheres = sidecar["hemispheres"].values()
     words = {"sphere": "the sphere", "curv": "curvature", "sulc": "sulcal depth"}
     made = [word for part, word in words.items() if any(part in each.get("made", ()) for each in hemispheres)]
-    text = [f"From the white surface were computed: {', '.join(made)}."] * bool(made)
+    text = [f"Computed from the white surface: {', '.join(made)}."] if made else []
     text.append(
         f"Each hemisphere was registered to fsaverage by its sulcal depth and curvature "
         f"(neurosphere {__version__}), leaving out tissue that did not fit the template."

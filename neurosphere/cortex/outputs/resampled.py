@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from neurosphere.cortex.analysis.morphometry import MEASURES, read_morphometry
+from neurosphere.cortex.analysis.morphometry import measure
 from neurosphere.cortex.surfaces import resample, standard
+from neurosphere.cortex.surfaces.anatomy import MEASURES, read_anatomy
 from neurosphere.cortex.surfaces.hemisphere import unit_sphere
 from neurosphere.cortex.surfaces.layouts import find_file, hemi_of, plain_stem, subject_folder
 from neurosphere.cortex.surfaces.subjects import find_hemisphere
-from neurosphere.cortex.surfaces.topology import outward_faces
 from neurosphere.errors import Advice, mended_by
 from neurosphere.io.meshes.labels import MOST_REGIONS, Labels, is_label_file, read_labels, write_labels
 from neurosphere.io.meshes.maps import read_vertex_map, write_vertex_map
@@ -153,11 +153,9 @@ def _on_subject(request: Request, values: np.ndarray | None) -> _Source:
         files = find_hemisphere(folder, request.hemi)
     except FileNotFoundError as error:
         raise mended_by(error, "subject", "sphere") from None
-    hemisphere = files.read()
+    hemisphere = (anatomy := read_anatomy(files)).complete()
     if values is None:
-        values = read_morphometry(files, hemisphere, outward_faces(hemisphere.sphere)).maps.get(
-            str(request.source)
-        )
+        values = measure(anatomy).get(str(request.source))
     if values is None:
         raise FileNotFoundError(
             f"{folder} has no {request.hemi}.{request.source}, nor the surfaces that give it."
@@ -171,7 +169,7 @@ def _on_subject(request: Request, values: np.ndarray | None) -> _Source:
         f"{registered.quality['registered_correlation']:.2f}."
     )
     return _Source(
-        registered.sphere, values, statement, [*hemisphere.warnings, *registered.warnings], hemisphere.white
+        registered.sphere, values, statement, [*anatomy.warnings, *registered.warnings], hemisphere.white
     )
 
 

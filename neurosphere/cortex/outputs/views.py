@@ -4,10 +4,9 @@ import numpy as np
 import torch
 from matplotlib import colormaps
 
-from neurosphere.cortex.networks.labelling import Parcellation
+from neurosphere.cortex.pipeline import Result
 from neurosphere.cortex.registration.fsaverage import RegisteredSphere
 from neurosphere.cortex.registration.template import fsaverage_template
-from neurosphere.cortex.surfaces.hemisphere import HEMIS
 from neurosphere.cortex.surfaces.topology import border
 from neurosphere.io.meshes.surfaces import Mesh
 from neurosphere.reporting.pages import embed_pixels
@@ -18,27 +17,27 @@ _WIDTH, _HEIGHT = 560, 400
 _MOST_DIVISIONS = 24
 
 
-def pictures_of(
-    registered: RegisteredSphere, parcellations: dict[str, Parcellation], shape: Mesh | None
-) -> dict[str, str]:
-    """Embedded images by their captions, such as "Left lateral labels of aparc"."""
-    hemisphere = registered.hemisphere
+def draw_views(result: Result) -> dict[str, str]:
+    """Embedded images by their captions, such as "lateral labels of aparc"."""
+    registered, hemisphere, surfaces = (
+        result.registered,
+        result.registered.hemisphere,
+        result.anatomy.surfaces,
+    )
     # Sulci are darkened, so that borders can be checked against them on a smooth surface too.
     depth = hemisphere.sulc * (-1 if registered.quality["sulc_negated"] else 1)
     deep = (depth > np.median(depth))[:, None]
     colours = {"registration": _registration_colours(registered, np.where(deep, 0.62, 0.95))}
-    for atlas, found in parcellations.items():
+    for atlas, found in result.parcellations.items():
         colours[f"labels of {atlas}"] = (
             np.where(deep, 0.8, 1) * np.array(found.labels.colours)[found.labels.indices] / 255
         )
         colours[f"confidence of {atlas}"] = CONFIDENCE_COLOURS(found.confidence)[:, :3]
-    outward, title = -1 if hemisphere.hemi == "lh" else 1, HEMIS[hemisphere.hemi].capitalize()
-    views = {
-        name: View(shape or registered.sphere, sign * outward)
-        for name, sign in (("lateral", 1), ("medial", -1))
-    }
+    shape = surfaces.get("inflated") or surfaces.get("white") or registered.sphere
+    outward = -1 if hemisphere.hemi == "lh" else 1
+    views = {"lateral": View(shape, outward), "medial": View(shape, -outward)}
     return {
-        f"{title} {name} {kind}": embed_pixels(view.paint(values))
+        f"{name} {kind}": embed_pixels(view.paint(values))
         for kind, values in colours.items()
         for name, view in views.items()
     }

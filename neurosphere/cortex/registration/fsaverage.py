@@ -30,11 +30,6 @@ from neurosphere.training.devices import one_thread
 __all__ = ["RegisteredSphere", "register_to_fsaverage"]
 
 RADIUS = 100  # of FreeSurfer's spheres, in mm
-#: The keys of `RegisteredSphere.quality`.
-QUALITY = (
-    *("template_correlation", "registered_correlation", "rotation_deg"),
-    *("sulc_negated", "sphere_remade", "misfit_fraction"),
-)
 _IN_REGISTER = 0.58  # registered folding correlates at 0.64 or more, and that on a ?h.sphere at under 0.5
 _MOST_DISTORTION = 0.45  # the SD of log areas over a few degrees; FreeSurfer's spheres have under half of it
 
@@ -67,7 +62,6 @@ class RegisteredSphere:
     failure: str | None = None
 
     @classmethod
-    @one_thread()
     def load(cls, hemisphere: Hemisphere, path: PathLike) -> "RegisteredSphere":
         """Read a registration that `save` or FreeSurfer wrote, and measure its fit.
 
@@ -82,7 +76,12 @@ class RegisteredSphere:
         -------
         RegisteredSphere
         """
-        mesh, template = unit_sphere(read_mesh(path), path), fsaverage_template(hemisphere.hemi)
+        return cls.from_sphere(hemisphere, read_mesh(path), path)
+
+    @classmethod
+    @one_thread()
+    def from_sphere(cls, hemisphere: Hemisphere, mesh: Mesh, path: object) -> "RegisteredSphere":
+        mesh, template = unit_sphere(mesh, path), fsaverage_template(hemisphere.hemi)
         checked_on(hemisphere, mesh.vertices[:, 0], path)
         sphere = Mesh(mesh.vertices, outward_faces(mesh))
 

@@ -1,105 +1,21 @@
 """Finding a subject's surface files, and the subjects of a study."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
-from neurosphere.cortex.surfaces.hemisphere import (
-    HEMIS,
-    PARTS,
-    Hemisphere,
-    checked_on,
-    checked_white,
-    completed,
-    unit_sphere,
-)
+from neurosphere.cortex.surfaces.anatomy import MEASURES, HemisphereFiles
+from neurosphere.cortex.surfaces.hemisphere import HEMIS, PARTS, Hemisphere
 from neurosphere.cortex.surfaces.layouts import find_file, hemi_named, is_warped, subject_folder, usual_path
 from neurosphere.io.files import PathLike, listing
-from neurosphere.io.meshes.labels import read_labels
-from neurosphere.io.meshes.maps import read_vertex_map
-from neurosphere.io.meshes.surfaces import Mesh, checked_map, is_vtk, read_mesh, read_vtk
+from neurosphere.io.meshes.surfaces import is_vtk, read_vtk
 from neurosphere.io.tsv import read_records
 from neurosphere.parallel import Progress
 
 __all__ = ["read_hemisphere"]
 
 #: Files that are used if they are there.
-OPTIONAL = ("white", "pial", "inflated", "area", "thickness", "volume")
-
-
-@dataclass(frozen=True)
-class HemisphereFiles:
-    """``paths`` has all of `PARTS` or else ``"white"``; and perhaps ``"labels"`` and any of `OPTIONAL`."""
-
-    subject: str
-    hemi: str
-    paths: dict[str, Path] = field(hash=False)
-    warnings: tuple[str, ...] = ()
-    white_was_given: bool = False
-
-    def read(self) -> Hemisphere:
-        return self.prepare()()
-
-    def prepare(self) -> Callable[[], Hemisphere]:
-        """Read and check the files now. The result does the slow part: making what they lack."""
-        paths = self.paths
-        known = {name: read_vertex_map(paths[name], name, self.hemi) for name in PARTS[1:] if name in paths}
-        if all(name in paths for name in PARTS):
-            whole = self._labelled(self._whole(known))
-            return lambda: whole
-        white = checked_white(read_mesh(paths["white"]), paths["white"])
-        if "sphere" in paths:
-            sphere = unit_sphere(read_mesh(paths["sphere"]), paths["sphere"])
-            _on_mesh(white, sphere, paths["white"], paths["sphere"])
-            known["sphere"] = sphere.vertices
-        for name in known.keys() - {"sphere"}:
-            checked_map(known[name], paths[name], len(white.vertices), paths["white"])
-        return lambda: self._labelled(completed(self.hemi, white, known, self.subject, paths))
-
-    def _whole(self, maps: dict[str, np.ndarray]) -> Hemisphere:
-        """A bad white surface that nobody asked for is left out with a warning: labels can do without."""
-        paths, mesh = self.paths, read_mesh(self.paths["sphere"])
-        hemisphere = Hemisphere(
-            self.hemi,
-            mesh.vertices,
-            mesh.faces,
-            curv=maps["curv"],
-            sulc=maps["sulc"],
-            subject=self.subject,
-            sources=paths,
-        )
-        if "white" in paths:
-            try:
-                hemisphere.white = _on_mesh(read_mesh(paths["white"]), mesh, paths["white"], paths["sphere"])
-            except (ValueError, OSError) as error:
-                if self.white_was_given:
-                    raise
-                hemisphere.warnings = (f"{error} It was left out.",)
-        return hemisphere
-
-    def _labelled(self, hemisphere: Hemisphere) -> Hemisphere:
-        hemisphere.warnings += self.warnings
-        if "labels" in self.paths:
-            hemisphere.labels = read_labels(self.paths["labels"], self.hemi)
-            checked_on(hemisphere, hemisphere.labels.indices, self.paths["labels"])
-            hemisphere.warnings += hemisphere.labels.warnings
-        return hemisphere
-
-
-def _on_mesh(surface: Mesh, other: Mesh, source: Path, name: Path) -> Mesh:
-    """``surface`` with the ``other``'s triangles, which may differ from its own in order and winding."""
-    checked_map(surface.vertices[:, 0], source, len(other.vertices), name)
-    moved = Mesh(surface.vertices, other.faces)
-    if not np.array_equal(surface.faces, other.faces) and (
-        moved.vertex_areas().sum() > 1.1 * surface.vertex_areas().sum()
-    ):
-        raise ValueError(
-            f"{source} and {name} have different triangles; check that they are one hemisphere's."
-        )
-    return moved
+OPTIONAL = ("white", "pial", "inflated", *MEASURES)
 
 
 def read_hemisphere(subject: PathLike, hemi: str, *, atlas: str | None = None) -> Hemisphere:

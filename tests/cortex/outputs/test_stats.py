@@ -3,8 +3,9 @@
 import numpy as np
 from numpy.testing import assert_allclose
 
-from neurosphere.cortex.analysis.morphometry import MEASURES, region_statistics
+from neurosphere.cortex.analysis.morphometry import region_statistics
 from neurosphere.cortex.outputs.stats import write_stats
+from neurosphere.cortex.surfaces.anatomy import MEASURES
 from neurosphere.io.meshes.labels import read_labels
 from neurosphere.io.meshes.maps import read_vertex_map
 

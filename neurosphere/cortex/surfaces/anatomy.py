@@ -1,0 +1,152 @@
+"""A hemisphere's files, read and checked against each other."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from neurosphere.cortex.surfaces.hemisphere import (
+    PARTS,
+    Hemisphere,
+    checked_on,
+    checked_white,
+    completed,
+    unit_sphere,
+)
+from neurosphere.cortex.surfaces.topology import outward_faces
+from neurosphere.io.meshes.labels import read_labels
+from neurosphere.io.meshes.maps import read_vertex_map
+from neurosphere.io.meshes.surfaces import Mesh, checked_map, read_mesh
+
+MEASURES = ("area", "thickness", "volume")
+_HUMAN_AREAS = (1e3, 1e6)  # mm², far beyond any hemisphere's
+
+
+@dataclass(frozen=True)
+class HemisphereFiles:
+    """``paths`` has all of `PARTS` or else ``"white"``; and perhaps labels, other surfaces and `MEASURES`."""
+
+    subject: str
+    hemi: str
+    paths: dict[str, Path] = field(hash=False)
+    warnings: tuple[str, ...] = ()
+    white_was_given: bool = False
+
+    def read(self) -> Hemisphere:
+        """With its known labels, and without what only the statistics need."""
+        hemisphere = (anatomy := _read_folding(self)).complete()
+        hemisphere.warnings += tuple(anatomy.warnings)
+        if path := self.paths.get("labels"):
+            hemisphere.labels = read_labels(path, self.hemi)
+            checked_on(hemisphere, hemisphere.labels.indices, path)
+            hemisphere.warnings += hemisphere.labels.warnings
+        return hemisphere
+
+
+@dataclass(eq=False)
+class Anatomy:
+    """What there is of a hemisphere's ``surfaces``, in mm, and of its ``maps``, by their kinds.
+
+    ``hemisphere`` is None if its sphere, curv or sulc have yet to be made.
+    """
+
+    files: HemisphereFiles
+    hemisphere: Hemisphere | None = None
+    surfaces: dict[str, Mesh] = field(default_factory=dict)
+    maps: dict[str, np.ndarray] = field(default_factory=dict)
+    lesion: np.ndarray | None = None
+    warnings: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, hemisphere: Hemisphere) -> "Anatomy":
+        return cls(HemisphereFiles(hemisphere.subject, hemisphere.hemi, {}), hemisphere)
+
+    @property
+    def mesh(self) -> tuple[int, Path]:
+        """Its number of vertices, and the file that sets it."""
+        kind = "sphere" if self.hemisphere else "white"
+        return len(self.surfaces[kind].vertices), self.files.paths[kind]
+
+    def complete(self) -> Hemisphere:
+        """Make what the files lack from the white surface, which takes seconds."""
+        files, hemisphere = self.files, self.hemisphere
+        if hemisphere is None:
+            known = self.maps | {kind: mesh.vertices for kind, mesh in self.surfaces.items()}
+            hemisphere = completed(files.hemi, self.surfaces["white"], known, files.subject, files.paths)
+        if self.lesion is not None:
+            hemisphere.lesion = self.lesion
+        return hemisphere
+
+
+def read_anatomy(files: HemisphereFiles) -> Anatomy:
+    """The labels need only the folding, so any other file that is bad is left out with a warning."""
+    anatomy = _read_folding(files)
+    surfaces = anatomy.surfaces
+    if anatomy.hemisphere:
+        faces = outward_faces(surfaces["sphere"])
+        surfaces |= {kind: Mesh(mesh.vertices, faces) for kind, mesh in surfaces.items()}
+    else:
+        faces = surfaces["white"].faces
+    for kind in "pial", "inflated", *MEASURES:
+        try:
+            if (path := files.paths.get(kind)) and kind in MEASURES:
+                anatomy.maps[kind] = checked_map(read_vertex_map(path, kind, files.hemi), path, *anatomy.mesh)
+            elif path:
+                checked_map((vertices := read_mesh(path).vertices)[:, 0], path, *anatomy.mesh)
+                surfaces[kind] = Mesh(vertices, faces)
+        except (ValueError, OSError) as error:
+            anatomy.warnings.append(f"{error} It was left out.")
+    if path := files.paths.get("sphere.reg"):
+        surfaces["sphere.reg"] = read_mesh(path)
+    white = surfaces.get("white")
+    if white and not _HUMAN_AREAS[0] < (area := white.vertex_areas().sum()) < _HUMAN_AREAS[1]:
+        anatomy.warnings.append(
+            f"{files.paths['white']} has an area of {area:.3g}, so it is not in mm, as the statistics assume."
+        )
+    return anatomy
+
+
+def _read_folding(files: HemisphereFiles) -> Anatomy:
+    """What the registration needs: the sphere, curv, sulc and the white surface."""
+    paths, anatomy = files.paths, Anatomy(files, warnings=list(files.warnings))
+    maps = {kind: read_vertex_map(paths[kind], kind, files.hemi) for kind in PARTS[1:] if kind in paths}
+    if not paths.keys() >= set(PARTS):
+        white = anatomy.surfaces["white"] = checked_white(read_mesh(paths["white"]), paths["white"])
+        if "sphere" in paths:
+            sphere = anatomy.surfaces["sphere"] = unit_sphere(read_mesh(paths["sphere"]), paths["sphere"])
+            _on_mesh(white, sphere, paths["white"], paths["sphere"])
+        anatomy.maps = {kind: checked_map(each, paths[kind], *anatomy.mesh) for kind, each in maps.items()}
+        return anatomy
+    mesh = read_mesh(paths["sphere"])
+    hemisphere = anatomy.hemisphere = Hemisphere(
+        files.hemi,
+        mesh.vertices,
+        mesh.faces,
+        curv=maps["curv"],
+        sulc=maps["sulc"],
+        subject=files.subject,
+        sources=paths,
+    )
+    anatomy.surfaces["sphere"] = hemisphere.sphere
+    if "white" in paths:
+        try:
+            white = _on_mesh(read_mesh(paths["white"]), mesh, paths["white"], paths["sphere"])
+            hemisphere.white = anatomy.surfaces["white"] = white
+        except (ValueError, OSError) as error:
+            if files.white_was_given:
+                raise
+            anatomy.warnings.insert(0, f"{error} It was left out.")
+    return anatomy
+
+
+def _on_mesh(surface: Mesh, other: Mesh, source: Path, name: Path) -> Mesh:
+    """``surface`` with the ``other``'s triangles, which may differ from its own in order and winding."""
+    checked_map(surface.vertices[:, 0], source, len(other.vertices), name)
+    moved = Mesh(surface.vertices, other.faces)
+    if not np.array_equal(surface.faces, other.faces) and (
+        moved.vertex_areas().sum() > 1.1 * surface.vertex_areas().sum()
+    ):
+        raise ValueError(
+            f"{source} and {name} have different triangles; check that they are one hemisphere's."
+        )
+    return moved
