@@ -12,14 +12,12 @@ from numpy.testing import assert_array_equal
 from scipy.spatial import KDTree
 
 from neurosphere.cortex import Parcellator, dice, register_to_fsaverage
-from neurosphere.cortex.analysis.volumes import placement
 from neurosphere.cortex.demo import write_rotated_subject
 from neurosphere.cortex.surfaces.standard import fsaverage5_file
 from neurosphere.cortex.surfaces.topology import signed_volumes
 from neurosphere.io.meshes.labels import Labels, read_labels, write_labels
 from neurosphere.io.meshes.maps import read_vertex_map, write_vertex_map
 from neurosphere.io.meshes.masks import open_mask
-from neurosphere.io.meshes.scanner import Volume
 from neurosphere.io.meshes.surfaces import read_mesh
 from tests.commands import cortex, names
 from validation.registration import degrees_between, distortion
@@ -210,17 +208,6 @@ def test_a_studys_second_atlas_takes_the_first_ones_registration(subject, tmp_pa
     assert len(registered) == 1
     (expected,) = Parcellator.pretrained().predict(registered[0])
     assert dice(read_labels(out / "sub-1/anat/sub-1_hemi-L_seg-aparc_dseg.annot").indices, expected) > 0.999
-
-
-def test_a_surface_that_does_not_state_its_space_is_placed_with_a_warning(tmp_path):
-    for space, warned in (0, True), (1, False):
-        system = nib.gifti.GiftiCoordSystem(space)
-        points = nib.gifti.GiftiDataArray(np.eye(3, dtype="f4"), "pointset", coordsys=system)
-        nib.GiftiImage(darrays=[points]).to_filename(white := tmp_path / "lh.white.surf.gii")
-        affine, warnings = placement(white, Volume(tmp_path / "T1.mgz", (9, 9, 9), np.eye(4)))
-        assert_array_equal(affine, np.eye(4))
-        assert bool(warnings) == warned
-    assert "scanner's" in placement(tmp_path / "a.vtk", Volume(tmp_path / "a.nii", (9,) * 3, affine))[1][0]
 
 
 def test_atlases_without_their_other_half_or_sphere_are_refused(subject, tmp_path):

@@ -9,14 +9,15 @@ import numpy as np
 from nibabel.affines import apply_affine
 from scipy.spatial import KDTree
 
+from neurosphere.cortex.analysis.frames import WhiteSurfaces
 from neurosphere.cortex.surfaces.anatomy import HemisphereFiles
 from neurosphere.cortex.surfaces.geometry import vertex_normals
 from neurosphere.cortex.surfaces.layouts import hemi_of
 from neurosphere.cortex.surfaces.topology import outward_faces
 from neurosphere.errors import mended_by
 from neurosphere.io.meshes.masks import VertexMask
-from neurosphere.io.meshes.scanner import Volume, is_mgh, surface_frame, to_scanner
-from neurosphere.io.meshes.surfaces import Mesh, is_gifti, is_vtk
+from neurosphere.io.meshes.scanner import Volume
+from neurosphere.io.meshes.surfaces import Mesh
 from neurosphere.io.volumes.images import mask_threshold
 
 _USUAL_THICKNESS = 2.5  # mm
@@ -33,18 +34,6 @@ class Ribbon:
     warnings: tuple[str, ...]
 
 
-def placement(white: Path, volume: Volume) -> tuple[np.ndarray, tuple[str, ...]]:
-    """The affine from a surface's coordinates to the scanner's, and a warning if it had to be guessed."""
-    if (affine := to_scanner(white)) is not None:
-        return affine, ()
-    lacks = f"{white} does not record the volume that it was made from, so"
-    if is_mgh(volume.path) and not (is_gifti(white) or is_vtk(white)):
-        return surface_frame(volume), (f"{lacks} {volume.path} was taken for it.",)
-    return np.eye(4), (
-        f"{lacks} its coordinates were taken as the scanner's. Check them against {volume.path}.",
-    )
-
-
 def pial_of(white: Mesh, pial: Mesh | None, thickness: np.ndarray | float) -> np.ndarray:
     if pial is not None:
         return pial.vertices
@@ -53,7 +42,8 @@ def pial_of(white: Mesh, pial: Mesh | None, thickness: np.ndarray | float) -> np
 
 
 def fill_ribbon(white: Mesh, pial: np.ndarray, source: Path, volume: Volume) -> Ribbon:
-    affine, warnings = placement(source, volume)
+    affine = WhiteSurfaces({source: white}, source.parent).require_frame([volume])
+    warnings: tuple[str, ...] = ()
     to_voxels = np.linalg.inv(volume.affine) @ affine
     inner, outer = (apply_affine(to_voxels, each) for each in (white.vertices, pial))
     ribbon = inside(outer, white.faces, volume.shape) & ~inside(inner, white.faces, volume.shape)
@@ -109,14 +99,14 @@ def lesion_from_volume(
     """The vertices whose cortex the mask touches, at any depth."""
     values = np.nan_to_num(volume.read()).reshape(*volume.shape, -1).max(axis=-1)
     mask = values >= mask_threshold(values)
-    affine, warnings = placement(source, volume)
+    affine = WhiteSurfaces({source: white}, source.parent).require_frame([volume])
     outer, found = pial_of(white, pial, _USUAL_THICKNESS), np.zeros(len(white.vertices), dtype=bool)
     for depth in np.linspace(0, 1, 4):
         points = white.vertices + depth * (outer - white.vertices)
         voxels = np.rint(apply_affine(np.linalg.inv(volume.affine) @ affine, points)).astype(int)
         within = ((voxels >= 0) & (voxels < volume.shape)).all(axis=1)
         found[within] |= mask[tuple(voxels[within].T)]
-    return found, warnings
+    return found, ()
 
 
 def lesions_for(

@@ -15,6 +15,7 @@ from neurosphere.io.volumes.storage import MAX_VOXELS
 
 _CONFORMED = np.array([[-1, 0, 0], [0, 0, 1], [0, -1, 0]])  # the axes of FreeSurfer's surface coordinates
 _SCANNER_TAG = b"\0\0\0\2\0\0\0\1\0\0\0\x14valid"  # as mris_convert --to-scanner leaves it
+_SCANNER_SPACE = 1  # NIFTI_XFORM_SCANNER_ANAT
 _FOOTER = re.compile(rb"valid = 1.*?xras +=(.*?)\nyras +=(.*?)\nzras +=(.*?)\ncras +=(.*?)\n", re.DOTALL)
 
 
@@ -48,29 +49,31 @@ def open_volume(path: Path) -> Volume:
     return Volume(path, tuple(map(int, image.shape[:3])), image.affine)
 
 
-def to_scanner(surface: Path) -> np.ndarray | None:
-    """The affine (4, 4) from a surface file's coordinates to the scanner's, or None if it does not say.
+def scanner_frames(surface: Path) -> list[np.ndarray]:
+    """The affines (4, 4) that may take a surface's coordinates to the scanner's; none if it does not say.
 
-    FreeSurfer's are centred on its conformed volume. HCP and fMRIPrep write the scanner's.
+    FreeSurfer's are centred on its conformed volume, and HCP's and fMRIPrep's are the scanner's. A GIFTI file
+    may keep FreeSurfer's offset after it was applied, and Workbench overwrites the space that would tell.
     """
     if is_vtk(surface):
-        return None
+        return []
     with parsing(surface, "a surface"):
         if is_gifti(surface):
             points = GiftiImage.from_filename(surface).get_arrays_from_intent("pointset")[0]
-            if points.coordsys.dataspace:
-                return np.eye(4)
+            if points.coordsys.dataspace == _SCANNER_SPACE:
+                return [np.eye(4)]
             if "VolGeomC_R" not in points.meta:
-                return None
-            return _affine([[points.meta[f"VolGeom{row}_{axis}"] for axis in "RAS"] for row in "XYZC"])
+                return []
+            frame = _affine([[points.meta[f"VolGeom{row}_{axis}"] for axis in "RAS"] for row in "XYZC"])
+            return [np.eye(4)] if np.allclose(frame, np.eye(4), atol=1e-3) else [frame, np.eye(4)]
         if _SCANNER_TAG in (content := surface.read_bytes()):
-            return np.eye(4)
+            return [np.eye(4)]
         footer = _FOOTER.search(content)
-        return _affine([row.split() for row in footer.groups()]) if footer else None
+        return [_affine([row.split() for row in footer.groups()])] if footer else []
 
 
 def surface_frame(volume: Volume) -> np.ndarray:
-    """What `to_scanner` would give for a surface that FreeSurfer had made from this volume."""
+    """The frame of a surface that FreeSurfer had made from this volume."""
     axes = volume.affine[:3, :3] / np.linalg.norm(volume.affine[:3, :3], axis=0)
     return _affine([*axes.T, (volume.affine @ [*np.divide(volume.shape, 2), 1])[:3]])
 
@@ -78,4 +81,6 @@ def surface_frame(volume: Volume) -> np.ndarray:
 def _affine(rows: list) -> np.ndarray:
     """From the directions of a volume's three axes, and its centre."""
     geometry = np.array(rows, dtype=float)
+    if not (np.isfinite(geometry).all() and abs(np.linalg.det(geometry[:3])) > 0.5):
+        raise ValueError
     return nib.affines.from_matvec(geometry[:3].T @ _CONFORMED.T, geometry[3])

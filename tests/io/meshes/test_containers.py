@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from neurosphere.io.meshes.labels import Labels, is_label_file, read_labels, write_labels
 from neurosphere.io.meshes.maps import read_vertex_map
 from neurosphere.io.meshes.masks import open_mask
-from neurosphere.io.meshes.scanner import to_scanner
+from neurosphere.io.meshes.scanner import scanner_frames
 
 VALUES = np.random.default_rng(0).random(600).astype(np.float32)
 
@@ -84,6 +84,6 @@ def test_a_freesurfer_label_is_a_mask(tmp_path, start, end):
 def test_surface_coordinates_reach_the_scanners_as_nibabel_has_it(data, tmp_path):
     header = nib.load(data / "cortex/native/mri/aparc+aseg.mgz").header
     expected = header.get_vox2ras() @ np.linalg.inv(header.get_vox2ras_tkr())
-    assert_allclose(to_scanner(data / "cortex/native/surf/lh.white"), expected, atol=1e-4)
+    assert_allclose(scanner_frames(data / "cortex/native/surf/lh.white"), [expected], atol=1e-4)
     freesurfer.write_geometry(tmp_path / "bare", np.eye(3), np.array([[0, 1, 2]]), "a test")
-    assert to_scanner(tmp_path / "bare") is None
+    assert scanner_frames(tmp_path / "bare") == []

@@ -1,0 +1,151 @@
+"""How well an image's contrast follows the white surface (Greve and Fischl 2009).
+
+A pose is an affine (4, 4) from the surface's coordinates to the image's scanner axes, in mm.
+"""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from nibabel.affines import apply_affine, from_matvec, voxel_sizes
+from scipy import ndimage
+
+from neurosphere.cortex.surfaces.geometry import vertex_normals
+from neurosphere.cortex.surfaces.topology import outward_faces
+from neurosphere.io.meshes.surfaces import Mesh
+from neurosphere.io.volumes.images import mask_threshold
+
+LEAST_AGREEMENT = 0.3
+_SAMPLES = 8000  # vertices of each hemisphere
+_FEWEST_SAMPLES = 300
+_DEPTH = 1.5  # mm to each side of the surface
+_WORKING_VOXEL = 1.8  # mm
+_WHITE_LABELS = (2, 41)
+_OFFSETS = 5 * np.array(list(itertools.product((-1, 1), repeat=3))) / np.sqrt(3)  # mm
+
+
+@dataclass(frozen=True, eq=False)
+class Boundary:
+    """A sample of the white surfaces' ``points``, with outward ``normals`` and the index of their surface."""
+
+    points: np.ndarray
+    normals: np.ndarray
+    surfaces: np.ndarray
+
+    @classmethod
+    def from_meshes(cls, whites: Sequence[Mesh]) -> "Boundary":
+        points, normals, rng = [], [], np.random.default_rng(0)
+        for white in whites:
+            areas = white.vertex_areas()
+            chosen = rng.choice(len(areas), _SAMPLES, p=areas / areas.sum())
+            points.append(white.vertices[chosen])
+            normals.append(vertex_normals(Mesh(white.vertices, outward_faces(white)))[chosen])
+        return cls(
+            np.vstack(points).astype(float), np.vstack(normals), np.repeat(range(len(whites)), _SAMPLES)
+        )
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Boundary":
+        return Boundary(self.points[rows], self.normals[rows], self.surfaces[rows])
+
+    def pairs(self, pose: np.ndarray) -> np.ndarray:
+        """The points (2, n, 3) in white and in grey matter."""
+        return apply_affine(pose, self.points + np.multiply.outer([-_DEPTH, _DEPTH], self.normals))
+
+    def distance(self, pose: np.ndarray, other: np.ndarray) -> float:
+        """How far apart two poses put a point, on average, in mm."""
+        return float(np.linalg.norm(apply_affine(pose - other, self.points), axis=1).mean())
+
+
+@dataclass(frozen=True, eq=False)
+class ScalarImage:
+    """``values`` on voxels of about 2 mm, and the ``support`` that the scan covered."""
+
+    values: np.ndarray
+    affine: np.ndarray
+    support: np.ndarray
+
+    @classmethod
+    def from_array(cls, values: np.ndarray, affine: np.ndarray) -> "ScalarImage":
+        box = ndimage.find_objects((values != 0).view(np.uint8))[:1] or [
+            tuple(map(slice, (0,) * 3, (1,) * 3))
+        ]
+        values, start = values[box[0]], [axis.start for axis in box[0]]
+        factors = np.rint(_WORKING_VOXEL / voxel_sizes(affine)).clip(1, values.shape).astype(int)
+        for axis, factor in enumerate(factors):
+            rows, count = np.moveaxis(values, axis, 0), values.shape[axis] // factor
+            values = np.moveaxis(sum(rows[each::factor][:count] for each in range(factor)) / factor, 0, axis)
+        affine = affine @ from_matvec(factors * np.eye(3), start + (factors - 1) / 2)
+        # A tissue's map is zero in the sulci, which were scanned all the same.
+        near = ndimage.maximum_filter(values != 0, 3)
+        return cls(np.ascontiguousarray(values), affine, ndimage.minimum_filter(near, 3) | (values != 0))
+
+    def blur(self, sigma: float) -> np.ndarray:
+        """With a Gaussian of ``sigma`` mm."""
+        return ndimage.gaussian_filter(
+            self.values, sigma / voxel_sizes(self.affine), mode="nearest", truncate=3
+        )
+
+    def sample(self, values: np.ndarray, points: np.ndarray) -> np.ndarray:
+        voxels = np.moveaxis(apply_affine(np.linalg.inv(self.affine), points), -1, 0)
+        return ndimage.map_coordinates(values, voxels, order=1, mode="nearest")
+
+    def covers(self, points: np.ndarray) -> np.ndarray:
+        voxels = np.moveaxis(apply_affine(np.linalg.inv(self.affine), points), -1, 0)
+        return ndimage.map_coordinates(self.support, voxels, order=0, mode="grid-constant")
+
+
+def one_volume(array: np.ndarray) -> np.ndarray:
+    """What shows the anatomy best: a FOD's size, a scan's brightest volume, or FreeSurfer's white matter."""
+    values = np.nan_to_num(array, posinf=0, neginf=0)
+    if values.ndim > 3:
+        signed = (values[::2, ::2] < 0).sum() > 0.3 * (values[::2, ::2] > 0).sum()
+        if signed:
+            return np.sqrt(np.einsum("xyzn,xyzn->xyz", values, values))
+        values = values[..., values.sum(axis=(0, 1, 2)).argmax()]
+    white = [values == label for label in _WHITE_LABELS]
+    if min(map(np.count_nonzero, white)) > 0.1 * np.count_nonzero(values):
+        return np.logical_or(*white).astype(np.float32)
+    return values
+
+
+def agreement(boundary: Boundary, image: ScalarImage, pose: np.ndarray) -> float:
+    """How much more often the image steps the same way across the surface than it does 5 mm off.
+
+    Any brain has white matter within and grey without, so only this excess is particular to one head.
+    It is that of the worse hemisphere, less what chance could give to as small a part as the image covers.
+    """
+    pairs = boundary.pairs(pose)
+    covered = image.covers(pairs[0])
+    if covered.sum() < _FEWEST_SAMPLES:
+        return 0
+    inner, outer = image.sample(
+        image.values, pairs[:, None, covered] + np.vstack([[0, 0, 0], _OFFSETS])[:, None]
+    )
+    steps = np.sign(inner - outer)
+    excess = (steps[0] - steps[1:].mean(axis=0)) * np.sign(steps[0].sum())
+    counts, sums = np.bincount(boundary.surfaces[covered]), np.bincount(boundary.surfaces[covered], excess)
+    enough = counts >= counts.max() / 2
+    return float((sums[enough] / counts[enough]).min() - 5 / np.sqrt(covered.sum()))
+
+
+def lacks_contrast(boundary: Boundary, image: ScalarImage, pose: np.ndarray) -> bool:
+    """Whether the image is as flat as a mask where the surface lies."""
+    inner, outer = image.sample(image.values, boundary.pairs(pose))
+    return bool((np.abs(inner - outer) > 0.03 * np.abs(inner + outer)).mean() < 0.25)
+
+
+def outline_fits(boundary: Boundary, values: np.ndarray, affine: np.ndarray, pose: np.ndarray) -> bool:
+    """Whether the image's outline holds nearly all of the cortex in its field of view, and no shift more."""
+    mask, grey = values >= _outline_threshold(values), boundary[::4].pairs(pose)[1]
+    shifts = np.vstack([[0, 0, 0], 3 * np.mgrid[-3:4, -3:4, -3:4].reshape(3, -1).T])
+    voxels = apply_affine(np.linalg.inv(affine), grey + shifts[:, None]).T
+    seen = ((voxels[..., 0] > -0.5) & (voxels[..., 0] < np.array(mask.shape)[:, None] - 0.5)).all(axis=0)
+    if seen.sum() < _FEWEST_SAMPLES:
+        return False
+    held = ndimage.map_coordinates(mask, voxels[:, seen], order=0, mode="nearest").mean(axis=0)
+    return bool(held[0] > max(0.96, held.max() - 0.01))
+
+
+def _outline_threshold(values: np.ndarray) -> float:
+    return max(mask_threshold(values), 0.2 * float(np.median(values[values >= values.mean()])))

@@ -1,0 +1,111 @@
+"""Which frame a subject's surfaces are in: from their headers where those can tell, or else from an image."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from neurosphere.cortex.analysis.boundary import (
+    LEAST_AGREEMENT,
+    Boundary,
+    ScalarImage,
+    agreement,
+    lacks_contrast,
+    one_volume,
+    outline_fits,
+)
+from neurosphere.cortex.surfaces.layouts import subject_folder
+from neurosphere.errors import mended_by
+from neurosphere.io.meshes.scanner import Volume, is_mgh, open_volume, scanner_frames, surface_frame
+from neurosphere.io.meshes.surfaces import Mesh, is_gifti, is_vtk
+
+#: As FreeSurfer, FastSurfer, HCP and sMRIPrep name them.
+SEGMENTATIONS = ("aseg.mgz", "aparc+aseg.mgz", "aparc+aseg.nii.gz", "sub-*_desc-aseg_dseg.nii.gz")
+_STRUCTURALS = (
+    "brain.mgz",
+    "T1.mgz",
+    "orig.mgz",
+    "T1w_acpc_dc_restore.nii.gz",
+    "sub-*_desc-preproc_T1w.nii.gz",
+)
+
+
+class WhiteSurfaces:
+    """A subject's white surfaces by their files, and its ``folder``.
+
+    ``frames`` are the affines from their coordinates to the scanner's that the files leave possible.
+    """
+
+    def __init__(self, whites: Mapping[Path, Mesh], folder: Path) -> None:
+        self.whites, self.folder, self.path = whites, folder, next(iter(whites))
+        first, *others = [frames for frames in map(scanner_frames, whites) if frames] or [[]]
+        self.frames = [
+            frame
+            for frame in first
+            if all(any(np.allclose(frame, each, atol=0.01) for each in other) for other in others)
+        ]
+        if first and not self.frames:
+            names = " and ".join(map(str, whites))
+            raise ValueError(f"{names} were made from different volumes; check that they are one subject's.")
+
+    @cached_property
+    def boundary(self) -> Boundary:
+        return Boundary.from_meshes(list(self.whites.values()))
+
+    def find_image(self, patterns: Sequence[str] = SEGMENTATIONS + _STRUCTURALS) -> Volume | None:
+        """One of the subject's own, in the surfaces' space."""
+        root, near = subject_folder(self.folder), self.path.absolute().parent
+        is_hcp = near.parent.name in ("T1w", "MNINonLinear")
+        folders = [near.parent] if is_hcp else [root / "mri", root / "anat", root]
+        found = (path for pattern in patterns for each in folders for path in sorted(each.glob(pattern)))
+        return next((open_volume(path) for path in found if "_space-" not in path.name), None)
+
+    def candidates(self, volume: Volume) -> list[np.ndarray]:
+        """A file that says nothing may be in the scanner's frame, or centred on this volume."""
+        return self.frames or [np.eye(4), surface_frame(volume)]
+
+    def settle_frame(self, images: Sequence[Volume]) -> np.ndarray | None:
+        """The one frame in which the header, the subject's own image or one of ``images`` has them."""
+        if len(self.frames) == 1:
+            return self.frames[0]
+        for volume in filter(None, [self.find_image(), *images]):
+            if (frame := _shown_frame(self.boundary, volume, self.candidates(volume))) is not None:
+                return frame
+        return None
+
+    def require_frame(self, images: Sequence[Volume]) -> np.ndarray:
+        if (frame := self.settle_frame(images)) is not None:
+            return frame
+        last = images[-1]
+        # Without a header, each format has its convention.
+        if not self.frames and is_gifti(self.path):
+            return np.eye(4)
+        if not self.frames and is_mgh(last.path) and not is_vtk(self.path):
+            return surface_frame(last)
+        cause = "does not record the volume that it was made from"
+        if self.frames:
+            offset = self.boundary.distance(*self.frames)
+            cause = f"does not say whether its offset of {offset:.0f} mm from the scanner's frame was applied"
+        remedy = "give an anatomical image that is in register with it as the volume"
+        raise mended_by(ValueError(f"{self.path} {cause}, and {last.path} cannot tell; {remedy}."), "volume")
+
+
+def _shown_frame(boundary: Boundary, volume: Volume, frames: Sequence[np.ndarray]) -> np.ndarray | None:
+    values = one_volume(volume.read())
+    image = ScalarImage.from_array(values, volume.affine)
+    if max(scores := [agreement(boundary, image, frame) for frame in frames]) > LEAST_AGREEMENT:
+        return frames[int(np.argmax(scores))]
+    fitting = [
+        frame
+        for frame in frames
+        if lacks_contrast(boundary, image, frame)
+        and (_ends_at_surface(boundary, image, frame) or outline_fits(boundary, values, volume.affine, frame))
+    ]
+    return fitting[0] if fitting and boundary.distance(fitting[0], fitting[-1]) < 0.5 else None
+
+
+def _ends_at_surface(boundary: Boundary, image: ScalarImage, frame: np.ndarray) -> bool:
+    """As the mask of a cortical region does."""
+    inner, outer = image.sample(image.values, boundary.pairs(frame)) / max(image.values.max(), 1e-30)
+    return bool((outer > inner + 0.3).sum() > 50 + 8 * (inner > outer + 0.3).sum())
