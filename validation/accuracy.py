@@ -18,7 +18,7 @@ from neurosphere.fod.analysis.metrics import acc, compare, white_matter
 from neurosphere.fod.csd.responses import LMAX
 from neurosphere.fod.deconvolution import deconvolve_scan
 from neurosphere.fod.networks.store import VERSION_1_SCAN_MODEL, TrainedModel, load_model
-from neurosphere.fod.pipeline import Prediction, enhance, predict_scan
+from neurosphere.fod.pipeline import Prediction, enhance, run
 from neurosphere.fod.voxels import on_grid
 from neurosphere.io import read_on_grid, read_scan
 from neurosphere.parallel import ALL_CORES
@@ -75,7 +75,7 @@ class Placed:
     @classmethod
     def of(cls, folder: Path, model: TrainedModel) -> "Placed":
         scan = read_scan(folder).single_shell()
-        return cls(predict_scan(scan, model, ALL_CORES), scan.affine)
+        return cls(run(scan, model=model).prediction, scan.affine)
 
 
 def agreement(first: Placed, second: Placed) -> tuple[dict[str, float], dict[str, float], int]:

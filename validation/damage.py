@@ -1,4 +1,4 @@
-"""How often does the quality stage find damage, how often does it raise a false alarm, and what does it save?
+"""How often does preprocessing find damage, how often does it raise a false alarm, and what does it save?
 
 python -m validation.damage           rates over simulated scans; no network is run
 python -m validation.damage --real    every real scan as it is, and then `cube` with each kind of damage
@@ -13,12 +13,13 @@ import numpy as np
 from scipy import ndimage
 
 from neurosphere.fod.analysis.metrics import acc
-from neurosphere.fod.deconvolution import Method, inspected, mask_of
-from neurosphere.fod.preprocess.findings import Fault, Findings
+from neurosphere.fod.options import FodOptions
+from neurosphere.fod.preprocess.findings import Fault, ScanFindings
+from neurosphere.fod.preprocess.masking import scan_mask
+from neurosphere.fod.preprocess.stage import preprocess
 from neurosphere.fod.simulation.acquisition import compartments, measure, shell_scheme
 from neurosphere.fod.simulation.anatomy import Anatomy, random_anatomy
 from neurosphere.io import Gradients, Scan, read_image, read_scan
-from neurosphere.parallel import ALL_CORES
 from validation.common import parser_for, print_table, real_data
 
 DIRECTIONS = (12, 20, 30, 60, 90)
@@ -29,21 +30,21 @@ REAL = (
 )
 
 #: Spoils data in place, and gives the test of whether the findings name what it did.
-Damage = Callable[[np.ndarray, Gradients, np.random.Generator], Callable[[Findings], bool]]
+Damage = Callable[[np.ndarray, Gradients, np.random.Generator], Callable[[ScanFindings], bool]]
 
 
 def _weighted(gradients: Gradients, rng: np.random.Generator, count: int) -> list[int]:
     return rng.choice(np.flatnonzero(gradients.bvals > 80), count, replace=False).tolist()
 
 
-def _named(findings: Findings, volume: int, place: int | None = None) -> bool:
+def _named(findings: ScanFindings, volume: int, place: int | None = None) -> bool:
     return any(each.volume == volume and each.slice in (place, None) for each in findings.outliers)
 
 
 def dark_volume(factor: float) -> Damage:
     def damage(
         data: np.ndarray, gradients: Gradients, rng: np.random.Generator
-    ) -> Callable[[Findings], bool]:
+    ) -> Callable[[ScanFindings], bool]:
         (volume,) = _weighted(gradients, rng, 1)
         data[..., volume] *= factor
         return lambda findings: _named(findings, volume)
@@ -54,7 +55,7 @@ def dark_volume(factor: float) -> Damage:
 def dark_slice(factor: float) -> Damage:
     def damage(
         data: np.ndarray, gradients: Gradients, rng: np.random.Generator
-    ) -> Callable[[Findings], bool]:
+    ) -> Callable[[ScanFindings], bool]:
         (volume,), place = _weighted(gradients, rng, 1), int(rng.integers(1, data.shape[2] - 1))
         data[:, :, place, volume] *= factor
         return lambda findings: _named(findings, volume, place)
@@ -64,7 +65,7 @@ def dark_slice(factor: float) -> Damage:
 
 def interleaved(
     data: np.ndarray, gradients: Gradients, rng: np.random.Generator
-) -> Callable[[Findings], bool]:
+) -> Callable[[ScanFindings], bool]:
     volumes, places = _weighted(gradients, rng, 3), range(0, data.shape[2], 2)
     data[:, :, ::2, volumes] *= 0.3
     return lambda findings: (
@@ -74,13 +75,15 @@ def interleaved(
 
 def out_of_view(
     data: np.ndarray, gradients: Gradients, rng: np.random.Generator
-) -> Callable[[Findings], bool]:
+) -> Callable[[ScanFindings], bool]:
     volumes, top = _weighted(gradients, rng, 3), data.shape[2] - 1
     data[:, :, -2:, volumes] = 0
     return lambda findings: all(_named(findings, volume, top) for volume in volumes)
 
 
-def stripes(data: np.ndarray, gradients: Gradients, rng: np.random.Generator) -> Callable[[Findings], bool]:
+def stripes(
+    data: np.ndarray, gradients: Gradients, rng: np.random.Generator
+) -> Callable[[ScanFindings], bool]:
     (volume,), place = _weighted(gradients, rng, 1), int(rng.integers(1, data.shape[2] - 1))
     image = data[:, :, place, volume]
     image[:] = abs(
@@ -89,24 +92,30 @@ def stripes(data: np.ndarray, gradients: Gradients, rng: np.random.Generator) ->
     return lambda findings: _named(findings, volume, place)
 
 
-def dark_b0(data: np.ndarray, gradients: Gradients, rng: np.random.Generator) -> Callable[[Findings], bool]:
+def dark_b0(
+    data: np.ndarray, gradients: Gradients, rng: np.random.Generator
+) -> Callable[[ScanFindings], bool]:
     volume = int(rng.choice(gradients.shells[0].volumes))
     data[:, :, ::2, volume] *= 0.4
     return lambda findings: _named(findings, volume, 2)
 
 
-def joined(data: np.ndarray, gradients: Gradients, rng: np.random.Generator) -> Callable[[Findings], bool]:
+def joined(
+    data: np.ndarray, gradients: Gradients, rng: np.random.Generator
+) -> Callable[[ScanFindings], bool]:
     start = data.shape[-1] // 2
     data[..., start:] *= 1.2
     return lambda findings: findings.gains is not None and start in findings.gains.steps
 
 
-def drift(data: np.ndarray, gradients: Gradients, rng: np.random.Generator) -> Callable[[Findings], bool]:
+def drift(data: np.ndarray, gradients: Gradients, rng: np.random.Generator) -> Callable[[ScanFindings], bool]:
     data *= np.linspace(1, 0.85, data.shape[-1], dtype=np.float32)
     return lambda findings: findings.gains is not None
 
 
-def displaced(data: np.ndarray, gradients: Gradients, rng: np.random.Generator) -> Callable[[Findings], bool]:
+def displaced(
+    data: np.ndarray, gradients: Gradients, rng: np.random.Generator
+) -> Callable[[ScanFindings], bool]:
     for volume in _weighted(gradients, rng, 2):
         data[..., volume] = ndimage.shift(data[..., volume], (0, 1.5, 0), order=1, mode="nearest")
     return lambda findings: any(each.fault == Fault.DISPLACED for each in findings.outliers)
@@ -153,7 +162,9 @@ def simulated_scan(
     )
 
 
-def damaged(scan: Scan, damage: Damage, rng: np.random.Generator) -> tuple[Scan, Callable[[Findings], bool]]:
+def damaged(
+    scan: Scan, damage: Damage, rng: np.random.Generator
+) -> tuple[Scan, Callable[[ScanFindings], bool]]:
     data = scan.data.copy()
     return replace(scan, data=data), damage(data, scan.gradients, rng)
 
@@ -165,10 +176,10 @@ def rates(count: int, seed: int) -> Iterator[list[str]]:
         for number in range(count):
             rng = np.random.default_rng([seed, directions, number])
             scan = simulated_scan(tissues[number % len(tissues)], directions, rng)
-            found[0, column] += bool(inspected(scan).warnings)
+            found[0, column] += bool(preprocess(scan).warnings)
             for row, damage in enumerate(DAMAGE.values(), 1):
                 spoilt, named = damaged(scan, damage, rng)
-                found[row, column] += named(inspected(spoilt).findings)
+                found[row, column] += named(preprocess(spoilt).findings)
     for name, row in zip(["None: any warning is a false alarm", *DAMAGE], found, strict=True):
         yield [name, *(f"{each / count:.0%}" for each in row)]
 
@@ -176,15 +187,15 @@ def rates(count: int, seed: int) -> Iterator[list[str]]:
 def real_scans() -> Iterator[str]:
     for name in REAL:
         scan = read_scan(real_data() / name)
-        scan, start = replace(scan, mask=mask_of(scan)), time.process_time()
-        warnings = inspected(scan).warnings
+        scan, start = replace(scan, mask=scan_mask(scan)), time.process_time()
+        warnings = preprocess(scan).warnings
         yield f"{name}, {time.process_time() - start:.2f} s of CPU: {' '.join(warnings) or 'no warning'}"
 
 
 def repairs(model_path: Path | None) -> Iterator[list[str]]:
     """ACC with the multi-shell reference, in the white matter of the damaged slices."""
     from neurosphere.fod.networks.store import load_model
-    from neurosphere.fod.pipeline import predict_scan
+    from neurosphere.fod.pipeline import run
     from neurosphere.fod.voxels import on_grid
 
     model, folder = load_model(model_path), real_data() / "cube"
@@ -193,17 +204,21 @@ def repairs(model_path: Path | None) -> Iterator[list[str]]:
     b0, shell = long.gradients.shells[0].volumes, long.gradients.shells[2].volumes
     scan = replace(long.select(np.r_[b0[0], shell[:15], b0[1], shell[15:], b0[2]]), origins=None)
 
-    def scores(scan: Scan, method: Method) -> np.ndarray:
-        found = predict_scan(scan, model, ALL_CORES, method)
+    def scores(scan: Scan, options: FodOptions) -> np.ndarray:
+        found = run(scan, options, model)
         return np.stack(
-            [acc(on_grid(found.fod, found.mask), reference), on_grid(found.confidence, found.mask)], -1
+            [
+                acc(on_grid(found.fod, found.mask), reference),
+                on_grid(found.prediction.confidence, found.mask),
+            ],
+            -1,
         )
 
-    clean = scores(scan, Method())
+    clean = scores(scan, FodOptions())
     for name, damage in DAMAGE.items():
         spoilt, _ = damaged(scan, damage, np.random.default_rng(0))
         where = (wm > 0) & (spoilt.data != scan.data).any(axis=(0, 1, 3))
-        results = clean, scores(spoilt, Method(quality="skip")), scores(spoilt, Method())
+        results = clean, scores(spoilt, FodOptions(preprocess=False)), scores(spoilt, FodOptions())
         yield [
             name,
             *("{:.3f} ({:.2f})".format(*np.nan_to_num(each[where]).mean(axis=0)) for each in results),

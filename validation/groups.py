@@ -18,11 +18,13 @@ from scipy.special import expit
 from scipy.stats import ttest_ind
 
 from neurosphere.cli.fod import app
-from neurosphere.fod.csd.engines import BUILTIN
+from neurosphere.fod.csd.engines import Builtin
 from neurosphere.fod.csd.group_responses import mean_response
 from neurosphere.fod.csd.microstructure import zeppelin
 from neurosphere.fod.csd.responses import LMAX, SQRT_4PI, Responses, convolution_matrix, shell_numbers
-from neurosphere.fod.deconvolution import Method, deconvolve_scan, inspected
+from neurosphere.fod.options import FodOptions
+from neurosphere.fod.pipeline import run
+from neurosphere.fod.preprocess.stage import preprocess
 from neurosphere.fod.simulation.acquisition import shell_scheme, with_rician_noise
 from neurosphere.fod.voxels import on_grid
 from neurosphere.io import Scan, read_image, write_image
@@ -113,16 +115,16 @@ def predicted(scans: list[Scan], folder: Path, model: Path | None) -> list[np.nd
 
 
 def _own_responses(scan: Scan) -> Responses:
-    found = inspected(scan)
-    return BUILTIN.responses(found.scan, found.brain, ALL_CORES)[0]
+    found = preprocess(scan)
+    return Builtin().responses(found.masked, found.brain, ALL_CORES)[0]
 
 
 def deconvolved(scans: list[Scan]) -> list[np.ndarray]:
     """The same steps without the network, as ``csd --responses ... --response-scaling auto --normalise``."""
     own = [_own_responses(scan).by_tissue().values() for scan in scans[::4]]
-    method = Method(responses=Responses(*map(mean_response, zip(*own, strict=True))), normalise=True)
-    fits = (deconvolve_scan(scan, method) for scan in scans)
-    return [on_grid((fit.tissues / fit.bias).wm, fit.mask) for fit in fits if fit.bias is not None]
+    options = FodOptions(responses=Responses(*map(mean_response, zip(*own, strict=True))), normalise=True)
+    fits = (run(scan, options) for scan in scans)
+    return [on_grid(fit.fod, fit.mask) for fit in fits]
 
 
 def densities(fods: list[np.ndarray], folder: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

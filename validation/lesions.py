@@ -15,13 +15,12 @@ import numpy as np
 from neurosphere.fod.analysis.peaks import search_grid
 from neurosphere.fod.csd.deconvolve import msmt_csd
 from neurosphere.fod.csd.responses import SQRT_4PI, TISSUES, read_responses, shell_numbers
-from neurosphere.fod.deconvolution import Method
 from neurosphere.fod.networks.features import residual_basis
 from neurosphere.fod.networks.store import VERSION_1_SCAN_MODEL, TrainedModel, load_model
-from neurosphere.fod.pipeline import predict_scan
+from neurosphere.fod.options import FodOptions
+from neurosphere.fod.pipeline import run
 from neurosphere.fod.training.preparation import Protocol, input_volumes, rows_for
 from neurosphere.io import read_mask, read_scan
-from neurosphere.parallel import ALL_CORES
 from validation.accuracy import CASES
 from validation.common import parser_for, print_table, real_data
 from validation.crossings import TRACKING_CUTOFF
@@ -45,7 +44,7 @@ def lesion_scores(folder: Path, model: TrainedModel) -> dict[str, list[tuple[flo
     lesion = wm & ((np.indices(wm.shape) + 6) % 7 < 5).all(axis=0)
     volumes = input_volumes(scan, Protocol((np.loadtxt(folder / "single_shell/dwi.bval").max(),)))
     sigma = np.std(scan.data[wm][:, volumes[1:]] @ residual_basis(scan.gradients.directions[volumes[1:]]))
-    method = Method(
+    options = FodOptions(
         responses=rows_for(responses, scan.gradients, scan.gradients.select(volumes)), response_scaling="none"
     )
     rng, fods = np.random.default_rng(0), {}
@@ -56,10 +55,10 @@ def lesion_scores(folder: Path, model: TrainedModel) -> dict[str, list[tuple[flo
         )
         mean = (1 - fraction) * data[lesion] + fraction * pure
         data[lesion] = abs(rng.normal(mean, sigma * np.sqrt(fraction * (2 - fraction))))
-        found = predict_scan(replace(scan, data=data).select(volumes), model, ALL_CORES, method)
+        found = run(replace(scan, data=data).select(volumes), options, model)
         rows = lesion[found.mask]
         multi_shell = msmt_csd(data[lesion], scan.gradients, responses)
-        fods[name] = multi_shell.wm, found.voxels.lar.wm[rows], found.fod[rows]
+        fods[name] = multi_shell.wm, found.lar.wm[rows], found.fod[rows]
     return {
         name: [
             (

@@ -22,11 +22,10 @@ from nibabel.affines import apply_affine
 from scipy.ndimage import distance_transform_edt, label
 
 from neurosphere.fod.networks.store import TrainedModel, load_model
-from neurosphere.fod.pipeline import predict_scan
+from neurosphere.fod.pipeline import run
 from neurosphere.fod.simulation.phantom import RADIUS, phantom_bundles, phantom_points, phantom_tissues
 from neurosphere.fod.voxels import on_grid
 from neurosphere.io import write_image
-from neurosphere.parallel import ALL_CORES
 from neurosphere.sphere.conversion import to_dipy
 from validation.common import parser_for, print_table
 from validation.crossings import FIBRE, ISOTROPIC, gradients_of, noisy_scan, tensor_signal
@@ -63,8 +62,8 @@ class Phantom:
 
     def fods(self, snr: float, model: TrainedModel) -> tuple[np.ndarray, np.ndarray]:
         """Images of SS3T-CSD's FODs and the model's."""
-        found = predict_scan(noisy_scan(self.signal, self.gradients, snr, self.disc), model, ALL_CORES)
-        return on_grid(found.voxels.lar.wm, self.disc), on_grid(found.fod, self.disc)
+        found = run(noisy_scan(self.signal, self.gradients, snr, self.disc), model=model)
+        return on_grid(found.lar.wm, self.disc), on_grid(found.fod, self.disc)
 
     def connections(self, fod: np.ndarray, track: Tracker) -> tuple[float, float]:
         """The fractions of seeds that give a valid and an invalid connection."""

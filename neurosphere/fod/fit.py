@@ -1,17 +1,20 @@
 """The Fits of dipy's Model/Fit pairs."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from dipy.data import default_sphere
 from dipy.direction.peaks import PeaksAndMetrics
+from dipy.reconst.base import ReconstModel
 from numpy.typing import ArrayLike
 
 from neurosphere.fod.analysis.peaks import MOST_PEAKS, PEAK_THRESHOLD, find_peaks
 from neurosphere.fod.csd.responses import LMAX, N_COEFFS, Responses, tissue_matrix
 from neurosphere.fod.csd.tissues import Tissues
+from neurosphere.fod.images import Geometry
 from neurosphere.fod.voxels import on_grid
 from neurosphere.io.diffusion.gradients import B0_LIMIT, SHELL_GAP, Gradients
 from neurosphere.io.files import PathLike
@@ -20,10 +23,16 @@ from neurosphere.sphere.conversion import to_dipy
 from neurosphere.sphere.harmonics import real_harmonics
 from neurosphere.sphere.rotation import rotate
 
-if TYPE_CHECKING:
-    from neurosphere.fod.model import CsdModel, FodModel
-
 __all__ = ["CsdFit", "FodFit"]
+
+
+@dataclass(frozen=True, eq=False)
+class FitBasis:
+    """What a fit's values refer to: the ``responses`` at the shells' ``bvals``, and the image."""
+
+    responses: Responses
+    bvals: np.ndarray
+    geometry: Geometry | None
 
 
 class CsdFit:
@@ -39,16 +48,14 @@ class CsdFit:
 
     _whole = True
 
-    def __init__(
-        self, model: "CsdModel | FodModel", values: np.ndarray, mask: np.ndarray, responses: Responses
-    ) -> None:
+    def __init__(self, model: ReconstModel, values: np.ndarray, mask: np.ndarray, basis: FitBasis) -> None:
         self.model, self.mask = model, mask
-        self._values, self._responses = values, responses  # the three tissues, then any confidence
+        self._values, self._basis = values, basis  # the three tissues, then any confidence
 
     def __getitem__(self, index: Any) -> Self:
         index = index if isinstance(index, tuple) else (index,)
         mask = np.asarray(self.mask[index])
-        part = type(self)(self.model, self._values[(*index, slice(None))], mask, self._responses)
+        part = type(self)(self.model, self._values[(*index, slice(None))], mask, self._basis)
         part._whole = False
         return part
 
@@ -90,7 +97,7 @@ class CsdFit:
     @property
     def responses(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The WM, GM and CSF responses that were used, each with a row for each shell, b=0 first."""
-        return self._responses.wm, self._responses.gm, self._responses.csf
+        return self._basis.responses.wm, self._basis.responses.gm, self._basis.responses.csf
 
     def odf(self, sphere: Any) -> np.ndarray:
         """Sample the FOD.
@@ -157,7 +164,7 @@ class CsdFit:
             In the unit of ``S0``.
         """
         gtab = self.model.gtab if gtab is None else gtab
-        fitted = np.array([shell.bval for shell in self.model._gradients.shells])
+        fitted = self._basis.bvals
         # A b=0 row goes first, to scale by.
         bvals = np.append(0, np.where(gtab.bvals > B0_LIMIT, gtab.bvals, 0))
         rows = np.where(bvals > 0, 1 + abs(bvals[:, None] - fitted[1:]).argmin(axis=1), 0)
@@ -179,7 +186,7 @@ class CsdFit:
         gm, csf : path, optional
             For the other two tissues, which ``mtnormalise`` needs.
         """
-        if (geometry := self.model._geometry) is None:
+        if (geometry := self._basis.geometry) is None:
             raise ValueError("expected a model that was given the image's affine, which a file must hold")
         if not self._whole or len(self.shape) < 2:
             raise ValueError(

@@ -19,7 +19,7 @@ from neurosphere.io.volumes.images import open_image, read_image, read_mask
 from neurosphere.sphere.conversion import DipyBasis, from_dipy, to_dipy
 from neurosphere.sphere.rotation import rotate
 
-Frame = Literal["bvec", "voxel", "scanner"]
+AxesName = Literal["bvec", "voxel", "scanner"]
 
 #: Each as dipy's ``basis_type`` and ``legacy``.
 BASES: dict[str, tuple[DipyBasis, bool]] = {
@@ -55,8 +55,8 @@ class Geometry:
     to_scanner: np.ndarray
 
     @classmethod
-    def checked(cls, affine: ArrayLike | None, frame: Frame) -> "Geometry | None":
-        if frame not in get_args(Frame):
+    def from_affine(cls, affine: ArrayLike | None, frame: AxesName) -> "Geometry | None":
+        if frame not in get_args(AxesName):
             raise ValueError(f"expected frame as 'bvec', 'voxel' or 'scanner', got {frame!r}")
         if affine is None:
             if frame == "scanner":
@@ -81,7 +81,9 @@ class Geometry:
         return from_matvec(self.to_scanner.T) @ self.affine
 
 
-def converted(path: Path, source: Convention, target: Convention) -> tuple[np.ndarray, np.ndarray, list[str]]:
+def convert_fod(
+    path: Path, source: Convention, target: Convention
+) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """Give the image in the ``target`` convention, its affine, and any warnings."""
     note: list[str] = []
     if (source.basis, source.axes) == (target.basis, target.axes):
@@ -107,7 +109,7 @@ def converted(path: Path, source: Convention, target: Convention) -> tuple[np.nd
     return image.read() @ matrix, image.affine, [*image.warnings, *note]
 
 
-def checked_fod(image: np.ndarray, path: Path) -> np.ndarray:
+def finite_fod(image: np.ndarray, path: Path) -> np.ndarray:
     """Refuse an image of the wrong size, and take what is not finite as nothing."""
     if image.shape[3:] != (N_COEFFS,):
         volumes = image.shape[3] if image.ndim > 3 else 1
@@ -115,10 +117,21 @@ def checked_fod(image: np.ndarray, path: Path) -> np.ndarray:
     return np.nan_to_num(image, copy=False, posinf=0, neginf=0)
 
 
-def read_lar_fod(path: Path, mask_path: Path | None) -> tuple[Voxels, np.ndarray]:
-    """Read an SS3T-CSD FOD image as voxels, and give its affine too."""
+@dataclass(frozen=True, eq=False)
+class FodImage:
+    """An SS3T-CSD FOD, as ``tissues`` in the rows of ``mask``."""
+
+    tissues: Tissues
+    mask: np.ndarray
+    affine: np.ndarray
+
+    def voxels(self) -> Voxels:
+        return Voxels.in_mask(self.mask, self.affine[:3, :3], self.tissues)
+
+
+def read_lar_fod(path: Path, mask_path: Path | None) -> FodImage:
     image, affine = read_image(path)
-    image = checked_fod(image, path)
+    image = finite_fod(image, path)
     mask = (
         _around_fibres(image[..., 0] > 0) if mask_path is None else read_mask(mask_path, image.shape, affine)
     )
@@ -131,7 +144,7 @@ def read_lar_fod(path: Path, mask_path: Path | None) -> tuple[Voxels, np.ndarray
         raise mended_by(
             ValueError(f"{path} has hardly a negative value, so it is a scan and no FOD."), "from_fod"
         )
-    return Voxels.in_mask(mask, affine[:3, :3], Tissues.of(lar)), affine
+    return FodImage(Tissues.of(lar), mask, affine)
 
 
 def _around_fibres(fibrous: np.ndarray) -> np.ndarray:

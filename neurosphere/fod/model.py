@@ -1,70 +1,49 @@
 """The Models of dipy's Model/Fit pairs."""
 
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from dipy.reconst.base import ReconstModel
 from numpy.typing import ArrayLike
 
-from neurosphere.fod.csd.engines import Builtin
 from neurosphere.fod.csd.microstructure import typical_responses
 from neurosphere.fod.csd.responses import LMAX, N_COEFFS, Responses
-from neurosphere.fod.deconvolution import (
-    Deconvolution,
-    Method,
-    Quality,
-    ResponseScaling,
-    deconvolve_scan,
-    mask_of,
-)
-from neurosphere.fod.fit import CsdFit, FodFit
-from neurosphere.fod.images import Frame, Geometry
+from neurosphere.fod.fit import CsdFit, FitBasis, FodFit
+from neurosphere.fod.images import AxesName, Geometry
+from neurosphere.fod.options import FodOptions, ResponseScaling
+from neurosphere.fod.pipeline import run, shells_for
+from neurosphere.fod.preprocess.masking import brain_mask
 from neurosphere.fod.preprocess.regions import FEWEST_VOXELS
-from neurosphere.fod.preprocess.sampling import choose_shells
-from neurosphere.fod.voxels import MaskedScan, on_grid
+from neurosphere.fod.voxels import FEWEST_FOR_STATISTICS
 from neurosphere.io.diffusion.cleaning import fill_gaps
 from neurosphere.io.diffusion.gradients import B0_LIMIT, Gradients
 from neurosphere.io.diffusion.scans import Scan
 from neurosphere.io.files import PathLike
 from neurosphere.parallel import Workers
 
+if TYPE_CHECKING:
+    from neurosphere.fod.networks.store import TrainedModel
+
 __all__ = ["CsdModel", "FodModel"]
-
-_FEWEST_FOR_RESPONSES = 300
-
-
-class _ArrayEngine(Builtin):
-    """dipy hands a model as little as one voxel, in which there are no tissues to choose from."""
-
-    def responses(self, scan: MaskedScan, brain: np.ndarray, workers: Workers) -> tuple[Responses, list[str]]:
-        if brain.sum() >= _FEWEST_FOR_RESPONSES:
-            return super().responses(scan, brain, workers)
-        b0 = scan.signals[:, scan.gradients.shells[0].volumes].mean(axis=-1)
-        bvals = np.array([shell.bval for shell in scan.gradients.shells])
-        return typical_responses(bvals, float(np.median(b0[b0 > 0])) if (b0 > 0).any() else 1.0), []
 
 
 class _TissueModel(ReconstModel):
-    """Turns arrays into scans and deconvolves them, in the frame of ``gtab``."""
+    """Turns arrays into scans and runs the pipeline on them, in the frame of ``gtab``."""
 
     _workers: Workers
-    # What models that an earlier release pickled lack.
-    _scaling: ResponseScaling = "none"
-    _keep_outliers = False
-    _geometry: Geometry | None = None
+    _trained: "TrainedModel | None" = None
 
     def _set_up(
         self,
-        choose: Callable[[Scan], Scan],
+        options: FodOptions,
         geometry: Geometry | None,
         voxel_size: float | Sequence[float] | None,
+        shell: float | Sequence[float] | None,
         responses: Sequence[ArrayLike] | None,
-        response_scaling: ResponseScaling,
     ) -> None:
         if geometry and voxel_size is not None:
             raise ValueError(
@@ -75,22 +54,22 @@ class _TissueModel(ReconstModel):
             raise ValueError(
                 f"expected voxel_size as one or three positive lengths in mm, got {voxel_size!r}"
             )
-        if response_scaling not in ("auto", "none"):
-            raise ValueError(f"expected response_scaling as 'auto' or 'none', got {response_scaling!r}")
-        self.sh_order_max, self._geometry, self._scaling = LMAX, geometry, response_scaling
-        self._affine = geometry.to_table if geometry else np.diag([*np.broadcast_to(size, 3), 1])
+        if options.response_scaling not in ("auto", "none"):
+            raise ValueError(
+                f"expected response_scaling as 'auto' or 'none', got {options.response_scaling!r}"
+            )
+        affine = geometry.to_table if geometry else np.diag([*np.broadcast_to(size, 3), 1])
         bvals = np.where(self.gtab.b0s_mask & (self.gtab.bvals > B0_LIMIT), 0, self.gtab.bvals)
         gradients = Gradients.from_table(self.gtab.bvecs, bvals, name="gtab")
-        chosen = choose(Scan(np.arange(len(bvals), dtype=np.float32), self._affine, gradients, name="gtab"))
-        self._volumes, self._gradients = chosen.data.astype(int), chosen.gradients
-        self._responses = (
-            None if responses is None else _checked_responses(responses, len(chosen.gradients.shells))
-        )
+        table = Scan(np.empty(len(bvals), np.float32), affine, gradients, name="gtab")
+        self._table = shells_for(table, None if shell is None else np.ravel(shell).tolist(), self._trained)
+        if responses is not None:
+            options = replace(options, responses=_as_responses(responses, len(self._table.gradients.shells)))
+        self.sh_order_max, self._geometry, self._options = LMAX, geometry, options
 
-    def _deconvolve(self, data: ArrayLike, mask: ArrayLike | None) -> tuple[Deconvolution, np.ndarray]:
-        """Also gives the mask, in the data's shape. Voxels without signal are not fitted."""
-        data = np.asarray(data)
-        shape = data.shape[:-1]
+    def _read(self, data: np.ndarray, mask: ArrayLike | None) -> tuple[Scan, np.ndarray]:
+        """The scan, masked to the voxels with signal, and the mask (X, Y, Z) that was asked for."""
+        shape, gradients, volumes = data.shape[:-1], self._table.gradients, self._table.file_volumes
         if not 1 <= data.ndim <= 4 or data.shape[-1] != len(self.gtab.bvals):
             raise ValueError(
                 f"expected data of shape (..., {len(self.gtab.bvals)}) with up to three spatial axes, "
@@ -98,25 +77,51 @@ class _TissueModel(ReconstModel):
             )
         if mask is not None and np.shape(mask) != shape:
             raise ValueError(f"expected a mask of shape {shape}, got {np.shape(mask)}")
-        signals = data[..., self._volumes].astype(np.float32, copy=False).reshape(*(*shape, 1, 1, 1)[:3], -1)
-        scan = Scan(signals, self._affine, self._gradients, name="data", origins=self._volumes)
+        signals = data[..., volumes].astype(np.float32, copy=False).reshape(*(*shape, 1, 1, 1)[:3], -1)
+        scan = replace(self._table, data=signals, name="data")
         if (unknown := ~np.isfinite(signals).all(axis=-1)).sum() < FEWEST_VOXELS:
             signals[unknown] = 0
         else:
-            gaps, notes = fill_gaps(signals, self._gradients, self._volumes)
-            scan = replace(scan, gaps=gaps, warnings=tuple(notes))
-        lit = signals[..., self._gradients.shells[0].volumes].max(axis=-1) > 0
+            gaps, notes = fill_gaps(signals, gradients, volumes)
+            scan = replace(scan, gaps=gaps, warnings=(*scan.warnings, *notes))
+        lit = signals[..., gradients.shells[0].volumes].max(axis=-1) > 0
         if mask is not None:
             inside = np.asarray(mask).reshape(lit.shape) > 0
         else:
-            inside = mask_of(scan) if len(shape) > 1 and lit.sum() >= _FEWEST_FOR_RESPONSES else lit
-        # A few voxels without b=0 are ringing. Many are damage, which the quality stage must see to name it.
+            inside = brain_mask(scan) if len(shape) > 1 and lit.sum() >= FEWEST_FOR_STATISTICS else lit
+        # A few voxels without b=0 are ringing. Many are damage, which preprocessing must see to name it.
         dark = inside & ~lit & signals.any(axis=-1)
-        chosen = inside & (lit | dark & (dark.sum() >= FEWEST_VOXELS))
-        quality: Quality = "report" if self._keep_outliers else "repair"
-        method = Method(_ArrayEngine(), self._responses, response_scaling=self._scaling, quality=quality)
-        found = deconvolve_scan(replace(scan, mask=chosen), method, self._workers)
-        return found, (inside & ~(chosen & ~found.mask)).reshape(shape)
+        return replace(scan, mask=inside & (lit | dark & (dark.sum() >= FEWEST_VOXELS))), inside
+
+    def _fit(self, data: np.ndarray, mask: ArrayLike | None) -> tuple[np.ndarray, np.ndarray, FitBasis]:
+        (scan, inside), options = self._read(data, mask), self._options
+        assert scan.mask is not None
+        bvals = np.array([shell.bval for shell in scan.gradients.shells])
+        if options.responses is None and scan.mask.sum() < FEWEST_FOR_STATISTICS:
+            # dipy hands a model as little as one voxel, in which there are no tissues to choose from.
+            b0 = scan.data[scan.mask][:, scan.gradients.shells[0].volumes].mean(axis=-1)
+            typical = typical_responses(bvals, float(np.median(b0[b0 > 0])) if (b0 > 0).any() else 1.0)
+            options = replace(options, responses=typical, response_scaling="none")
+        result = run(scan, options, self._trained if scan.mask.any() else None, self._workers)
+        assert result.fit is not None
+        for message in result.warnings:
+            warnings.warn(self._with_frame_advice(str(message)), stacklevel=3)
+        values = np.zeros((*inside.shape, N_COEFFS + 3), np.float32)
+        values[result.mask, :-1] = result.tissues.coefficients
+        values[result.mask, -1] = result.prediction.confidence if result.prediction else 0
+        shape, basis = data.shape[:-1], FitBasis(result.fit.responses, bvals, self._geometry)
+        return values.reshape(*shape, -1), (inside & (result.mask | ~scan.mask)).reshape(shape), basis
+
+    def _with_frame_advice(self, warning: str) -> str:
+        """FSL mirrors x in the .bvec of half of all images, so this flip is seldom the file's fault."""
+        if "(-x, y, z) in an MRtrix3 table" not in warning:
+            return warning
+        if self._geometry:
+            return f"{warning} Check the argument frame before changing any file."
+        return (
+            f"{warning} An FSL .bvec is meant to be mirrored so, if its image's affine has a positive "
+            "determinant: then leave the file as it is, and give the model that affine."
+        )
 
 
 class CsdModel(_TissueModel):
@@ -165,7 +170,7 @@ class CsdModel(_TissueModel):
         gtab: Any,
         *,
         affine: ArrayLike | None = None,
-        frame: Frame = "bvec",
+        frame: AxesName = "bvec",
         voxel_size: float | Sequence[float] | None = None,
         shell: float | Sequence[float] | None = None,
         responses: Sequence[ArrayLike] | None = None,
@@ -174,9 +179,9 @@ class CsdModel(_TissueModel):
         threads: int | None = None,
     ) -> None:
         super().__init__(gtab)
-        self._keep_outliers, self._workers = keep_outliers, Workers(threads)
-        choose = partial(choose_shells, bvals=_bvals(shell))
-        self._set_up(choose, Geometry.checked(affine, frame), voxel_size, responses, response_scaling)
+        self._workers = Workers(threads)
+        options = FodOptions(response_scaling=response_scaling, keep_outliers=keep_outliers)
+        self._set_up(options, Geometry.from_affine(affine, frame), voxel_size, shell, responses)
 
     def fit(self, data: ArrayLike, mask: ArrayLike | None = None) -> CsdFit:
         """Deconvolve ``data``. Faults of the scan are raised as warnings.
@@ -192,9 +197,7 @@ class CsdModel(_TissueModel):
         -------
         CsdFit
         """
-        found, inside = self._deconvolve(data, mask)
-        _warn(found.warnings)
-        return CsdFit(self, _shaped(found.tissues.coefficients, found, inside), inside, found.responses)
+        return CsdFit(self, *self._fit(np.asarray(data), mask))
 
 
 class FodModel(_TissueModel):
@@ -231,7 +234,7 @@ class FodModel(_TissueModel):
         gtab: Any,
         *,
         affine: ArrayLike | None = None,
-        frame: Frame = "bvec",
+        frame: AxesName = "bvec",
         voxel_size: float | Sequence[float] | None = None,
         shell: float | Sequence[float] | None = None,
         responses: Sequence[ArrayLike] | None = None,
@@ -242,14 +245,12 @@ class FodModel(_TissueModel):
         threads: int | None = None,
     ) -> None:
         from neurosphere.fod.networks.store import load_model  # here, so that CsdModel needs no torch
-        from neurosphere.fod.pipeline import check_directions, shells_for
 
         super().__init__(gtab)
-        self._keep_outliers, self._workers = keep_outliers, Workers(threads)
+        self._workers = Workers(threads)
         self._trained = load_model(None if weights is None else Path(weights), device=device)
-        choose = partial(shells_for, model=self._trained, bvals=_bvals(shell))
-        self._set_up(choose, Geometry.checked(affine, frame), voxel_size, responses, response_scaling)
-        _warn(check_directions(self._gradients, self._trained, "gtab"))
+        options = FodOptions(response_scaling=response_scaling, keep_outliers=keep_outliers)
+        self._set_up(options, Geometry.from_affine(affine, frame), voxel_size, shell, responses)
 
     def fit(self, data: ArrayLike, mask: ArrayLike | None = None) -> FodFit:
         """Predict the FODs of ``data``; nothing is trained. Faults of the scan are raised as warnings.
@@ -265,48 +266,10 @@ class FodModel(_TissueModel):
         -------
         FodFit
         """
-        from neurosphere.fod.pipeline import predict_from
-
-        found, inside = self._deconvolve(data, mask)
-        rows, notes = np.zeros((0, N_COEFFS + 3), np.float32), list(found.warnings)
-        if found.mask.any():
-            voxels = found.voxels() if inside.ndim > 1 else found.voxels().isolated()
-            prediction = predict_from(found, voxels, self._trained, self._workers, {"gtab": np.eye(3)})
-            if len(voxels) >= _FEWEST_FOR_RESPONSES:
-                notes += map(self._with_frame_advice, prediction.warnings)
-            else:  # too few to know the noise
-                protocol = {name: value for name, value in prediction.scan.items() if name != "snr"}
-                notes += self._trained.coverage.warnings(protocol)
-            rows = np.column_stack([prediction.tissues.coefficients, prediction.confidence])
-        _warn(notes)
-        return FodFit(self, _shaped(rows, found, inside), inside, found.responses)
-
-    def _with_frame_advice(self, warning: str) -> str:
-        """FSL mirrors x in the .bvec of half of all images, so this flip is seldom the file's fault."""
-        if "(-x, y, z) in gtab" not in warning:
-            return warning
-        if self._geometry:
-            return f"{warning} Check the argument frame before changing any file."
-        return (
-            f"{warning} An FSL .bvec is meant to be mirrored so, if its image's affine has a positive "
-            "determinant: then leave the file as it is, and give the model that affine."
-        )
+        return FodFit(self, *self._fit(np.asarray(data), mask))
 
 
-def _bvals(shell: float | Sequence[float] | None) -> list[float] | None:
-    return None if shell is None else np.ravel(shell).astype(float).tolist()
-
-
-def _shaped(rows: np.ndarray, found: Deconvolution, inside: np.ndarray) -> np.ndarray:
-    return on_grid(rows, found.mask).reshape(*inside.shape, rows.shape[1])
-
-
-def _warn(messages: Iterable[str]) -> None:
-    for message in messages:
-        warnings.warn(str(message), stacklevel=3)
-
-
-def _checked_responses(responses: Sequence[ArrayLike], rows: int) -> Responses:
+def _as_responses(responses: Sequence[ArrayLike], rows: int) -> Responses:
     arrays = [np.asarray(response, dtype=float) for response in responses]
     if [array.shape[:1] for array in arrays] != [(rows,)] * 3 or arrays[0].size < 5 * rows:
         raise ValueError(

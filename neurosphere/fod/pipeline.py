@@ -1,115 +1,136 @@
-"""From a scan, or its LAR-FOD, to the predicted tissues."""
+"""From a scan, or its LAR-FOD, to the tissues: preprocess, CSD, network, normalise."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from neurosphere.fod.analysis.peaks import find_peaks
+from neurosphere.fod.csd.engines import choose_engine
 from neurosphere.fod.csd.tissues import Tissues
-from neurosphere.fod.deconvolution import DEFAULT_METHOD, Deconvolution, Method, deconvolve_scan
-from neurosphere.fod.networks.inference import predict_voxels
-from neurosphere.fod.networks.store import FEWEST_DIRECTIONS, TrainedModel
+from neurosphere.fod.deconvolution import Deconvolution, deconvolve_scan
+from neurosphere.fod.images import FodImage
+from neurosphere.fod.options import DEFAULTS, FodOptions
 from neurosphere.fod.preprocess.gradient_check import check_frame
 from neurosphere.fod.preprocess.sampling import check_shells, choose_shells, voxel_warnings
-from neurosphere.fod.voxels import Voxels
-from neurosphere.io.diffusion.gradients import Gradients
+from neurosphere.fod.voxels import FEWEST_FOR_STATISTICS, Voxels, is_image
 from neurosphere.io.diffusion.scans import MIN_DIRECTIONS, Scan
-from neurosphere.parallel import Workers
+from neurosphere.parallel import ALL_CORES, Workers
+
+if TYPE_CHECKING:  # so that CSD alone needs no torch
+    from neurosphere.fod.networks.store import TrainedModel
 
 _MOST_TISSUE = 20  # times what was fitted in the voxel and in a typical one
+_FEWEST_FOR_NOISE = 8  # directions; six fit a tensor exactly
 
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """``tissues`` and their FOD's expected ACC, in the rows of ``voxels``; ``scan`` is `describe_scan`'s.
+    """``tissues`` and their FOD's expected ACC, in the rows of ``voxels``; ``scan`` is `describe_scan`'s."""
 
-    ``deconvolution`` is what it started from, unless that was a FOD image. ``bias`` is the field that
-    normalisation would divide by, if it was asked for.
-    """
-
+    model: "TrainedModel"
     voxels: Voxels
     tissues: Tissues
     confidence: np.ndarray
     scan: dict[str, float]
     warnings: tuple[str, ...]
-    deconvolution: Deconvolution | None = None
-    bias: np.ndarray | None = None
 
     @property
     def fod(self) -> np.ndarray:
         return self.tissues.wm
 
     @property
-    def mask(self) -> np.ndarray:
-        return self.voxels.index[1:-1, 1:-1, 1:-1] >= 0
+    def mean_confidence(self) -> float:
+        return float(np.average(self.confidence, weights=self.tissues.density + 1e-12))
 
 
-def shells_for(scan: Scan, model: TrainedModel, bvals: Sequence[float] | None = None) -> Scan:
+@dataclass(frozen=True, eq=False)
+class FodResult:
+    """Rows in the order of ``array[mask]``. ``tissues`` and the fit ``lar`` are divided by any ``bias``.
+
+    There is no ``fit`` of a FOD image, and no ``prediction`` without a model.
+    """
+
+    options: FodOptions
+    affine: np.ndarray
+    mask: np.ndarray
+    tissues: Tissues
+    lar: Tissues
+    fit: Deconvolution | None
+    prediction: Prediction | None
+    bias: np.ndarray | None
+    peaks: np.ndarray | None
+
+    @property
+    def fod(self) -> np.ndarray:
+        return self.tissues.wm
+
+    @property
+    def warnings(self) -> list[str]:
+        return [text for stage in (self.fit, self.prediction) if stage for text in stage.warnings]
+
+
+def run(
+    source: Scan | FodImage,
+    options: FodOptions = DEFAULTS,
+    model: "TrainedModel | None" = None,
+    workers: Workers = ALL_CORES,
+) -> FodResult:
+    """Pass a scan, whose shells are chosen, through every stage. Without a ``model`` the result is CSD's."""
+    fit, prediction, bias, peaks = None, None, None, None
+    if isinstance(source, Scan):
+        fit = deconvolve_scan(source, options, workers)
+    start = fit or source
+    assert not isinstance(start, Scan)
+    tissues = lar = start.tissues
+    if model:
+        findings = fit and fit.source.findings
+        voxels = start.voxels() if is_image(start.mask) else start.voxels().isolated()
+        prediction = enhance(voxels, model, workers, check=not findings or findings.consistent)
+        if findings:
+            prediction = replace(prediction, confidence=findings.lower_confidence(prediction.confidence))
+        tissues = prediction.tissues
+    if fit and options.normalise:
+        # Beside a FOD that is predicted alone, the fitted GM and CSF sum to nothing in particular.
+        whole = tissues if model and model.any_protocol else lar
+        bias = choose_engine(options.engine).bias(whole, fit.source.masked, fit.source.bias_region, workers)
+        tissues, lar = tissues / bias, lar / bias
+    if options.peaks:
+        axes, amplitudes = find_peaks(tissues.wm, threshold=0)
+        peaks = (axes * amplitudes[..., None]).reshape(len(axes), -1).astype(np.float32)
+    return FodResult(options, source.affine, start.mask, tissues, lar, fit, prediction, bias, peaks)
+
+
+def predict_scan(scan: Scan, model: "TrainedModel", workers: Workers) -> FodResult:
+    return run(scan, DEFAULTS, model, workers)
+
+
+def shells_for(scan: Scan, bvals: list[float] | None, model: "TrainedModel | None") -> Scan:
     """The shells at ``bvals``; by default all, or the only one for a model that reads no more."""
+    if model is None:
+        return choose_shells(scan, bvals)
     if not bvals:
         check_shells(scan.gradients, scan.name)
-    return choose_shells(scan, bvals, several=model.any_protocol)
-
-
-def check_directions(gradients: Gradients, model: TrainedModel, name: str) -> list[str]:
-    """Refuse too few distinct directions for ``model``, and warn of barely enough."""
-    count = sum(map(gradients.count_directions, gradients.shells[1:]))
-    if count < (fewest := MIN_DIRECTIONS if model.any_protocol else FEWEST_DIRECTIONS):
-        raise ValueError(f"{name} has too few directions ({count}); at least {fewest} are needed.")
-    if count >= FEWEST_DIRECTIONS:
-        return []
-    return [
+    scan = choose_shells(scan, bvals, several=model.any_protocol)
+    count = sum(map(scan.gradients.count_directions, scan.gradients.shells[1:]))
+    if count < (fewest := MIN_DIRECTIONS if model.any_protocol else _FEWEST_FOR_NOISE):
+        raise ValueError(f"{scan.name} has too few directions ({count}); at least {fewest} are needed.")
+    if count >= _FEWEST_FOR_NOISE:
+        return scan
+    warning = (
         f"Only {count} directions were measured. They determine a tensor and no more, so every crossing is "
         "inferred from the neighbouring voxels, and hardly any damage can be detected."
-    ]
+    )
+    return replace(scan, warnings=(*scan.warnings, warning))
 
 
-def predict_scan(
-    scan: Scan, model: TrainedModel, workers: Workers, method: Method = DEFAULT_METHOD
-) -> Prediction:
-    """Deconvolve ``scan``, and run the network on the result."""
-    few = check_directions(scan.gradients, model, scan.name)
-    start = deconvolve_scan(scan, replace(method, normalise=False), workers)
-    prediction = predict_from(start, start.voxels(), model, workers)
-    bias = None
-    if method.normalise:
-        tissues = tissues_to_normalise(prediction, model)
-        bias = method.engine.bias(tissues, start.inspection.scan, start.inspection.bias_region, workers)
-    return replace(prediction, warnings=(*start.warnings, *few, *prediction.warnings), bias=bias)
+def enhance(voxels: Voxels, model: "TrainedModel", workers: Workers, *, check: bool = True) -> Prediction:
+    """Run the network on deconvolved voxels. The result stays in the frame of their LAR-FODs."""
+    from neurosphere.fod.networks.inference import predict_voxels
 
-
-def tissues_to_normalise(prediction: Prediction, model: TrainedModel) -> Tissues:
-    """A model that predicts the FOD alone leaves GM and CSF to complete the fitted one."""
-    return prediction.tissues if model.any_protocol else prediction.voxels.lar
-
-
-def predict_from(
-    start: Deconvolution,
-    voxels: Voxels,
-    model: TrainedModel,
-    workers: Workers,
-    tables: Mapping[str, np.ndarray] | None = None,
-) -> Prediction:
-    """`enhance` the ``voxels`` of ``start``, with less confidence where the scan was damaged."""
-    prediction = enhance(voxels, model, workers, tables, check=start.findings.consistent)
-    return replace(prediction, confidence=start.findings.lowered(prediction.confidence), deconvolution=start)
-
-
-def enhance(
-    voxels: Voxels,
-    model: TrainedModel,
-    workers: Workers,
-    tables: Mapping[str, np.ndarray] | None = None,
-    *,
-    check: bool = True,
-) -> Prediction:
-    """Run the network on deconvolved voxels. The result stays in the frame of their LAR-FODs.
-
-    With ``check``, that frame is checked, and ``tables`` are as for `check_frame`.
-    """
     # A scan's voxels have been judged already.
     warnings, seen = [] if voxels.measurements else voxel_warnings(voxels.axes), voxels
-    if check and (misfit := check_frame(voxels, tables)):
+    if check and (misfit := check_frame(voxels)):
         source = "gradient table" if voxels.measurements else "gradient table behind these FODs"
         warnings.append(
             f"The {source} may be wrong: fibres continue better from voxel to voxel if {misfit.advice}. "
@@ -117,9 +138,7 @@ def enhance(
         )
         # Neighbours are looked for where the fibres really lead, so the result rotates with the table.
         seen = replace(seen, axes=misfit.rotation.T @ voxels.axes)
-    empty = np.zeros(len(voxels), dtype=bool)
-    if voxels.measurements:
-        empty[:] = ~voxels.lar.coefficients.any(axis=1)
+    empty = ~voxels.lar.coefficients.any(axis=1) & (voxels.measurements is not None)
     if empty.any():
         seen = replace(seen, index=np.where(empty[voxels.index], -1, voxels.index))
 
@@ -132,4 +151,5 @@ def enhance(
     tissues.coefficients[absurd | ~np.isfinite(confidence)] = 0
     fibreless = tissues.density <= 0
     tissues.wm[fibreless], confidence[fibreless] = 0, 0
-    return Prediction(voxels, tissues, confidence, scan, (*warnings, *model.coverage.warnings(scan)))
+    known = {name: scan[name] for name in scan if name != "snr" or len(voxels) >= FEWEST_FOR_STATISTICS}
+    return Prediction(model, voxels, tissues, confidence, scan, (*warnings, *model.coverage.warnings(known)))

@@ -17,6 +17,7 @@ def cube_steps(size: int) -> np.ndarray:
 
 
 STEPS = cube_steps(3)
+FEWEST_FOR_STATISTICS = 300  # voxels; fewer may well lie in one tissue
 _SAMPLE = 20_000
 
 
@@ -108,3 +109,8 @@ def on_grid(rows: np.ndarray, mask: np.ndarray) -> np.ndarray:
     array = np.zeros((*mask.shape, *rows.shape[1:]), dtype=rows.dtype)
     array[mask] = rows
     return array
+
+
+def is_image(mask: np.ndarray) -> bool:
+    """And not a list of voxels."""
+    return mask.squeeze().ndim > 1

@@ -152,23 +152,6 @@ def test_the_group_level_marks_the_noisy_scan_and_averages_responses(copy, mrtri
     assert "0 finished, 1 kept" in fod.run(*again)
 
 
-def test_a_study_begun_with_the_first_releases_model_keeps_it_until_told(tmp_path, scan):
-    def models():
-        sidecars = sorted(tmp_path.glob(f"out/sub-*/dwi/*{FOD}.json"))
-        return [json.loads(path.read_bytes())["Model"]["Name"] for path in sidecars]
-
-    root = describe(tmp_path / "qsiprep")
-    command = "bids", root, tmp_path / "out", "participant"
-    add_scan(root, "sub-01_space-ACPC", scan)
-    fod.run(*command, "--model", "scan")
-    add_scan(root, "sub-02_space-ACPC", scan)
-    assert "begun with the model of release 0.1.0" in fod.run(*command, "--participant-label", "02")
-    assert models() == ["shipped (scan)"] * 2
-    fod.run(*command, "--model", "multitissue", "--participant-label", "01")
-    assert "0.1.0" not in fod.run(*command)
-    assert models() == ["shipped (multitissue)"] * 2
-
-
 def test_raw_data_follow_fsls_rule_and_are_warned_of_on_slurm_too(tmp_path, scan, single, slurm):
     root = describe(tmp_path / "raw", None)
     write_scan(scan, root)

@@ -72,7 +72,7 @@ def test_damage_is_repaired_named_and_counted(cube, clean, tmp_path):
     counts = strict(out / "wmfod.json")["quality"]
     assert (counts["outlier_volumes"], counts["outlier_slices"]) == (1, 1)
     page = (out / "report.html").read_text(encoding="utf-8")
-    assert all(f'<section id="{name}">' in page for name in ("outliers", "mask", "residuals", "bias"))
+    assert all(f'<section id="{name}">' in page for name in ("outliers", "mask", "residuals"))
     assert ("sub-01" in page, str(tmp_path) in page) == (True, False)
 
     assert "volume 5 " in run("predict", subject, "--keep-outliers", "-o", tmp_path / "kept")

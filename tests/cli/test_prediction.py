@@ -12,7 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.transform import Rotation
 
 from neurosphere.fod.analysis.metrics import acc
-from neurosphere.fod.outputs.names import Names
+from neurosphere.fod.options import DEFAULTS
+from neurosphere.fod.outputs.names import output_names
 from neurosphere.io import Gradients, read_scan, write_image, write_scan
 from neurosphere.sphere import rotate
 from tests.commands import assert_refused, invoke, names, run, stored
@@ -66,7 +67,7 @@ def test_demo_prints_the_true_gain(demo, wm):
 def test_outputs_lie_on_the_scans_grid_and_say_where_they_came_from(demo, subject, scan, tmp_path):
     out = tmp_path / "out"
     assert run("predict", subject, "-o", out, "--quiet", "--threads", 1) == ""
-    assert names(out) == set(Names.plain().all)
+    assert names(out) == set(output_names(DEFAULTS).values())
     image = nib.load(out / "wmfod.nii.gz")
     assert (image.shape, image.get_data_dtype()) == ((*scan.mask.shape, 45), np.float32)
     assert_allclose(image.affine, scan.affine)
@@ -149,7 +150,7 @@ def test_normalising_removes_a_coils_bias(scan, wm, tmp_path):
 
 def test_from_fod_gains_without_the_scan(demo, wm, tmp_path):
     run("predict", demo / "lar_wmfod.nii.gz", "--from-fod", "-o", tmp_path)
-    assert names(tmp_path) == set(Names.plain(from_fod=True).all)
+    assert names(tmp_path) == set(output_names(DEFAULTS, scan=False).values())
     truth = stored(demo / "true_wmfod.nii.gz")
     before, after = (
         acc(stored(tmp_path / name), truth)[wm].mean() for name in ("lar_wmfod.nii.gz", "wmfod.nii.gz")

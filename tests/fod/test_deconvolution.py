@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose
 
 from neurosphere.fod import CsdModel, FodModel, acc
 from neurosphere.fod.csd.responses import RESPONSE_FILES, TISSUES, read_responses, write_responses
-from neurosphere.fod.deconvolution import Method, deconvolve_scan
+from neurosphere.fod.deconvolution import deconvolve_scan
+from neurosphere.fod.options import FodOptions
 from neurosphere.fod.simulation.subjects import random_subject
 from neurosphere.io import read_image, read_scan, write_scan
 from neurosphere.sphere import to_dipy
@@ -51,7 +52,7 @@ def test_responses_twice_as_bright_are_scaled_alike_everywhere(
     )
     scaling = scaling or default
     factor = json.loads((tmp_path / "out/wmfod.json").read_bytes())["response_scale"]
-    plain = deconvolve_scan(scan, Method(responses=bright.scaled(0.5))).response_scale
+    plain = deconvolve_scan(scan, FodOptions(responses=bright.scaled(0.5))).response_scale
     assert factor == pytest.approx(plain / 2 if scaling == "auto" else 1, rel=1e-3)
     assert plain == pytest.approx(1, abs=0.15)
 

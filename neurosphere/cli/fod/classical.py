@@ -1,72 +1,47 @@
 """``csd`` and ``responses``, which run no network."""
 
 from dataclasses import replace
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from neurosphere.cli.fod.options import (
-    B0Threshold,
-    Bval,
-    Bvec,
-    BvecRule,
-    Engine,
-    EngineName,
-    Format,
-    FormatName,
-    Grad,
-    KeepOutliers,
-    Mask,
-    Normalise,
-    Peaks,
-    ResponseFiles,
-    ResponseScaling,
-    RuleName,
-    ScalingName,
-    ScanPath,
-    Shell,
-    recorded_shell,
-)
+from neurosphere.cli.fod import options as flags
+from neurosphere.cli.fod.inputs import ScanFiles, run_and_write
 from neurosphere.cli.options import Device, Force, Output, Quiet, Threads, Version
 from neurosphere.cli.terminal import session
-
-
-class Algorithm(StrEnum):
-    MSMT = "msmt"
-    SS3T = "ss3t"
+from neurosphere.fod.options import FodOptions
 
 
 def csd(
-    source: ScanPath,
+    source: flags.ScanPath,
     output: Output,
+    mask: flags.Mask = None,
+    bval: flags.Bval = None,
+    bvec: flags.Bvec = None,
+    grad: flags.Grad = None,
+    shell: flags.Shell = None,
     algorithm: Annotated[
-        Algorithm | None, typer.Option(help="[default: msmt for several shells, ss3t for one]")
+        Literal["msmt", "ss3t"] | None, typer.Option(help="[default: msmt for several shells, ss3t for one]")
     ] = None,
-    response_files: ResponseFiles = None,
-    response_scaling: ResponseScaling = ScalingName.NONE,
+    response_files: flags.ResponseFiles = None,
+    normalise: flags.Normalise = False,
+    peaks: flags.Peaks = False,
+    force: Force = False,
+    threads: Threads = None,
+    image_format: flags.Format = "nii.gz",
+    keep_outliers: flags.KeepOutliers = False,
+    response_scaling: flags.Scaling = "none",
     directions: Annotated[
         Path | None,
         typer.Option(
             metavar="FILE", help="Where the FOD is kept non-negative, as dirgen writes them. [default: 300]"
         ),
     ] = None,
-    bval: Bval = None,
-    bvec: Bvec = None,
-    grad: Grad = None,
-    mask: Mask = None,
-    shell: Shell = None,
-    normalise: Normalise = False,
-    keep_outliers: KeepOutliers = False,
-    peaks: Peaks = False,
-    engine: Engine = EngineName.BUILTIN,
-    image_format: Format = FormatName.NII_GZ,
-    bvec_rule: BvecRule = RuleName.AUTO,
-    b0_threshold: B0Threshold = None,
-    threads: Threads = None,
+    engine: flags.Engine = "builtin",
+    bvec_rule: flags.BvecRule = "auto",
+    b0_threshold: flags.B0Threshold = None,
     device: Device = "auto",
-    force: Force = False,
     quiet: Quiet = False,
     version: Version = False,
 ) -> None:
@@ -85,95 +60,60 @@ def csd(
       MSMT-CSD: Jeurissen et al., NeuroImage 2014
       SS3T-CSD: Dhollander and Connelly, ISMRM 2016
     """
+    files = ScanFiles(source, mask, bval, bvec, grad, response_files)
+    options = FodOptions(
+        shell=shell,
+        bvec_rule=bvec_rule,
+        b0_threshold=b0_threshold,
+        keep_outliers=keep_outliers,
+        engine=engine,
+        response_scaling=response_scaling,
+        normalise=normalise,
+        peaks=peaks,
+        format=image_format,
+    )
     with session(threads, device, quiet) as terminal:
         from neurosphere.fod.csd.deconvolve import read_constraint_directions
-        from neurosphere.fod.csd.engines import choose_engine
-        from neurosphere.fod.csd.responses import read_responses
-        from neurosphere.fod.deconvolution import Method, deconvolve_scan
-        from neurosphere.fod.outputs.names import OUTPUT_PATTERNS, Names
-        from neurosphere.fod.outputs.sidecar import SIDECAR, write_sidecar
-        from neurosphere.fod.outputs.tissues import tissue_images, write_rows, write_tables
+        from neurosphere.fod.outputs.names import OUTPUT_PATTERNS, output_names
         from neurosphere.fod.preprocess.sampling import choose_shells
-        from neurosphere.io import read_scan
         from neurosphere.io.diffusion.subjects import scan_and_mask
         from neurosphere.io.outputs import leftovers, staged_output
         from neurosphere.parallel import Workers
 
-        names = Names.plain(image_format, network=False, normalise=normalise, peaks=peaks)
-        names = replace(names, responses=()) if response_files else names
-        workers, classical = Workers(threads, terminal.progress), choose_engine(engine)
+        names, workers = output_names(options, network=False), Workers(threads, terminal.progress)
+        expected = [name for name in names.values() if not (response_files and name.endswith(".txt"))]
         with staged_output(
-            output, force=force, names=names.all, inputs=scan_and_mask(source, mask)
+            output, force=force, names=expected, inputs=scan_and_mask(source, mask)
         ) as staging:
-            axes = read_constraint_directions(directions) if directions else None
-            scan = read_scan(
-                source,
-                bval=bval,
-                bvec=bvec,
-                grad=grad,
-                mask=mask,
-                bvec_rule=bvec_rule.value,
-                b0_threshold=b0_threshold,
+            options = replace(
+                options, directions=read_constraint_directions(directions) if directions else None
             )
-            scan = choose_shells(scan, shell, several=algorithm != Algorithm.SS3T)
-            if len(scan.gradients.shells) == 2 and algorithm == Algorithm.MSMT:
+            scan = choose_shells(files.read(options), shell, several=algorithm != "ss3t")
+            if len(scan.gradients.shells) == 2 and algorithm == "msmt":
                 raise ValueError(
                     f"{scan.name} gives one shell, and MSMT-CSD needs two; use --algorithm ss3t."
                 )
-            given = read_responses(response_files, scan.gradients) if response_files else None
-            method = Method(
-                classical,
-                given,
-                normalise,
-                response_scaling.value,
-                axes,
-                "report" if keep_outliers else "repair",
-            )
-            fit = deconvolve_scan(scan, method, workers)
-            write_tables(staging, fit, names)
-            for name, rows in tissue_images(fit.tissues, fit.bias, names).items():
-                write_rows(staging, name, rows, fit.mask, scan.affine)
-            settings: dict[str, object] = {
-                "algorithm": fit.algorithm,
-                "shell": recorded_shell(shell),
-                "mask": mask,
-                "engine": engine,
-                "bvec_rule": scan.bvec_rule,
-                "b0_threshold": b0_threshold,
-            }
-            settings |= {
-                "responses": response_files,
-                "response_scaling": response_scaling,
-                "normalise": normalise,
-                "keep_outliers": keep_outliers,
-            }
-            details = {
-                "response_scale": fit.response_scale,
-                "mask_voxels": len(fit.tissues),
-                "shells": fit.shells,
-                "quality": fit.findings.counts,
-            }
-            write_sidecar(staging / SIDECAR, str(source), settings, details, fit.warnings)
-        terminal.warn(fit.warnings)
-        terminal.warn(leftovers(output, names.all, OUTPUT_PATTERNS) if force else [])
-        terminal.note(f"Wrote {output / names.fod}")
+            result = run_and_write(staging, scan, files, options, None, workers)
+        terminal.warn(result.warnings)
+        terminal.warn(leftovers(output, expected, OUTPUT_PATTERNS) if force else [])
+        terminal.note(f"Wrote {output / names['wmfod']}")
 
 
 def responses(
-    source: ScanPath,
+    source: flags.ScanPath,
     output: Output,
-    bval: Bval = None,
-    bvec: Bvec = None,
-    grad: Grad = None,
-    mask: Mask = None,
-    shell: Shell = None,
-    keep_outliers: KeepOutliers = False,
-    engine: Engine = EngineName.BUILTIN,
-    bvec_rule: BvecRule = RuleName.AUTO,
-    b0_threshold: B0Threshold = None,
-    threads: Threads = None,
-    device: Device = "auto",
+    mask: flags.Mask = None,
+    bval: flags.Bval = None,
+    bvec: flags.Bvec = None,
+    grad: flags.Grad = None,
+    shell: flags.Shell = None,
     force: Force = False,
+    threads: Threads = None,
+    keep_outliers: flags.KeepOutliers = False,
+    engine: flags.Engine = "builtin",
+    bvec_rule: flags.BvecRule = "auto",
+    b0_threshold: flags.B0Threshold = None,
+    device: Device = "auto",
     quiet: Quiet = False,
     version: Version = False,
 ) -> None:
@@ -189,30 +129,20 @@ def responses(
     Reference:
       Dhollander et al., ISMRM 2019
     """
+    options = FodOptions(bvec_rule=bvec_rule, b0_threshold=b0_threshold, keep_outliers=keep_outliers)
     with session(threads, device, quiet) as terminal:
         from neurosphere.fod.csd.engines import choose_engine
         from neurosphere.fod.csd.responses import RESPONSE_FILES, write_responses
-        from neurosphere.fod.deconvolution import inspected
         from neurosphere.fod.preprocess.sampling import choose_shells
-        from neurosphere.io import read_scan
+        from neurosphere.fod.preprocess.stage import preprocess
         from neurosphere.io.outputs import staged_output
         from neurosphere.parallel import Workers
 
+        workers = Workers(threads, terminal.progress)
         with staged_output(output, force=force, names=RESPONSE_FILES) as staging:
-            scan = read_scan(
-                source,
-                bval=bval,
-                bvec=bvec,
-                grad=grad,
-                mask=mask,
-                bvec_rule=bvec_rule.value,
-                b0_threshold=b0_threshold,
-            )
-            scan = choose_shells(scan, shell)
-            found = inspected(scan, "report" if keep_outliers else "repair")
-            kernels, warnings = choose_engine(engine).responses(
-                found.scan, found.brain, Workers(threads, terminal.progress)
-            )
+            scan = choose_shells(ScanFiles(source, mask, bval, bvec, grad).read(options), shell)
+            found = preprocess(scan, options, workers)
+            kernels, warnings = choose_engine(engine).responses(found.masked, found.brain, workers)
             write_responses(staging, kernels, scan.gradients)
-        terminal.warn([*scan.warnings, *found.warnings, *warnings])
+        terminal.warn([*found.warnings, *warnings])
         terminal.note(f"Wrote {output / 'response_{wm,gm,csf}.txt'}")

@@ -1,26 +1,15 @@
 """``convert``."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from neurosphere.cli.options import Device, Force, Quiet, Threads, Version
 from neurosphere.cli.terminal import session
 
-
-class Basis(StrEnum):
-    MRTRIX = "mrtrix"
-    DIPY = "dipy"
-    DESCOTEAUX07 = "descoteaux07"
-    TOURNIER07_LEGACY = "tournier07-legacy"
-
-
-class Frame(StrEnum):
-    SCANNER = "scanner"
-    VOXEL = "voxel"
-    BVEC = "bvec"
+Basis = Literal["mrtrix", "dipy", "descoteaux07", "tournier07-legacy"]
+Axes = Literal["scanner", "voxel", "bvec"]
 
 
 def convert(
@@ -28,12 +17,12 @@ def convert(
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="IMAGE", help="A .nii, .nii.gz, .mif or .mif.gz file.")
     ],
-    old: Annotated[Basis, typer.Option("--from", help="The input's basis.")] = Basis.MRTRIX,
-    new: Annotated[Basis, typer.Option("--to", help="The output's basis.")] = Basis.MRTRIX,
+    old: Annotated[Basis, typer.Option("--from", help="The input's basis.")] = "mrtrix",
+    new: Annotated[Basis, typer.Option("--to", help="The output's basis.")] = "mrtrix",
     from_frame: Annotated[
-        Frame | None, typer.Option(help="The input's axes. [default: scanner for mrtrix, otherwise voxel]")
+        Axes | None, typer.Option(help="The input's axes. [default: scanner for mrtrix, otherwise voxel]")
     ] = None,
-    to_frame: Annotated[Frame | None, typer.Option(help="The output's axes. [default: likewise]")] = None,
+    to_frame: Annotated[Axes | None, typer.Option(help="The output's axes. [default: likewise]")] = None,
     threads: Threads = None,
     device: Device = "auto",
     force: Force = False,
@@ -51,13 +40,13 @@ def convert(
       neurosphere-fod convert shm_coeff.nii.gz --from dipy --from-frame bvec -o wmfod.mif
     """
     with session(threads, device, quiet) as terminal:
-        from neurosphere.fod.images import Convention, converted
+        from neurosphere.fod.images import Convention, convert_fod
         from neurosphere.io.outputs import staged_file
         from neurosphere.io.volumes.images import check_writable, write_image
 
         check_writable(output)
         with staged_file(output, force=force, inputs=[source]) as path:
-            image, affine, warnings = converted(
+            image, affine, warnings = convert_fod(
                 source, Convention(old, from_frame), Convention(new, to_frame)
             )
             write_image(path, image, affine)

@@ -1,34 +1,11 @@
 """Options that the FOD commands share."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-
-class EngineName(StrEnum):
-    BUILTIN = "builtin"
-    MRTRIX = "mrtrix"
-
-
-class FormatName(StrEnum):
-    NII_GZ = "nii.gz"
-    NII = "nii"
-    MIF = "mif"
-    MIF_GZ = "mif.gz"
-
-
-class ScalingName(StrEnum):
-    AUTO = "auto"
-    NONE = "none"
-
-
-class RuleName(StrEnum):
-    AUTO = "auto"
-    FSL = "fsl"
-    QSIPREP = "qsiprep"
-
+from neurosphere.fod.options import EngineName, ImageFormat, ResponseScaling
 
 ScanPath = Annotated[
     Path, typer.Argument(metavar="INPUT", help="A subject folder, or a scan (.nii, .nii.gz, .mif).")
@@ -56,7 +33,7 @@ KeepOutliers = Annotated[
 Peaks = Annotated[bool, typer.Option("--peaks", help="Also write the three largest peaks, as sh2peaks does.")]
 Model = Annotated[
     Path | None,
-    typer.Option(metavar="FILE", help="What `train` wrote, or scan for 0.1.0's. [default: multitissue]"),
+    typer.Option(metavar="FILE", help="What `train` wrote. [default: the shipped model]"),
 ]
 Normalise = Annotated[
     bool,
@@ -65,12 +42,13 @@ Normalise = Annotated[
     ),
 ]
 Engine = Annotated[EngineName, typer.Option(help="Who estimates responses, deconvolves and normalises.")]
-Format = Annotated[FormatName, typer.Option("--format", help="Of the images that are written.")]
+Format = Annotated[ImageFormat, typer.Option("--format", help="Of the images that are written.")]
 BvecRule = Annotated[
-    RuleName, typer.Option(help="Whose frame a .bvec is in; auto is FSL's, unless the scan is QSIPrep's.")
+    Literal["auto", "fsl", "qsiprep"],
+    typer.Option(help="Whose frame a .bvec is in; auto is FSL's, unless the scan is QSIPrep's."),
 ]
-ResponseScaling = Annotated[
-    ScalingName, typer.Option(help="auto scales given responses by one factor, to the scan's intensity.")
+Scaling = Annotated[
+    ResponseScaling, typer.Option(help="auto scales given responses by one factor, to the scan's intensity.")
 ]
 B0Threshold = Annotated[
     float | None,
@@ -80,9 +58,3 @@ ResponseFiles = Annotated[
     tuple[Path, Path, Path] | None,
     typer.Option("--responses", metavar="WM GM CSF", help="MRtrix3 response files. [default: estimated]"),
 ]
-
-
-def recorded_shell(shells: list[float] | None) -> float | list[float] | None:
-    """For a sidecar, which has one shell as a plain number."""
-    distinct = sorted(set(shells or ()))
-    return distinct[0] if len(distinct) == 1 else distinct or None

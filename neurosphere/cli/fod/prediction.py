@@ -1,61 +1,42 @@
 """``predict`` and ``demo``."""
 
 from itertools import chain
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from neurosphere.cli.fod.options import (
-    B0Threshold,
-    Bval,
-    Bvec,
-    BvecRule,
-    Engine,
-    EngineName,
-    Format,
-    FormatName,
-    Grad,
-    KeepOutliers,
-    Mask,
-    Model,
-    Normalise,
-    Peaks,
-    ResponseFiles,
-    ResponseScaling,
-    RuleName,
-    ScalingName,
-    ScanPath,
-    Shell,
-    recorded_shell,
-)
+from neurosphere.cli.fod import options as flags
+from neurosphere.cli.fod.inputs import ScanFiles, run_and_write
 from neurosphere.cli.options import Device, Force, Output, Quiet, Threads, Version
 from neurosphere.cli.terminal import first_imports, session
+from neurosphere.fod.options import DEFAULTS, FodOptions
 
 
 def predict(
-    source: ScanPath,
+    source: flags.ScanPath,
     output: Output,
-    bval: Bval = None,
-    bvec: Bvec = None,
-    grad: Grad = None,
-    mask: Mask = None,
-    shell: Shell = None,
-    model: Model = None,
+    mask: flags.Mask = None,
+    bval: flags.Bval = None,
+    bvec: flags.Bvec = None,
+    grad: flags.Grad = None,
+    shell: flags.Shell = None,
+    peaks: flags.Peaks = False,
+    force: Force = False,
+    threads: Threads = None,
+    image_format: flags.Format = "nii.gz",
+    normalise: flags.Normalise = False,
+    keep_outliers: flags.KeepOutliers = False,
+    response_files: flags.ResponseFiles = None,
+    response_scaling: flags.Scaling = "auto",
+    model: flags.Model = None,
     from_fod: Annotated[
         bool, typer.Option("--from-fod", help="INPUT is an SS3T-CSD FOD image of lmax 8, and not a scan.")
     ] = False,
-    response_files: ResponseFiles = None,
-    response_scaling: ResponseScaling = ScalingName.AUTO,
-    normalise: Normalise = False,
-    keep_outliers: KeepOutliers = False,
-    peaks: Peaks = False,
-    engine: Engine = EngineName.BUILTIN,
-    image_format: Format = FormatName.NII_GZ,
-    bvec_rule: BvecRule = RuleName.AUTO,
-    b0_threshold: B0Threshold = None,
-    threads: Threads = None,
+    engine: flags.Engine = "builtin",
+    bvec_rule: flags.BvecRule = "auto",
+    b0_threshold: flags.B0Threshold = None,
     device: Device = "auto",
-    force: Force = False,
     quiet: Quiet = False,
     version: Version = False,
 ) -> None:
@@ -71,85 +52,47 @@ def predict(
       neurosphere-fod predict dwi.nii.gz --grad dwi.b --shell 1000 -o out
       neurosphere-fod predict wmfod.mif --from-fod --mask mask.mif -o out
     """
+    files = ScanFiles(source, mask, bval, bvec, grad, response_files)
+    options = FodOptions(
+        shell=shell,
+        bvec_rule=bvec_rule,
+        b0_threshold=b0_threshold,
+        keep_outliers=keep_outliers,
+        engine=engine,
+        response_scaling=response_scaling,
+        normalise=normalise,
+        peaks=peaks,
+        format=image_format,
+    )
     with session(threads, device, quiet) as terminal:
-        from neurosphere.fod.csd.engines import choose_engine
-        from neurosphere.fod.csd.responses import read_responses
-        from neurosphere.fod.outputs.names import OUTPUT_PATTERNS, Names
-        from neurosphere.io import read_scan
+        from neurosphere.fod.images import read_lar_fod
+        from neurosphere.fod.outputs.names import OUTPUT_PATTERNS, output_names
         from neurosphere.io.diffusion.subjects import scan_and_mask
         from neurosphere.io.outputs import leftovers, staged_output
+        from neurosphere.parallel import Workers
 
-        tables = {"bval": bval, "bvec": bvec, "grad": grad}
-        for_scans = {
-            **tables,
-            "shell": shell,
-            "responses": response_files,
-            "response-scaling": response_scaling != "auto",
-            "normalise": normalise,
-            "keep-outliers": keep_outliers,
-            "engine": engine != "builtin",
-            "bvec-rule": bvec_rule != "auto",
-            "b0-threshold": b0_threshold is not None,
-        }
-        if from_fod and (needless := [name for name, value in for_scans.items() if value]):
-            raise ValueError(f"--from-fod takes no --{needless[0]}, which is for scans.")
-        names = Names.plain(image_format, from_fod=from_fod, normalise=normalise, peaks=peaks)
-        classical, responses = choose_engine(engine), None
+        if from_fod:
+            _refuse_scan_flags(files, options)
+        names = output_names(options, scan=not from_fod)
         inputs = chain([source, mask] if from_fod else scan_and_mask(source, mask), response_files or ())
-        with staged_output(output, force=force, names=names.all, inputs=inputs) as staging:
+        with staged_output(output, force=force, names=names.values(), inputs=inputs) as staging:
             # Reading comes before the slow imports, so that a bad file is refused at once.
-            if from_fod:
-                from neurosphere.fod.images import read_lar_fod
-
-                voxels, affine = read_lar_fod(source, mask)
-            else:
-                scan = read_scan(
-                    source, **tables, mask=mask, bvec_rule=bvec_rule.value, b0_threshold=b0_threshold
-                )
-                affine = scan.affine
-
+            start = read_lar_fod(source, mask) if from_fod else files.read(options)
             with first_imports():
-                from neurosphere.fod.deconvolution import Method
                 from neurosphere.fod.networks.store import load_model
-                from neurosphere.fod.outputs.files import Provenance, write_prediction
-                from neurosphere.fod.pipeline import enhance, predict_scan, shells_for
-                from neurosphere.parallel import Workers
 
             trained = load_model(model, signal=not from_fod, device=device)
-            if not from_fod:
-                scan = shells_for(scan, trained, shell)
-                responses = read_responses(response_files, scan.gradients) if response_files else None
             workers = Workers(threads, terminal.progress)
-            method = Method(
-                classical,
-                responses,
-                normalise,
-                response_scaling.value,
-                quality="report" if keep_outliers else "repair",
-            )
-            found = (
-                enhance(voxels, trained, workers)
-                if from_fod
-                else predict_scan(scan, trained, workers, method)
-            )
-            settings = {
-                **tables,
-                "mask": mask,
-                "shell": recorded_shell(shell),
-                "from_fod": from_fod,
-                "keep_outliers": keep_outliers,
-                "normalise": normalise,
-                "engine": engine,
-                "responses": response_files,
-                "response_scaling": response_scaling,
-                "bvec_rule": None if from_fod else scan.bvec_rule,
-                "b0_threshold": b0_threshold,
-            }
-            origin = Provenance(str(source), affine, trained, method, settings)
-            write_prediction(staging, found, origin, workers, names)
-        terminal.warn(found.warnings)
-        terminal.warn(leftovers(output, names.all, OUTPUT_PATTERNS) if force else [])
-        terminal.note(f"Wrote {output / names.fod}; check it in {output / str(names.report)}")
+            result = run_and_write(staging, start, files, options, trained, workers)
+        terminal.warn(result.warnings)
+        terminal.warn(leftovers(output, names.values(), OUTPUT_PATTERNS) if force else [])
+        terminal.note(f"Wrote {output / names['wmfod']}; check it in {output / 'report.html'}")
+
+
+def _refuse_scan_flags(files: ScanFiles, options: FodOptions) -> None:
+    for name, value in (files.settings | options.settings).items():
+        if name not in ("mask", "peaks", "format") and value != DEFAULTS.settings.get(name):
+            raise ValueError(f"--from-fod takes no --{name.replace('_', '-')}, which is for scans.")
 
 
 def demo(
@@ -170,30 +113,25 @@ def demo(
     """
     with session(threads, device, quiet) as terminal:
         from neurosphere.fod.analysis.metrics import WM_FRACTION, compare
-        from neurosphere.fod.deconvolution import Method
         from neurosphere.fod.networks.store import load_model
-        from neurosphere.fod.outputs.files import Provenance, write_prediction
-        from neurosphere.fod.outputs.names import Names
-        from neurosphere.fod.pipeline import predict_scan
+        from neurosphere.fod.outputs.names import output_names
         from neurosphere.fod.simulation.phantom import DEMO_PROTOCOL, demo_phantom
         from neurosphere.io import write_image, write_scan
         from neurosphere.io.outputs import staged_output
         from neurosphere.parallel import Workers
 
-        with staged_output(output, force=force, names=Names.plain().all) as staging:
+        with staged_output(output, force=force, names=output_names(DEFAULTS).values()) as staging:
             trained, workers = load_model(None, device=device), Workers(threads, terminal.progress)
             scan, truth = demo_phantom()
             write_scan(scan, staging / "phantom")
             write_image(staging / "true_wmfod.nii.gz", truth.fod, scan.affine)
-            found = predict_scan(scan, trained, workers)
-            origin = Provenance("Demo phantom", scan.affine, trained, Method(), {})
-            write_prediction(staging, found, origin, workers, Names.plain())
+            found = run_and_write(staging, scan, ScanFiles(Path("Demo phantom")), DEFAULTS, trained, workers)
         terminal.warn(found.warnings)
         wm = truth.wm[found.mask] > WM_FRACTION
         lines = [
             f"A phantom of {DEMO_PROTOCOL}, against its true fibres in {wm.sum():,} white-matter voxels:"
         ]
-        for label, fods in ("before (SS3T-CSD)", found.voxels.lar.wm), ("after (neurosphere)", found.fod):
+        for label, fods in ("before (SS3T-CSD)", found.lar.wm), ("after (neurosphere)", found.fod):
             scores = compare(fods[wm], truth.fod[found.mask][wm])
             lines.append(
                 f"  ACC {label + ':':21}{scores['acc']:.3f}   peak error {scores['peak_error_deg']:.1f}°"

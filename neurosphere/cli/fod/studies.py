@@ -6,24 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from neurosphere.cli.fod.options import (
-    B0Threshold,
-    BvecRule,
-    Engine,
-    EngineName,
-    Format,
-    FormatName,
-    KeepOutliers,
-    Model,
-    Normalise,
-    Peaks,
-    ResponseScaling,
-    RuleName,
-    ScalingName,
-    Shell,
-    recorded_shell,
-)
+from neurosphere.cli.fod import options as flags
 from neurosphere.cli.studies import Level, Study, bids_app
+from neurosphere.fod.options import FodOptions
 
 if TYPE_CHECKING:
     from neurosphere.studies.tasks import Task
@@ -52,20 +37,20 @@ _MEASURES = {
 @bids_app("QSIPrep's output, or a BIDS data set.")
 def bids(
     study: Study,
-    shell: Shell = None,
+    shell: flags.Shell = None,
     group_responses: Annotated[
         bool,
         typer.Option("--group-responses", help="Deconvolve with the averages that the group level wrote."),
     ] = False,
-    response_scaling: ResponseScaling = ScalingName.AUTO,
-    normalise: Normalise = False,
-    keep_outliers: KeepOutliers = False,
-    peaks: Peaks = False,
-    model: Model = None,
-    engine: Engine = EngineName.BUILTIN,
-    image_format: Format = FormatName.NII_GZ,
-    bvec_rule: BvecRule = RuleName.AUTO,
-    b0_threshold: B0Threshold = None,
+    response_scaling: flags.Scaling = "auto",
+    normalise: flags.Normalise = False,
+    keep_outliers: flags.KeepOutliers = False,
+    peaks: flags.Peaks = False,
+    model: flags.Model = None,
+    engine: flags.Engine = "builtin",
+    image_format: flags.Format = "nii.gz",
+    bvec_rule: flags.BvecRule = "auto",
+    b0_threshold: flags.B0Threshold = None,
 ) -> None:
     """Predict the FODs of every scan of a BIDS study, or summarise their quality.
 
@@ -95,27 +80,23 @@ def bids(
             raise ValueError(f"{group} holds no responses; run the group level first.")
         tasks = [replace(task, inputs=task.inputs | shared) for task in tasks]
 
-    from neurosphere.fod.bids import Choices, FodPipeline, begun_with_version_1
-    from neurosphere.fod.networks.store import VERSION_1_SCAN_MODEL, load_model, model_path
+    from neurosphere.fod.bids import FodPipeline
+    from neurosphere.fod.networks.store import load_model, model_path
 
-    if model is None and begun_with_version_1(study.output.glob(f"sub-*/**/*{_SIDECAR_ENDING}")):
-        model = VERSION_1_SCAN_MODEL
-        kept = f"{study.output} was begun with the model of release 0.1.0, and keeps it."
-        terminal.warn([f"{kept} Its density is too low in oedema; --model multitissue redoes the scans."])
-    choices = Choices(
-        recorded_shell(shell),
-        engine.value,
-        normalise,
-        image_format.value,
-        bvec_rule.value,
-        group_responses=group_responses,
+    options = FodOptions(
+        shell=shell,
+        bvec_rule=bvec_rule,
         b0_threshold=b0_threshold,
-        response_scaling="none" if group_responses and response_scaling == "none" else None,
-        keep_outliers=keep_outliers or None,
-        peaks=peaks or None,
+        keep_outliers=keep_outliers,
+        engine=engine,
+        response_scaling=response_scaling,
+        normalise=normalise,
+        peaks=peaks,
+        format=image_format,
     )
     model = model_path(model)
-    pipeline = FodPipeline(model and model.absolute(), load_model(model).checksum, study.device, choices)
+    checksum = load_model(model).checksum
+    pipeline = FodPipeline(model and model.absolute(), checksum, study.device, options, group_responses)
     study.run_participants(pipeline, tasks)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from neurosphere.fod.analysis.metrics import MEASURES, compare, white_matter
 from neurosphere.fod.csd.tissues import Tissues
-from neurosphere.fod.images import checked_fod
+from neurosphere.fod.images import finite_fod
 from neurosphere.io.volumes.images import MRTRIX_SUFFIXES, NIFTI_SUFFIXES, read_image, read_mask, read_on_grid
 from neurosphere.parallel import Workers
 from neurosphere.training.scores import mean_and_sd
@@ -101,8 +101,8 @@ def _score(source: Path, reference: Path, mask: Path | None, wm_mask: Path | Non
     folder = reference if reference.is_dir() else None
     source, reference = _fod_at(source), _fod_at(reference)
     true, affine = read_image(reference)
-    true = checked_fod(true, reference)
-    found = checked_fod(read_on_grid(source, true.shape, affine), source)
+    true = finite_fod(true, reference)
+    found = finite_fod(read_on_grid(source, true.shape, affine), source)
     mask = mask or _image_in(folder, "brain_mask") or _image_in(folder, "mask")
     brain = read_mask(mask, true.shape, affine) if mask else true[..., 0] > 0
     if not (true[brain, 0] > 0).any():

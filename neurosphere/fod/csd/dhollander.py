@@ -25,7 +25,7 @@ def estimate_responses(
     scan: Scan, mask: np.ndarray, *, workers: Workers = ALL_CORES
 ) -> tuple[Responses, list[str]]:
     """`responses_of` the core of ``mask``, with the scan as it is."""
-    return responses_of(MaskedScan.of(scan, eroded(mask)), workers)
+    return responses_of(MaskedScan.of(scan, eroded_mask(mask)), workers)
 
 
 def responses_of(scan: MaskedScan, workers: Workers) -> tuple[Responses, list[str]]:
@@ -61,10 +61,10 @@ def responses_of(scan: MaskedScan, workers: Workers) -> tuple[Responses, list[st
     if wm.size:
         single = wm[_single_fibres(signals[wm], gradients, found.get("csf", typical.csf), workers)]
         found["wm"] = _fit_fibre_response(signals[single], axes[single], gradients)
-    return _completed(found, typical, scan.name)
+    return _fill_in_missing(found, typical, scan.name)
 
 
-def eroded(mask: np.ndarray) -> np.ndarray:
+def eroded_mask(mask: np.ndarray) -> np.ndarray:
     """Erode up to three times, as far as the mask can spare it."""
     core = mask
     for _ in range(3):
@@ -148,7 +148,9 @@ def _fit_fibre_response(signals: np.ndarray, axes: np.ndarray, gradients: Gradie
     return response
 
 
-def _completed(found: dict[str, np.ndarray], typical: Responses, name: str) -> tuple[Responses, list[str]]:
+def _fill_in_missing(
+    found: dict[str, np.ndarray], typical: Responses, name: str
+) -> tuple[Responses, list[str]]:
     """Stand typical responses in for those missing or out of order: decay must rise from WM to GM to CSF."""
     wm = found.get("wm", typical.wm)
     least = signal_decay(wm)

@@ -6,7 +6,7 @@ import numpy as np
 from nibabel.affines import apply_affine
 
 from neurosphere.fod.csd.deconvolve import msmt_csd, ss3t_csd
-from neurosphere.fod.csd.dhollander import eroded, responses_of
+from neurosphere.fod.csd.dhollander import eroded_mask, responses_of
 from neurosphere.fod.csd.normalise import bias_field
 from neurosphere.fod.csd.responses import Responses
 from neurosphere.fod.csd.tissues import Tissues
@@ -16,9 +16,6 @@ from neurosphere.parallel import Workers
 
 class Engine(Protocol):
     """``brain`` (X, Y, Z) is the part of the scan's mask that estimates come from."""
-
-    #: A sentence for the methods text, or nothing.
-    credit: str
 
     def responses(self, scan: MaskedScan, brain: np.ndarray, workers: Workers) -> tuple[Responses, list[str]]:
         """Estimate the three responses, and give any warnings."""
@@ -33,10 +30,8 @@ class Engine(Protocol):
 
 
 class Builtin:
-    credit = ""
-
     def responses(self, scan: MaskedScan, brain: np.ndarray, workers: Workers) -> tuple[Responses, list[str]]:
-        return responses_of(scan.within(eroded(brain)), workers)
+        return responses_of(scan.within(eroded_mask(brain)), workers)
 
     def deconvolve(
         self, scan: MaskedScan, responses: Responses, workers: Workers, directions: np.ndarray | None = None
@@ -50,12 +45,9 @@ class Builtin:
         )
 
 
-BUILTIN = Builtin()
-
-
 def choose_engine(name: str) -> Engine:
     if name == "builtin":
-        return BUILTIN
+        return Builtin()
     from neurosphere.fod.csd.mrtrix_engine import MrtrixEngine
 
     return MrtrixEngine()

@@ -198,7 +198,12 @@ class Mrtrix:
         str
             What it prints.
         """
-        common = ["-nthreads", self.threads or available_threads(), "-quiet", *["-force"] * self.force]
+        common = [
+            "-nthreads",
+            self.threads or available_threads(),
+            "-quiet",
+            *(["-force"] if self.force else []),
+        ]
         command = [locate(program), *map(str, [*arguments, *common])]
         result = subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"

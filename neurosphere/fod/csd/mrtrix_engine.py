@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from neurosphere.fod.csd.deconvolve import SS3T_ITERATIONS, ss3t_weights
-from neurosphere.fod.csd.dhollander import eroded
+from neurosphere.fod.csd.dhollander import eroded_mask
 from neurosphere.fod.csd.directions import spread_axes
 from neurosphere.fod.csd.mrtrix import Mrtrix, locate
 from neurosphere.fod.csd.responses import N_COEFFS, TISSUES, Responses, shell_numbers, tissue_matrix
@@ -23,14 +23,12 @@ from neurosphere.parallel import Workers
 
 
 class MrtrixEngine:
-    credit = "The classical steps ran in MRtrix3 (Tournier et al. 2019)."
-
     def __init__(self) -> None:
         for program in "dwi2fod", "dwi2response":
             locate(program)
 
     def responses(self, scan: MaskedScan, brain: np.ndarray, workers: Workers) -> tuple[Responses, list[str]]:
-        with _workspace(eroded(brain), scan.affine, workers) as space:
+        with _workspace(eroded_mask(brain), scan.affine, workers) as space:
             files = [space.folder / f"{name}.txt" for name in TISSUES]
             image = space.scan(scan.within(space.mask).signals, scan.gradients)
             space.programs.dwi2response(image, files, mask=space.mask_file, erode=0)

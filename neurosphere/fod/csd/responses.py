@@ -138,7 +138,7 @@ def _read_response(path: Path, gradients: Gradients) -> np.ndarray:
     stated = _stated_shells(path)
     if len(stated) == len(bvals) and not np.allclose(stated, bvals, rtol=0.1, atol=SHELL_GAP):
         raise ValueError(
-            f"{path} was made for b = {_listed(stated)}, but the scan has b = {_listed(bvals)}; "
+            f"{path} was made for b = {_bval_list(stated)}, but the scan has b = {_bval_list(bvals)}; "
             "estimate responses from a scan with these shells."
         )
     return response
@@ -150,10 +150,10 @@ def _stated_shells(path: Path) -> list[float]:
     return [float(bval) for bval in re.findall(rb"\d+\.?\d*", line[1])] if line else []
 
 
-def _listed(bvals: Iterable[float]) -> str:
+def _bval_list(bvals: Iterable[float]) -> str:
     return ", ".join(f"{bval:.0f}" for bval in bvals)
 
 
 def _rows_for(gradients: Gradients) -> str:
-    bvals = _listed(shell.bval for shell in gradients.shells)
+    bvals = _bval_list(shell.bval for shell in gradients.shells)
     return f"{len(gradients.shells)} rows, one for each of b = {bvals}"

@@ -2,11 +2,10 @@
 
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 from neurosphere.fod.csd.responses import RESPONSE_FILES
-from neurosphere.fod.outputs.sidecar import SIDECAR
+from neurosphere.fod.options import FodOptions
 
 #: What ``predict`` or ``csd`` may have left in a folder, in any format.
 OUTPUT_PATTERNS = (
@@ -23,56 +22,14 @@ OUTPUT_PATTERNS = (
 _GENERIC = re.compile(r"(dwi|dti|dmri|data|diffusion|t1w|(lar_)?wmfod|fod)?", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Names:
-    """The files of a fit or a prediction; None for those that are not written."""
-
-    fod: str
-    mask: str
-    gm: str | None = None
-    csf: str | None = None
-    lar: str | None = None
-    confidence: str | None = None
-    bias: str | None = None
-    peaks: str | None = None
-    outliers: str | None = None
-    report: str | None = None
-    sidecar: str | None = None
-    responses: tuple[str, ...] = ()
-
-    @classmethod
-    def plain(
-        cls,
-        extension: str = "nii.gz",
-        *,
-        network: bool = True,
-        from_fod: bool = False,
-        normalise: bool = False,
-        peaks: bool = False,
-    ) -> "Names":
-        """Those of ``predict``, or without the ``network`` those of ``csd``."""
-
-        def image(stem: str, wanted: bool) -> str | None:
-            return f"{stem}.{extension}" if wanted else None
-
-        return cls(
-            fod=f"wmfod.{extension}",
-            mask=f"mask.{extension}",
-            gm=image("gm", not from_fod),
-            csf=image("csf", not from_fod),
-            lar=image("lar_wmfod", network),
-            confidence=image("confidence", network),
-            bias=image("bias", normalise),
-            peaks=image("peaks", peaks),
-            outliers=None if from_fod else "outliers.tsv",
-            report="report.html" if network else None,
-            sidecar=SIDECAR,
-            responses=() if from_fod else RESPONSE_FILES,
-        )
-
-    @property
-    def all(self) -> list[str]:
-        return [*(name for name in vars(self).values() if isinstance(name, str)), *self.responses]
+def output_names(options: FodOptions, *, network: bool = True, scan: bool = True) -> dict[str, str]:
+    """Each output's file name, by its kind: an image's stem, or another file's plain name."""
+    images = {"wmfod": True, "mask": True, "gm": scan, "csf": scan, "lar_wmfod": network}
+    images |= {"confidence": network, "bias": scan and options.normalise, "peaks": options.peaks}
+    others = {"wmfod.json": True, "report.html": network, "outliers.tsv": scan}
+    others |= dict.fromkeys(RESPONSE_FILES, scan and (network or not options.responses))
+    names = {kind: f"{kind}.{options.format}" for kind, wanted in images.items() if wanted}
+    return names | {name: name for name, wanted in others.items() if wanted}
 
 
 def subject_name(path: Path) -> str:

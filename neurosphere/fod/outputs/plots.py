@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.polynomial.legendre import legvander
 from numpy.typing import NDArray
 
-from neurosphere.fod.preprocess.findings import Fault, Findings
+from neurosphere.fod.preprocess.findings import Fault, ScanFindings
 from neurosphere.io.diffusion.gradients import Gradients
 
 _Floats = NDArray[np.floating]
@@ -25,7 +25,7 @@ def colours(values: _Floats, name: str = "viridis") -> _Floats:
     return colormaps[name](values.astype(float))[..., :3]
 
 
-def plot_outliers(findings: Findings) -> Figure:
+def plot_outliers(findings: ScanFindings) -> Figure:
     """Plot each slice of each volume over its prediction, and mark the outliers."""
     assert findings.ratios is not None
     figure = Figure(figsize=(11, 3.2))
@@ -56,16 +56,16 @@ def plot_confidence(confidence: _Floats) -> Figure:
     figure = Figure(figsize=(11, 1.7))
     axes = _axes(figure, (0.06, 0.28, 0.92, 0.66), "Expected ACC", "Voxels (%)")
     counts, edges = np.histogram(confidence, bins=50, range=(0, 1))
-    shares, centres = 100 * counts / counts.sum(), edges[:-1] + 0.01
-    key, top = colours(centres), shares.max()
-    axes.vlines(centres, 0, shares, colors=key.tolist(), linewidth=13)
+    percentages, centres = 100 * counts / counts.sum(), edges[:-1] + 0.01
+    key, top = colours(centres), percentages.max()
+    axes.vlines(centres, 0, percentages, colors=key.tolist(), linewidth=13)
     axes.imshow(key[None], extent=(0, 1, -0.16 * top, -0.04 * top), aspect="auto")
     axes.set(xlim=(0, 1), ylim=(-0.16 * top, 1.05 * top))
     return figure
 
 
 def plot_responses(responses: Mapping[str, _Floats], gradients: Gradients | None) -> Figure:
-    """Plot the white-matter profile in each shell and every tissue's decay, as shares of the b=0 signal."""
+    """Plot the white-matter profile in each shell and every tissue's decay, relative to b=0."""
     n_rows = len(responses["wm"])
     known = gradients is not None and len(gradients.shells) == n_rows
     places = [shell.bval for shell in gradients.shells] if gradients and known else list(range(n_rows))

@@ -9,13 +9,12 @@ from numpy.typing import NDArray
 from scipy.ndimage import binary_erosion
 
 from neurosphere.fod.outputs import glyphs, plots
-from neurosphere.fod.preprocess.findings import Findings
+from neurosphere.fod.preprocess.masking import mean_image
+from neurosphere.fod.preprocess.stage import PreprocessedScan
 from neurosphere.io.diffusion.gradients import Gradients
 from neurosphere.io.files import PathLike
 from neurosphere.reporting.pages import embed_figure, embed_pixels, write_page
 from neurosphere.reporting.planes import Stack, anatomical_stacks
-
-__all__ = ["ReportContent", "ScanQuality", "write_report"]
 
 _Floats = NDArray[np.floating]
 
@@ -25,39 +24,10 @@ _OUTLINE_ZOOM = 5
 
 
 @dataclass(frozen=True, eq=False)
-class ScanQuality:
-    """The quality stage's findings, the mean ``b0`` (X, Y, Z), and the ``bias`` field (V,)."""
-
-    findings: Findings
-    b0: _Floats
-    bias: _Floats
-    normalised: bool
-
-
-@dataclass(frozen=True, eq=False)
 class ReportContent:
-    """What a report shows. The V rows are the mask's voxels, in the order of ``array[mask]``.
+    """The FODs ``before`` and ``after`` (V, 45), ``confidence`` and ``bias`` (V,) are rows of ``mask``.
 
-    Attributes
-    ----------
-    name : str
-        The page's heading.
-    affine : array, shape (4, 4)
-    mask : array of bool, shape (X, Y, Z)
-    before, after : array, shape (V, 45)
-        The model's input and output FODs, in scanner axes and on one intensity scale.
-    confidence : array, shape (V,)
-        The expected ACC, from 0 to 1.
-    responses : mapping or None
-        ``"wm"`` (shells, zonal degrees 0, 2, ...), ``"gm"`` and ``"csf"`` (shells, 1), b=0 first.
-    gradients : Gradients or None
-        Like ``responses``, None when the input was a FOD image.
-    warnings : sequence of str
-    facts : mapping
-        A table of settings and quality figures.
-    methods : str
-        The closing paragraph.
-    quality : ScanQuality or None
+    ``responses``, ``gradients`` and ``source`` are None if the input was a FOD image.
     """
 
     name: str
@@ -71,7 +41,8 @@ class ReportContent:
     warnings: Sequence[str]
     facts: Mapping[str, str]
     methods: str
-    quality: ScanQuality | None = None
+    source: PreprocessedScan | None = None
+    bias: _Floats | None = None
 
 
 @dataclass(frozen=True)
@@ -88,7 +59,6 @@ class _Panel:
 
 def write_report(path: PathLike, content: ReportContent) -> None:
     """Write the page to ``path``."""
-    _check_shapes(content)
     before, after, confidence = map(_finite, (content.before, content.after, content.confidence))
     confidence = confidence.clip(0, 1)
     slices = _views(content.mask, content.affine)
@@ -100,7 +70,7 @@ def write_report(path: PathLike, content: ReportContent) -> None:
         return _map(stack, rows, glyphs.direction_colours(fods[rows[rows >= 0]], full_density), room)
 
     patch = glyphs.find_crossings(
-        [stack for stack, _ in slices], after, _trust(after, confidence, full_density)
+        [stack for stack, _ in slices], after, _crossing_weights(after, confidence, full_density)
     )
     whole = patch.stack.rows[patch.index]
     locator = direction_map(after, patch.stack, whole, _size(patch.stack, whole).max())
@@ -120,16 +90,18 @@ def write_report(path: PathLike, content: ReportContent) -> None:
         "glyphs_before": panels[0],
         "glyphs_after": panels[1],
         **_plots(confidence, content.responses, content.gradients),
-        "quality": content.quality and _quality(content, content.quality, slices, room),
+        "quality": content.source and _quality(content.source, content.bias, slices, room),
     }
     write_page(path, "fod.outputs/report.html", context)
 
 
 def _quality(
-    content: ReportContent, quality: ScanQuality, slices: list[tuple[Stack, NDArray[np.int32]]], room: float
+    source: PreprocessedScan, bias: _Floats | None, slices: list[tuple[Stack, NDArray[np.int32]]], room: float
 ) -> dict[str, object]:
-    findings, (low, high) = quality.findings, np.quantile(quality.bias, [0.01, 0.99])
-    field = np.log(quality.bias / np.sqrt(low * high)) / np.log(max(high / low, _STRONG_BIAS)) + 0.5
+    findings, scan = source.findings, source.scan
+    b0 = mean_image(scan, scan.gradients.shells[0].volumes)
+    low, high = (1, 1) if bias is None else np.quantile(bias, [0.01, 0.99])
+    scale = np.log(max(high / low, _STRONG_BIAS))
     with style.context("default"):
         outliers = None if findings.ratios is None else embed_figure(plots.plot_outliers(findings))
 
@@ -140,12 +112,10 @@ def _quality(
 
     return {
         "outliers": outliers,
-        "mask": _outlines(quality.b0, content.mask, content.affine, [stack.name for stack, _ in slices]),
+        "mask": _outlines(b0, source.masked.mask, scan.affine, [stack.name for stack, _ in slices]),
         "misfit": [] if findings.misfit is None else maps(findings.misfit / 4, "magma"),
-        "bias": maps(field, "coolwarm"),
+        "bias": [] if bias is None else maps(np.log(bias / np.sqrt(low * high)) / scale + 0.5, "coolwarm"),
         "fold": float(high / low),
-        "strong": high / low > _STRONG_BIAS,
-        "normalised": quality.normalised,
     }
 
 
@@ -178,7 +148,7 @@ def _views(mask: NDArray[np.bool_], affine: NDArray[np.float64]) -> list[tuple[S
     ] or views
 
 
-def _trust(fods: _Floats, confidence: _Floats, full_density: float) -> _Floats:
+def _crossing_weights(fods: _Floats, confidence: _Floats, full_density: float) -> _Floats:
     """Weigh voxels so that neither grey matter's noisy lobes nor a few bright voxels pass for crossings."""
     return (0.01 + confidence**3) / np.maximum(fods[:, 0], full_density)
 
@@ -192,15 +162,6 @@ def _plots(
             "responses": embed_figure(plots.plot_responses(responses, gradients)) if responses else None,
             "shells": embed_figure(plots.plot_shells(gradients)) if gradients else None,
         }
-
-
-def _check_shapes(content: ReportContent) -> None:
-    count = int(content.mask.sum())
-    if content.mask.ndim != 3 or not count:
-        raise ValueError(f"The report on {content.name} needs a 3-D mask that is not empty.")
-    for field, shape in {"before": (count, 45), "after": (count, 45), "confidence": (count,)}.items():
-        if (found := getattr(content, field).shape) != shape:
-            raise ValueError(f"The report on {content.name} needs `{field}` of shape {shape}, not {found}.")
 
 
 def _finite(values: _Floats) -> _Floats:

@@ -1,4 +1,4 @@
-"""What the quality stage found in a scan, in numbers and in words."""
+"""What preprocessing found in a scan, in numbers and in words."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -61,7 +61,7 @@ class Outlier:
 
 
 @dataclass(eq=False)
-class Findings:
+class ScanFindings:
     """``ratios`` (slices, volumes) are measured over predicted signal, along the storage axis ``axis``.
 
     Their columns are the file's ``volumes``. In the fitted voxels, ``misfit`` is the RMS residual in units of
@@ -100,7 +100,7 @@ class Findings:
             "unusable_voxels": self.unusable_voxels,
         }
 
-    def lowered(self, confidence: np.ndarray) -> np.ndarray:
+    def lower_confidence(self, confidence: np.ndarray) -> np.ndarray:
         """An expected ACC is 1 / √(1 + noise / signal), and less information means that much more noise."""
         if self.reliability is None:
             return confidence
@@ -133,7 +133,7 @@ class Findings:
         return warnings
 
     def _place(self, group: list[Outlier]) -> str:
-        volumes = _numbered("volume", [each.volume for each in group])
+        volumes = _list_numbers("volume", [each.volume for each in group])
         if all(each.bval == 0 for each in group):
             volumes = f"b=0 {volumes}"
         ratios = sorted(
@@ -149,7 +149,7 @@ class Findings:
             size = f", {sum(each.voxels for each in group):,} value(s) in all"
         if group[0].slice is None:
             return f"{volumes} (counting from 0){size}"
-        slices = _numbered("slice", [each.slice for each in group if each.slice is not None])
+        slices = _list_numbers("slice", [each.slice for each in group if each.slice is not None])
         along = "" if self.axis == 2 else f" along the {('first', 'second')[self.axis]} axis"
         return f"{slices}{along} of {volumes} (counting from 0){size}"
 
@@ -177,12 +177,12 @@ class Findings:
         done = f"{len(gone)} of them were left out. " if gone else ""
         return [
             f"The volumes are not aligned: head motion, or opposite phase encoding, displaces "
-            f"{_numbered('volume', [each.volume for each in moved])} (counting from 0) from the rest, by "
+            f"{_list_numbers('volume', [each.volume for each in moved])} (counting from 0) from the rest, by "
             f"{self.displacement:.0f} mm or more at worst. {done}"
             "Run QSIPrep, or FSL's topup and eddy, first."
         ]
 
 
-def _numbered(noun: str, numbers: list[int]) -> str:
+def _list_numbers(noun: str, numbers: list[int]) -> str:
     distinct = sorted(set(numbers))
-    return f"{noun}{'s' * (len(distinct) > 1)} {listing(distinct, limit=12)}"
+    return f"{noun}{'s' if len(distinct) > 1 else ''} {listing(distinct, limit=12)}"

@@ -50,7 +50,7 @@ def check_frame(voxels: Voxels, tables: Mapping[str, np.ndarray] | None = None) 
         orders = _signed_permutations()
         scores = _coherence(total, frame @ orders @ frame.T)
         if scores.max() > 0.85 * _coherence(total, best):
-            fixes.append(f"({_spelt(orders[scores.argmax()])}) in {table}")
+            fixes.append(f"({_spell(orders[scores.argmax()])}) in {table}")
     if fixes:
         return Misfit(best, f"(x, y, z) becomes {', or '.join(fixes)}")
     angle = np.degrees(Rotation.from_matrix(best).magnitude())
@@ -116,6 +116,6 @@ def _signed_permutations() -> np.ndarray:
     return np.array([np.diag(signs) @ order for order in permutations(np.eye(3)) for signs in flips])
 
 
-def _spelt(matrix: np.ndarray) -> str:
+def _spell(matrix: np.ndarray) -> str:
     matrix = matrix.round() * np.sign(matrix.round().sum())
     return ", ".join(("-" if row.sum() < 0 else "") + "xyz"[np.abs(row).argmax()] for row in matrix)

@@ -1,12 +1,10 @@
-"""The quality stage: find a scan's damage, repair what can be repaired, and record both."""
-
-from dataclasses import dataclass
+"""Find a scan's damage, repair what can be repaired, and record both."""
 
 import numpy as np
 from scipy.ndimage import binary_erosion
 
 from neurosphere.fod.preprocess.alignment import displacements
-from neurosphere.fod.preprocess.findings import Action, Fault, Findings
+from neurosphere.fod.preprocess.findings import Action, Fault, ScanFindings
 from neurosphere.fod.preprocess.gains import find_gains, mixed_shells, volume_levels
 from neurosphere.fod.preprocess.outliers import Verdict, judge_means, judge_patterns
 from neurosphere.fod.preprocess.process import CHUNK, ShellProcess, residual_matrix
@@ -26,7 +24,7 @@ from neurosphere.fod.preprocess.values import (
     impossible_values,
     with_signal,
 )
-from neurosphere.fod.voxels import MaskedScan, on_grid
+from neurosphere.fod.voxels import MaskedScan, is_image, on_grid
 from neurosphere.io.diffusion.scans import Scan
 from neurosphere.io.files import listing
 
@@ -39,39 +37,31 @@ _INCONSISTENT = 0.5  # the reliability of a scan that is misaligned or mislabell
 _POOR_FIT = 3.0  # times the usual residual
 
 
-@dataclass(frozen=True, eq=False)
-class Inspection:
-    """``scan`` is what is fit to deconvolve, with its parts (X, Y, Z) for the responses and the bias field.
+def choose_voxels(
+    scan: Scan, mask: np.ndarray, findings: ScanFindings
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The voxels (X, Y, Z) to fit, and those to take the responses and the bias field from."""
+    if scan.mask is None or mask.sum() < _FEWEST_INSPECTED or not is_image(mask):
+        return mask, mask, mask
+    air, brain = find_air(scan, mask)
+    if air.sum() <= _MUCH_AIR * mask.sum():
+        return mask, mask, brain
+    findings.air_voxels = int(air.sum())
+    return mask & ~air, brain, brain
 
-    They differ in a mask that is only a little generous, whose rim the responses erode away by themselves.
-    """
 
-    scan: MaskedScan
-    brain: np.ndarray
-    bias_region: np.ndarray
-    findings: Findings
-    warnings: list[str]
-
-
-def inspect_scan(scan: Scan, mask: np.ndarray, *, repair: bool = True) -> Inspection:
-    """Inspect ``scan`` inside ``mask``. Its own data are never changed."""
-    findings, brain = (
-        Findings(scan.file_volumes, warnings=sampling_warnings(scan.gradients, scan.affine)),
-        mask,
-    )
-    region = mask
-    if scan.mask is not None and mask.sum() >= _FEWEST_INSPECTED and _is_image(mask):
-        air, region = find_air(scan, mask)
-        if air.sum() > _MUCH_AIR * mask.sum():
-            mask, brain, findings.air_voxels = mask & ~air, region, int(air.sum())
+def repair_scan(
+    scan: Scan, mask: np.ndarray, brain: np.ndarray, findings: ScanFindings, *, repair: bool
+) -> tuple[MaskedScan, np.ndarray]:
+    """Give the voxels of ``mask``, repaired if asked, and where (X, Y, Z) enough sound data are left."""
+    findings.warnings += sampling_warnings(scan.gradients, scan.affine)
     masked, judged = MaskedScan.of(scan, mask), brain[mask]
     if judged.sum() >= _FEWEST_INSPECTED:
         judged &= with_signal(masked.signals, scan.gradients)
-    findings.reliability = np.full(
-        len(judged), np.clip(efficiency(scan.gradients) / LEAST_EFFICIENCY, 0.5, 1) ** 2
-    )
+    evenness = np.clip(efficiency(scan.gradients) / LEAST_EFFICIENCY, 0.5, 1)
+    findings.reliability = np.full(len(judged), evenness**2)
     if judged.sum() < _FEWEST_INSPECTED:
-        return Inspection(masked, brain, region, findings, findings.describe(repair))
+        return masked, mask
 
     repairs = Repairs(masked, judged, findings.volumes)
     consistency = _search(scan, repairs, findings)
@@ -89,13 +79,10 @@ def inspect_scan(scan: Scan, mask: np.ndarray, *, repair: bool = True) -> Inspec
         reliability *= np.divide(repaired, misfit, out=np.ones_like(misfit), where=misfit > repaired) ** 2
     rows = ~repairs.unusable if repair else slice(None)
     findings.misfit, findings.reliability = misfit[rows], (findings.reliability * reliability)[rows]
-    brain, region = (part & ~on_grid(repairs.unusable, mask) for part in (brain, region))
-    return Inspection(
-        repairs.result() if repair else masked, brain, region, findings, findings.describe(repair)
-    )
+    return repairs.result() if repair else masked, on_grid(~repairs.unusable, mask)
 
 
-def _search(scan: Scan, repairs: Repairs, findings: Findings) -> float:
+def _search(scan: Scan, repairs: Repairs, findings: ScanFindings) -> float:
     """Go from gross damage to fine, and give the factor on reliability for what cannot be repaired."""
     _discard_values(scan, repairs)
     consistency = _INCONSISTENT
@@ -145,7 +132,7 @@ def _slice_axis(repairs: Repairs) -> int:
     return int(damage.argmax()) if damage.max() > 1.5 * damage[usual] else usual
 
 
-def _even_out(repairs: Repairs, findings: Findings) -> bool:
+def _even_out(repairs: Repairs, findings: ScanFindings) -> bool:
     """Correct the gains and find whole outlying volumes, if the shells are what their labels say."""
     signals, gradients = repairs.scan.signals, repairs.scan.gradients
     slices = Regions.of(repairs.slices, repairs.judged).large()
@@ -168,7 +155,7 @@ def _even_out(repairs: Repairs, findings: Findings) -> bool:
     return True
 
 
-def _find_dropouts(repairs: Repairs, findings: Findings, *, large: bool) -> None:
+def _find_dropouts(repairs: Repairs, findings: ScanFindings, *, large: bool) -> None:
     slices = _slices(repairs).large(large)
     verdict = _judge(repairs, slices, _LEAST_IN_SLICE)
     others = np.nan if findings.ratios is None else findings.ratios
@@ -177,9 +164,9 @@ def _find_dropouts(repairs: Repairs, findings: Findings, *, large: bool) -> None
     repairs.replace_slices(verdict.outlying & (verdict.ratios > 1), Fault.BRIGHT, verdict.ratios)
 
 
-def _check_alignment(scan: Scan, repairs: Repairs, findings: Findings) -> bool:
+def _check_alignment(scan: Scan, repairs: Repairs, findings: ScanFindings) -> bool:
     """Leave out a few displaced volumes, and tell whether the rest are aligned."""
-    if not _is_image(repairs.scan.mask):
+    if not is_image(repairs.scan.mask):
         return True
     distances = displacements(repairs.scan, scan.data, repairs.judged, repairs.processes)
     findings.displacement = float(distances.max() * np.linalg.norm(scan.affine[:3, :3], axis=0).min())
@@ -226,11 +213,6 @@ def _slices(repairs: Repairs) -> Regions:
 def _inner(repairs: Repairs, depth: int) -> np.ndarray:
     mask, square = repairs.scan.mask, np.expand_dims(np.ones((3, 3), dtype=bool), repairs.axis)
     return binary_erosion(mask, square, depth, border_value=1)[mask] & repairs.judged
-
-
-def _is_image(mask: np.ndarray) -> bool:
-    """And not a list of voxels."""
-    return mask.squeeze().ndim > 1
 
 
 def _misfit(signals: np.ndarray, processes: list[ShellProcess], left_out: np.ndarray) -> np.ndarray:

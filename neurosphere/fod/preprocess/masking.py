@@ -10,8 +10,6 @@ from scipy import ndimage
 from neurosphere.errors import mended_by
 from neurosphere.io.diffusion.scans import Scan
 
-__all__ = ["brain_mask"]
-
 _Image = NDArray[np.float32]
 _Mask = NDArray[np.bool_]
 
@@ -21,6 +19,11 @@ _SCALP_WIDTH = 3.0
 _FISSURE_WIDTH = 6.0
 _COIL_WIDTH = 12.0
 _HEAD_SIZE = 160.0
+
+
+def scan_mask(scan: Scan) -> _Mask:
+    """The scan's mask, or else the brain that is found in it."""
+    return brain_mask(scan) if scan.mask is None else scan.mask
 
 
 def brain_mask(scan: Scan) -> _Mask:

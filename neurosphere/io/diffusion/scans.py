@@ -110,7 +110,7 @@ class Scan:
         usable = [shell for shell in shells if self.gradients.count_directions(shell) >= MIN_DIRECTIONS]
         if len(usable) > 1:
             error = ValueError(f"{self.name} has several shells, {_describe(shells)}; choose one.")
-            raise mended_by(error, "shell", *["b0_threshold"] * (shells[0].bval <= WEAKEST_SHELL))
+            raise mended_by(error, "shell", *(["b0_threshold"] if shells[0].bval <= WEAKEST_SHELL else []))
         return max(shells, key=self.gradients.count_directions)
 
     def _shell_at(self, bval: float, shells: list[Shell]) -> Shell:

@@ -125,7 +125,7 @@ def _differences(used: NDArray[np.float64], other: NDArray[np.float64]) -> list[
     cosines = abs((used * other)[directed, :3].sum(axis=1)) / (lengths[0] * lengths[1])[directed]
     angle = np.degrees(np.arccos(cosines.min(initial=1)))
     gaps = abs(used[:, 3] - other[:, 3])
-    return [
-        *[f"direction by up to {angle:.1f}°"] * bool(angle > _SAME_DEGREES),
-        *[f"b by up to {gaps.max():.0f} s/mm²"] * bool((gaps > B0_LIMIT / 2 + 0.02 * used[:, 3]).any()),
-    ]
+    found = [f"direction by up to {angle:.1f}°"] if angle > _SAME_DEGREES else []
+    if (gaps > B0_LIMIT / 2 + 0.02 * used[:, 3]).any():
+        found.append(f"b by up to {gaps.max():.0f} s/mm²")
+    return found

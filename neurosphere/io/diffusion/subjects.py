@@ -151,9 +151,8 @@ def _unused_scans(path: Path, used: Path, scans: list[Path]) -> list[str]:
     if _stem(used) == _BIOBANK_STEM:  # the steps before it, and shells cut out of it
         others = [each for each in others if not re.fullmatch(r"data(_ud)?(_1_shell)?", _stem(each))]
     names = listing(each.relative_to(path) for each in others)
-    return [f"{used.relative_to(path)} was read, and not {names}; to read another, give its path."] * bool(
-        others
-    )
+    warning = f"{used.relative_to(path)} was read, and not {names}; to read another, give its path."
+    return [warning] if others else []
 
 
 def _several(scan: Path, kind: str, found: list[Path], setting: str) -> ValueError:

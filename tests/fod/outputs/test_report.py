@@ -210,9 +210,3 @@ def test_the_response_plot_shows_a_tensors_signal(complete):
     angles, signal = profile.lines[0].get_data()
     assert_allclose(signal, np.exp(-0.3 - 1.4 * np.cos(np.radians(angles)) ** 2), atol=1e-3)
     assert_array_equal(decay.lines[2].get_xydata(), [[0, 1], [1000, 0.05]])
-
-
-def test_content_of_the_wrong_shape_is_refused(tmp_path, complete):
-    with pytest.raises(ValueError, match=r"`after` of shape \(27, 45\)"):
-        write_report(tmp_path / "report.html", replace(complete, after=complete.after[1:]))
-    assert not list(tmp_path.iterdir())

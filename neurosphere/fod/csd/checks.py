@@ -5,9 +5,8 @@ import numpy as np
 from neurosphere.errors import Advice
 from neurosphere.fod.csd.responses import SQRT_4PI, Responses, signal_decay, tissue_matrix
 from neurosphere.fod.csd.tissues import Tissues
-from neurosphere.fod.voxels import MaskedScan
+from neurosphere.fod.voxels import FEWEST_FOR_STATISTICS, MaskedScan
 
-_FEWEST_VOXELS = 300  # fewer may well lie in one tissue
 _MOST_SCALE = 5.0
 
 
@@ -29,7 +28,7 @@ def fit_warnings(
     """Name a fit that lacks a tissue, misses the signal, or is far from the scale of ``given`` responses."""
     rows = scan.sampled_rows(brain)
     signals, fit = scan.signals[rows].astype(float), tissues[rows]
-    if len(rows) < _FEWEST_VOXELS:
+    if len(rows) < FEWEST_FOR_STATISTICS:
         return []
     causes = []
     wm, gm, csf = fit.fractions.mean(axis=0)

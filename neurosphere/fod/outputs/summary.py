@@ -1,0 +1,76 @@
+"""What the report says of a prediction: its figures, and the methods text."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from neurosphere import __version__
+from neurosphere.fod.csd.responses import LMAX
+from neurosphere.fod.deconvolution import Deconvolution
+from neurosphere.fod.options import FodOptions
+from neurosphere.fod.outputs.report import ReportContent
+from neurosphere.fod.pipeline import FodResult
+
+_ALGORITHMS = {
+    "ss3t": "single-shell three-tissue constrained spherical deconvolution (Dhollander and Connelly 2016)",
+    "msmt": "multi-shell multi-tissue constrained spherical deconvolution (Jeurissen et al. 2014)",
+}
+
+
+def report_content(result: FodResult, title: str) -> ReportContent:
+    fit, prediction = result.fit, result.prediction
+    assert prediction is not None
+    model, size = prediction.model, np.linalg.norm(result.affine[:3, :3], axis=0)
+    facts = {
+        "Voxel size": " × ".join(f"{length:.3g}" for length in size) + " mm",
+        "Voxels in the mask": f"{len(result.tissues):,}",
+    }
+    if "snr" in prediction.scan:
+        facts["Estimated SNR of white matter at b=0"] = f"{prediction.scan['snr']:.0f}"
+    facts["Expected ACC, weighted by fibre density"] = f"{prediction.mean_confidence:.2f}"
+    products = ", with grey matter and CSF," if model.any_protocol else ""
+    methods = [
+        *(_classical_methods(fit, result.options) if fit else ()),
+        f"Fibre orientation distributions (lmax {LMAX}) of a long multi-shell scan{products} were predicted "
+        f"from {'that fit' if fit else 'single-shell ones'} with neurosphere {__version__} "
+        f"(model '{Path(model.name).name}', weights {model.checksum[:12]}).",
+    ]
+    if result.bias is not None:
+        methods.append("Their intensity was normalised over three tissues (Raffelt et al. 2017).")
+    return ReportContent(
+        name=title,
+        affine=result.affine,
+        mask=result.mask,
+        before=result.lar.wm,
+        after=result.fod,
+        confidence=prediction.confidence,
+        responses=fit.responses.by_tissue() if fit else None,
+        gradients=fit.source.masked.gradients if fit else None,
+        warnings=result.warnings,
+        facts=facts | {"Model": f"{model.name}, {model.checksum[:12]}", "neurosphere": __version__},
+        methods=" ".join(methods),
+        source=fit.source if fit else None,
+        bias=result.bias,
+    )
+
+
+def _classical_methods(fit: Deconvolution, options: FodOptions) -> Iterator[str]:
+    findings = fit.source.findings
+    if findings.outliers and not options.keep_outliers:
+        yield (
+            "Outliers were found against a Gaussian process prediction (after Andersson et al. 2016); "
+            f"{findings.replaced_fraction:.1%} of the data were replaced by it or left out."
+        )
+    if findings.gains and not options.keep_outliers:
+        yield "Changes of gain between volumes were divided out."
+    b0, *shells = fit.source.masked.gradients.shells
+    volumes = ", ".join(f"{len(shell.volumes)} volumes at b={shell.bval:.0f} s/mm²" for shell in shells)
+    yield f"{volumes} and {len(b0.volumes)} at b=0 were fitted by {_ALGORITHMS[fit.algorithm]}."
+    given = (
+        "given ones, scaled to the scan's intensity" if options.response_scaling == "auto" else "given ones"
+    )
+    own = "estimated from the scan (Dhollander et al. 2019)"
+    yield f"The tissue responses were {given if options.responses else own}."
+    if options.engine == "mrtrix":
+        yield "The classical steps ran in MRtrix3 (Tournier et al. 2019)."
