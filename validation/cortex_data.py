@@ -12,7 +12,7 @@ from neurosphere.cortex.analysis.metrics import plain_name
 from neurosphere.cortex.networks.store import UNetModel
 from neurosphere.cortex.registration.fsaverage import register_to_fsaverage
 from neurosphere.cortex.surfaces.hemisphere import HEMIS
-from neurosphere.cortex.surfaces.islands import without_islands
+from neurosphere.cortex.surfaces.islands import remove_islands
 from neurosphere.cortex.training.unet.examples import Example, example_at
 from neurosphere.io.meshes.labels import Labels, read_labels
 from neurosphere.io.meshes.maps import read_vertex_map
@@ -152,6 +152,6 @@ class Cache:
         else:
             logits = network.averaged_logits(self.example(hemisphere).maps)
         probabilities = model.at_vertices(logits, hemisphere.hemi, points)
-        indices = without_islands(probabilities.argmax(axis=1).astype(np.int32), hemisphere.sphere)
+        indices = remove_islands(probabilities.argmax(axis=1).astype(np.int32), hemisphere.sphere)
         confidence = probabilities[np.arange(len(indices)), indices] * (1 - misfit)
         return Labels(indices, table.names, table.colours), confidence

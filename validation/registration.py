@@ -23,7 +23,7 @@ from neurosphere.cortex.networks.store import choose_model
 from neurosphere.cortex.registration.atlases import AtlasReader
 from neurosphere.cortex.registration.fsaverage import project_atlas
 from neurosphere.cortex.surfaces.hemisphere import HEMIS, unit_sphere
-from neurosphere.cortex.surfaces.resample import voted
+from neurosphere.cortex.surfaces.resample import vote
 from neurosphere.cortex.surfaces.topology import signed_volumes
 from neurosphere.io.meshes.labels import Labels
 from neurosphere.io.meshes.scanner import open_volume
@@ -57,7 +57,7 @@ def native_figures(data: Path, hemi: str) -> list[dict[str, object]]:
     given = read_hemisphere(data / "native", hemi, atlas="aparc")
     theirs = unit_sphere(read_mesh(surf / f"{hemi}.sphere.reg"), "sphere.reg").vertices
     atlas = AtlasReader([hemi]).read(data / "atlases/lh.schaefer200-yeo17.annot").hemis[hemi]
-    true, columns = voted(atlas.labels.indices, atlas.sphere, theirs), []
+    true, columns = vote(atlas.labels.indices, atlas.sphere, theirs), []
     for hemisphere in given, from_white(given):
         registered = register_to_fsaverage(hemisphere)
         points = registered.sphere.vertices

@@ -10,7 +10,7 @@ from neurosphere import __version__
 from neurosphere.cortex.analysis.morphometry import is_cortex
 from neurosphere.cortex.atlases import Atlas, choose_atlases
 from neurosphere.cortex.outputs.files import write_hemispheres, write_summary
-from neurosphere.cortex.outputs.names import Names, atlas_label
+from neurosphere.cortex.outputs.names import CortexNames, atlas_label
 from neurosphere.cortex.pipeline import Options, Result, run
 from neurosphere.cortex.registration.atlases import AtlasReader
 from neurosphere.cortex.surfaces.anatomy import HemisphereFiles, read_anatomy
@@ -150,7 +150,7 @@ class CortexPipeline(TrainedPipeline):
         return choose_atlases([self.source], self.model, device, self.reader)[self.atlas]
 
     def process(self, model: Atlas, threads: int, task: Task, folder: Path) -> dict[str, Any]:
-        options, names = Options({self.atlas: model}), Names(task.name)
+        options, names = Options({self.atlas: model}), CortexNames(task.name)
         subject = subject_folder(next(iter(task.inputs.values())).parent)
         files = [find_hemisphere(subject, hemi) for hemi in self.reader.hemis]
         record, earlier = self._first_atlas(task)
@@ -188,13 +188,13 @@ class CortexPipeline(TrainedPipeline):
         if not self.shared:
             return {}, Path()
         state, atlas = self.shared
-        sidecar = task.sidecar.with_name(Names(task.name).shared("dseg.json", atlas))
+        sidecar = task.sidecar.with_name(CortexNames(task.name).shared("dseg.json", atlas))
         record = state.finished(replace(task, sidecar=sidecar)) or {}
         return record if record.get(
             "NeurosphereVersion"
         ) == __version__ else {}, state.folder / sidecar.parent
 
-    def _resample(self, result: Result, folder: Path, names: Names) -> list[str]:
+    def _resample(self, result: Result, folder: Path, names: CortexNames) -> list[str]:
         if (thickness := result.maps.get("thickness")) is None:
             lack = f"{result.hemi} has neither thickness nor a pial surface, so nothing was resampled."
             return [lack] if self.targets else []
@@ -206,7 +206,9 @@ class CortexPipeline(TrainedPipeline):
         return []
 
 
-def _reuse(files: HemisphereFiles, record: dict[str, Any], folder: Path, names: Names) -> HemisphereFiles:
+def _reuse(
+    files: HemisphereFiles, record: dict[str, Any], folder: Path, names: CortexNames
+) -> HemisphereFiles:
     """Add the registration that ``record`` describes, unless it left tissue out: no file says which."""
     found = record.get("Hemispheres", {}).get(files.hemi)
     kinds = ["sphere.reg", *found["made"]] if found and not found["misfit_fraction"] else []

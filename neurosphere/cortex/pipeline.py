@@ -86,12 +86,16 @@ def _check(anatomy: Anatomy, options: Options) -> None:
         raise mended_by(ValueError(" ".join([cause, *anatomy.warnings[:1]])), "volume")
 
 
-def _run(anatomy: Anatomy, options: Options) -> Result:
+def register(anatomy: Anatomy) -> RegisteredSphere:
+    """Make what the files lack, and register it unless they have a registration."""
     hemisphere = anatomy.complete()
     if sphere := anatomy.surfaces.get("sphere.reg"):
-        registered = RegisteredSphere.from_sphere(hemisphere, sphere, anatomy.files.paths["sphere.reg"])
-    else:
-        registered = register_to_fsaverage(hemisphere)
+        return RegisteredSphere.from_sphere(hemisphere, sphere, anatomy.files.paths["sphere.reg"])
+    return register_to_fsaverage(hemisphere)
+
+
+def _run(anatomy: Anatomy, options: Options) -> Result:
+    hemisphere = (registered := register(anatomy)).hemisphere
     parcellations = {
         name: project(atlas.hemis[hemisphere.hemi], registered)
         if isinstance(atlas, FileAtlas)

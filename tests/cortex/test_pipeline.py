@@ -11,7 +11,7 @@ from neurosphere.cortex.demo import fsaverage5
 from neurosphere.cortex.networks.labelling import parcellate
 from neurosphere.cortex.networks.store import choose_model
 from neurosphere.cortex.outputs.views import View
-from neurosphere.cortex.surfaces.islands import without_islands
+from neurosphere.cortex.surfaces.islands import remove_islands
 from neurosphere.io.meshes.labels import Labels
 from neurosphere.io.meshes.surfaces import Mesh
 from neurosphere.sphere import Grid
@@ -112,7 +112,7 @@ def test_cuda_gives_the_cpus_labels(plain):
 def test_a_stray_island_goes_and_a_large_second_part_stays():
     x, _, z = GRID.points.T
     clean = np.select([z > 0.7, z < -0.8], [1, 1], 2)
-    assert_array_equal(without_islands(np.where(x > 0.99, 1, clean), Mesh(GRID.points, GRID.faces)), clean)
+    assert_array_equal(remove_islands(np.where(x > 0.99, 1, clean), Mesh(GRID.points, GRID.faces)), clean)
 
 
 def test_dice_by_hand():
@@ -124,7 +124,9 @@ def test_dice_by_hand():
 
 @pytest.mark.parametrize("towards", [-1, 1])
 def test_a_view_shows_the_near_side_upright_and_without_holes(towards):
-    picture = View(Mesh(GRID.points, GRID.faces), towards).paint((GRID.points > 0).astype(float))
+    picture = View(Mesh(GRID.points, GRID.faces), "rh" if towards > 0 else "lh").paint(
+        (GRID.points > 0).astype(float)
+    )
     upper_right, lower_left = picture[130, 350] > 0, picture[270, 210] > 0
     assert upper_right.tolist() == [towards > 0, towards > 0, True]
     assert lower_left.tolist() == [towards > 0, towards < 0, False]

@@ -10,7 +10,7 @@ from neurosphere.cli.options import Device, Force, Quiet, Seed, Threads, Version
 from neurosphere.cli.terminal import session
 
 
-class Method(StrEnum):
+class ResamplingMethod(StrEnum):
     interpolate = "interpolate"
     adaptive = "adaptive"
     area = "area"
@@ -57,11 +57,11 @@ def resample(
         int | None, typer.Option(min=1, max=256, metavar="N", help="Or the HEALPix grid, in RING order.")
     ] = None,
     method: Annotated[
-        Method,
+        ResamplingMethod,
         typer.Option(
             help="Barycentric; the mean by area; keeping the sum (area, volume); or by a Herglotz-NET."
         ),
-    ] = Method.interpolate,
+    ] = ResamplingMethod.interpolate,
     array: Annotated[str, typer.Option(metavar="NAME", help="Which map of a file with several.")] = "",
     steps: Annotated[
         int, typer.Option(min=1, max=10**6, metavar="N", help="To fit the Herglotz-NET.")
@@ -84,8 +84,7 @@ def resample(
       neurosphere-cortex resample lh.sulc --sphere lh.sphere --nside 64 --method herglotz -o sulc.npy
     """
     with session(threads, device, quiet) as terminal:
-        from neurosphere.cortex.outputs.resampled import Request, resample_file
-        from neurosphere.cortex.surfaces.resample import Fitting
+        from neurosphere.cortex.resampling import Resampling
 
         if (target is None) == (nside is None):
             raise ValueError("give either --target or --nside, to say where the map should go.")
@@ -93,10 +92,10 @@ def resample(
             raise ValueError(
                 "give either --subject, which is registered, or --sphere, which is taken as it is."
             )
-        request = Request(
-            source, array, subject, sphere, hemi and hemi.value, target or nside or 1, method.value
+        job = Resampling(
+            source, target or nside or 1, subject, sphere, hemi, method, array, steps, seed, device
         )
-        lines, warnings = resample_file(request, output, Fitting(steps, seed, device), force=force)
-        terminal.warn(warnings)
-        terminal.result(lines)
+        job.write(output, force=force)
+        terminal.warn(job.warnings)
+        terminal.result(job.lines)
         terminal.note(f"Wrote {output}")

@@ -18,7 +18,7 @@ from neurosphere.cortex.registration.folding import folding_of
 from neurosphere.cortex.registration.fsaverage import RegisteredSphere, project_atlas, register_to_fsaverage
 from neurosphere.cortex.registration.rigid import best_rotations
 from neurosphere.cortex.surfaces.hemisphere import HEMIS, Hemisphere
-from neurosphere.cortex.surfaces.islands import without_islands
+from neurosphere.cortex.surfaces.islands import remove_islands
 from neurosphere.cortex.surfaces.topology import border
 from neurosphere.io.meshes.labels import Labels
 from neurosphere.sphere import MeshResampler
@@ -52,7 +52,7 @@ def parcellate(
     else:
         registered = registered or register_to_fsaverage(hemisphere)
         probabilities = model.probabilities(registered)
-    indices = without_islands(probabilities.argmax(axis=1).astype(np.int32), hemisphere.sphere)
+    indices = remove_islands(probabilities.argmax(axis=1).astype(np.int32), hemisphere.sphere)
     if registered and registered.misfit.any() and not isinstance(model, TrainedModel):
         guess = np.isin(np.arange(len(table.names)), table.regions).astype(np.float32) / len(table.regions)
         probabilities += _distrust(registered)[:, None] * (guess - probabilities)

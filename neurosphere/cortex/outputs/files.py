@@ -7,7 +7,7 @@ from typing import Any
 
 from neurosphere import __version__
 from neurosphere.cortex.atlases import Atlas
-from neurosphere.cortex.outputs.names import REGIONS, REGISTRATION, REPORT, Names
+from neurosphere.cortex.outputs.names import REGIONS, REGISTRATION, REPORT, CortexNames
 from neurosphere.cortex.outputs.report import write_report
 from neurosphere.cortex.outputs.stats import write_stats
 from neurosphere.cortex.outputs.views import draw_views
@@ -37,7 +37,9 @@ class Summary:
     views: dict[str, dict[str, str]] = field(default_factory=dict)
 
 
-def write_hemispheres(folder: Path, results: Sequence[Result], options: Options, names: Names) -> Summary:
+def write_hemispheres(
+    folder: Path, results: Sequence[Result], options: Options, names: CortexNames
+) -> Summary:
     """Write each hemisphere's own files."""
     atlases = {name: _describe(atlas) for name, atlas in options.atlases.items()}
     first = next(iter(atlases))
@@ -65,7 +67,7 @@ def write_hemispheres(folder: Path, results: Sequence[Result], options: Options,
     return Summary(sidecar, rows, dict(in_threads(write, results)))
 
 
-def write_summary(folder: Path, summary: Summary, names: Names) -> None:
+def write_summary(folder: Path, summary: Summary, names: CortexNames) -> None:
     """Write the table of regions and the report."""
     rows, atlas = summary.rows, summary.sidecar["atlas"]
     columns = [column for column in COLUMNS if any(row.get(column) is not None for row in rows)]
@@ -73,7 +75,7 @@ def write_summary(folder: Path, summary: Summary, names: Names) -> None:
     write_report(folder / names.shared(REPORT, atlas), summary.sidecar, rows, summary.views)
 
 
-def _write_hemisphere(folder: Path, result: Result, subject: str, names: Names) -> None:
+def _write_hemisphere(folder: Path, result: Result, subject: str, names: CortexNames) -> None:
     hemi, hemisphere = result.hemi, result.registered.hemisphere
 
     def path(kind: str, atlas: str = "") -> Path:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from neurosphere.cortex.outputs.files import COLUMNS, Summary, write_hemispheres, write_summary
-from neurosphere.cortex.outputs.names import REGIONS, REPORT, SIDECAR, Names, volume_names
+from neurosphere.cortex.outputs.names import REGIONS, REPORT, SIDECAR, CortexNames, volume_names
 from neurosphere.cortex.outputs.volume import read_volume, write_volume
 from neurosphere.cortex.pipeline import Options, Result, run
 from neurosphere.cortex.surfaces.anatomy import Anatomy
@@ -23,7 +23,7 @@ def predict_into(
     folder: Path, subject: Sequence[Anatomy], options: Options, *, force: bool, progress: Progress
 ) -> list[str]:
     """Write everything or nothing, and give this run's warnings."""
-    own = [name for each in subject for name in Names().own(each.files, list(options.atlases))]
+    own = [name for each in subject for name in CortexNames().own(each.files, list(options.atlases))]
     shared = [REGIONS, SIDECAR, REPORT]
     shared += [name for atlas in options.atlases for name in volume_names(atlas) if options.reference]
     with staged_output(folder, force=True, names=own + shared):
@@ -34,7 +34,7 @@ def predict_into(
             check_output(folder, force=force, names=own)
             with staged_output(folder, force=force or bool(other), names=shared) as staging:
                 warnings = write_results(staging, results, options, other, folder)
-    kept = [Names().of(row["hemi"], "gifti", row["atlas"]) for row in other.rows] if other else []
+    kept = [CortexNames().of(row["hemi"], "gifti", row["atlas"]) for row in other.rows] if other else []
     return warnings + (leftovers(folder, own + kept, ["?h.*.label.gii"]) if force else [])
 
 
@@ -42,7 +42,7 @@ def write_results(
     staging: Path, results: Sequence[Result], options: Options, other: Summary | None, folder: Path
 ) -> list[str]:
     """Add the ``other`` hemisphere of ``folder`` to the files that cover both. Give this run's warnings."""
-    summary = write_hemispheres(staging, results, options, Names())
+    summary = write_hemispheres(staging, results, options, CortexNames())
     sidecar, warnings = summary.sidecar, summary.sidecar["warnings"]
     for atlas in options.atlases if options.reference else ():
         assert options.reference
@@ -57,7 +57,7 @@ def write_results(
         sidecar["hemispheres"] = dict(sorted((other.sidecar["hemispheres"] | sidecar["hemispheres"]).items()))
         sidecar["atlases"] |= other.sidecar["atlases"] | sidecar["atlases"]
         sidecar["warnings"] = list(dict.fromkeys(warnings + other.sidecar["warnings"]))
-    write_summary(staging, summary, Names())
+    write_summary(staging, summary, CortexNames())
     (staging / _VIEWS).write_text(json.dumps(summary.views), encoding="utf-8")
     (staging / SIDECAR).write_text(json.dumps(sidecar, indent=1), encoding="utf-8")
     return warnings

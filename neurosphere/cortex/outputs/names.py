@@ -34,7 +34,7 @@ def volume_names(atlas: str) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Names:
+class CortexNames:
     """FreeSurfer's names; or BIDS's, given a ``stem`` such as sub-01."""
 
     stem: str = ""

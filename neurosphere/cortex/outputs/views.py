@@ -4,9 +4,11 @@ import numpy as np
 import torch
 from matplotlib import colormaps
 
+from neurosphere.compiling import kernel
 from neurosphere.cortex.pipeline import Result
 from neurosphere.cortex.registration.fsaverage import RegisteredSphere
 from neurosphere.cortex.registration.template import fsaverage_template
+from neurosphere.cortex.surfaces.geometry import vertex_normals
 from neurosphere.cortex.surfaces.topology import border
 from neurosphere.io.meshes.surfaces import Mesh
 from neurosphere.reporting.pages import embed_pixels
@@ -14,7 +16,8 @@ from neurosphere.reporting.pages import embed_pixels
 CONFIDENCE_COLOURS = colormaps["viridis"]
 _OUTLINE, _MISFIT, _LESION = np.array([[0.1, 0.45, 0.95], [0.95, 0.15, 0.1], [0.7, 0.3, 0.9]])
 _WIDTH, _HEIGHT = 560, 400
-_MOST_DIVISIONS = 24
+#: For each viewpoint, the directions of the picture's right, of its bottom, and towards the eye.
+_AXES = {"lh": ((0, -1, 0), (0, 0, -1), (-1, 0, 0)), "rh": ((0, 1, 0), (0, 0, -1), (1, 0, 0))}
 
 
 def draw_views(result: Result) -> dict[str, str]:
@@ -34,8 +37,8 @@ def draw_views(result: Result) -> dict[str, str]:
         )
         colours[f"confidence of {atlas}"] = CONFIDENCE_COLOURS(found.confidence)[:, :3]
     shape = surfaces.get("inflated") or surfaces.get("white") or registered.sphere
-    outward = -1 if hemisphere.hemi == "lh" else 1
-    views = {"lateral": View(shape, outward), "medial": View(shape, -outward)}
+    other = "rh" if result.hemi == "lh" else "lh"
+    views = {"lateral": View(shape, result.hemi), "medial": View(shape, other)}
     return {
         f"{name} {kind}": embed_pixels(view.paint(values))
         for kind, values in colours.items()
@@ -56,53 +59,41 @@ def _registration_colours(registered: RegisteredSphere, shade: np.ndarray) -> np
 
 
 class View:
-    """What is seen of ``mesh``, in RAS axes, from the subject's left (-1) or right (+1)."""
+    """What is seen of ``mesh``, in RAS axes, from one of `_AXES`."""
 
-    def __init__(self, mesh: Mesh, towards: int) -> None:
+    def __init__(self, mesh: Mesh, seen_from: str) -> None:
         centred = mesh.vertices - (mesh.vertices.max(axis=0) + mesh.vertices.min(axis=0)) / 2
-        seen = centred[:, [1, 2, 0]] * [towards, -1, towards]  # rightward, downward, towards the eye
+        seen = centred @ np.transpose(_AXES[seen_from])
         seen *= 0.96 * min(np.array([_WIDTH, _HEIGHT]) / np.ptp(seen[:, :2], axis=0).clip(1e-9))
         seen[:, :2] += [_WIDTH / 2, _HEIGHT / 2]
-        a, b, c = seen.astype(np.float32)[mesh.faces.T]
-        normals = np.cross(b - a, c - a)
-        # The mesh is closed and evenly wound, so the triangles that face one way hide the others.
-        front = np.flatnonzero(normals[:, 2] * np.einsum("ij,ij->", a, normals) > 0)
-        face, weights, (x, y, depth) = _samples(seen.astype(np.float32)[mesh.faces[front]])
-        pixel, nearest = y.astype(int) * _WIDTH + x.astype(int), np.full(_HEIGHT * _WIDTH, -1)
-        np.maximum.at(top := np.full(len(nearest), -np.inf, dtype=np.float32), pixel, depth)
-        shown = np.flatnonzero(depth == top[pixel])
-        nearest[pixel[shown]] = shown
-        self._covered, nearest = (nearest >= 0).reshape(_HEIGHT, _WIDTH), nearest[nearest >= 0]
-        corners, weights = mesh.faces[front[face[nearest]]], weights[nearest]
-        self._vertex = corners[np.arange(len(corners)), weights.argmax(axis=1)]
-        self._light = 0.45 + 0.55 * (weights * _facing(normals, mesh.faces, len(seen))[corners]).sum(axis=1)
+        self._vertex, self._light = np.full((_HEIGHT, _WIDTH), -1), np.ones((_HEIGHT, _WIDTH))
+        facing = abs(vertex_normals(Mesh(seen, mesh.faces))[:, 2])
+        _rasterise(seen, mesh.faces, 0.45 + 0.55 * facing, self._vertex, self._light)
 
     def paint(self, colours: np.ndarray) -> np.ndarray:
         """Turn the vertices' colours (n, 3), from 0 to 1, into a picture on white."""
-        picture = np.ones((_HEIGHT, _WIDTH, 3))
-        picture[self._covered] = colours[self._vertex] * self._light[:, None]
-        return picture
+        return np.vstack([colours, np.ones(3)])[self._vertex] * self._light[..., None]
 
 
-def _samples(triangles: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Points dense enough to reach every pixel: their triangles, barycentric weights and places (3, n)."""
-    sides = triangles[..., :2] - np.roll(triangles[..., :2], 1, axis=1)
-    longest = np.maximum.reduce(np.hypot(sides[..., 0], sides[..., 1]).T)
-    divisions = np.ceil(1.2 * longest).clip(1, _MOST_DIVISIONS).astype(int)
-    faces, weights, places = [], [], []
-    for count in np.flatnonzero(np.bincount(divisions)):
-        steps = np.array([(a, b, count - 1 - a - b) for a in range(count) for b in range(count - a)])
-        lattice, members = ((steps + 1 / 3) / count).astype(np.float32), np.flatnonzero(divisions == count)
-        faces.append(np.repeat(members, len(lattice)))
-        weights.append(np.tile(lattice, (len(members), 1)))
-        places.append((triangles[members].transpose(2, 0, 1) @ lattice.T).reshape(3, -1))
-    return np.concatenate(faces), np.concatenate(weights), np.concatenate(places, axis=1)
-
-
-def _facing(normals: np.ndarray, faces: np.ndarray, count: int) -> np.ndarray:
-    """How squarely the surface faces the eye at each vertex."""
-    seen, whole = (
-        np.bincount(faces.ravel(), np.repeat(area, 3), count)
-        for area in (np.abs(normals[:, 2]), np.linalg.norm(normals, axis=1))
-    )
-    return seen / whole.clip(1e-20)
+@kernel()
+def _rasterise(
+    points: np.ndarray, faces: np.ndarray, lights: np.ndarray, vertex: np.ndarray, light: np.ndarray
+) -> None:
+    """Give each pixel the nearest corner of the front triangle there, and the light between its corners."""
+    depth = np.full(vertex.shape, -1e30)
+    for face in range(len(faces)):
+        a, b, c = faces[face, 0], faces[face, 1], faces[face, 2]
+        ax, bx, cx = points[a, 0], points[b, 0], points[c, 0]
+        ay, by, cy = points[a, 1], points[b, 1], points[c, 1]
+        area = (bx - ax) * (cy - ay) - (cx - ax) * (by - ay)
+        if abs(area) < 1e-12:
+            continue
+        for y in range(max(int(min(ay, by, cy)), 0), min(int(max(ay, by, cy)) + 1, _HEIGHT)):
+            for x in range(max(int(min(ax, bx, cx)), 0), min(int(max(ax, bx, cx)) + 1, _WIDTH)):
+                v = ((x - ax) * (cy - ay) - (cx - ax) * (y - ay)) / area
+                w = ((bx - ax) * (y - ay) - (x - ax) * (by - ay)) / area
+                u = 1 - v - w
+                z = u * points[a, 2] + v * points[b, 2] + w * points[c, 2]
+                if min(u, v, w) > -1e-6 and z > depth[y, x]:
+                    depth[y, x], light[y, x] = z, u * lights[a] + v * lights[b] + w * lights[c]
+                    vertex[y, x] = a if u >= max(v, w) else b if v >= w else c

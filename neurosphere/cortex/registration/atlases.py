@@ -1,7 +1,6 @@
 """Atlases in files, on fsaverage or fs_LR."""
 
 import hashlib
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +17,6 @@ from neurosphere.io.meshes.cifti import is_cifti
 from neurosphere.io.meshes.labels import Labels, read_labels
 from neurosphere.io.meshes.surfaces import Mesh, checked_map
 
-_BACKGROUND = re.compile(r"(?i)background|medial.?wall")
 _WALL_FRACTIONS = (0.03, 0.15)  # of the sphere: an atlas's background of this size is its medial wall
 
 
@@ -69,7 +67,7 @@ class AtlasReader:
                 raise mended_by(
                     FileNotFoundError(f"{own} does not exist, for {hemi} of {path.name}."), "hemi"
                 )
-            labels = _numbered_from_background(read_labels(own, hemi))
+            labels = read_labels(own, hemi)
             if not labels.indices.any():
                 raise ValueError(f"{own} labels no vertex of {hemi}.")
             sphere_path, sphere = self._sphere(own, hemi, len(labels.indices), both)
@@ -91,13 +89,6 @@ class AtlasReader:
             )
             raise mended_by(error, "atlas_sphere")
         return found or given[0]
-
-
-def _numbered_from_background(labels: Labels) -> Labels:
-    """Schaefer's first row is the background under another name, and its regions must keep their numbers."""
-    if len(labels.names) > 1 and _BACKGROUND.match(labels.names[1]):
-        return Labels((labels.indices - 1).clip(0), labels.names[1:], labels.colours[1:], labels.warnings)
-    return labels
 
 
 def _check_wall(labels: Labels, sphere: Mesh, hemi: str, path: Path, sphere_path: Path) -> list[str]:

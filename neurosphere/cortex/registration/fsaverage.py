@@ -18,7 +18,7 @@ from neurosphere.cortex.registration.misfit import find_failure, find_misfit, fi
 from neurosphere.cortex.registration.nonrigid import fit_warp
 from neurosphere.cortex.registration.template import fsaverage_template
 from neurosphere.cortex.surfaces.hemisphere import Hemisphere, checked_on, unit_sphere
-from neurosphere.cortex.surfaces.resample import resample_values, voted
+from neurosphere.cortex.surfaces.resample import resample_values, vote
 from neurosphere.cortex.surfaces.standard import target_sphere
 from neurosphere.cortex.surfaces.topology import check_shape, outward_faces, remove_folds
 from neurosphere.io.files import PathLike
@@ -157,7 +157,7 @@ class RegisteredSphere:
 
 
 def project_atlas(atlas: HemisphereAtlas, registered: RegisteredSphere) -> Labels:
-    indices = voted(atlas.labels.indices, atlas.sphere, registered.sphere.vertices)
+    indices = vote(atlas.labels.indices, atlas.sphere, registered.sphere.vertices)
     return Labels(indices, atlas.labels.names, atlas.labels.colours, atlas.warnings)
 
 

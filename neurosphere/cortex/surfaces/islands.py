@@ -11,7 +11,7 @@ from neurosphere.io.meshes.surfaces import Mesh
 _SMALLEST_FRACTION = 0.1
 
 
-def without_islands(labels: np.ndarray, mesh: Mesh) -> np.ndarray:
+def remove_islands(labels: np.ndarray, mesh: Mesh) -> np.ndarray:
     """Give each patch under a tenth of its region's largest to the nearest patch that stays."""
     start, end = mesh.faces.ravel(), np.roll(mesh.faces, 1, axis=1).ravel()
     alike = labels[start] == labels[end]

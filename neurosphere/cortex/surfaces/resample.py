@@ -1,6 +1,5 @@
 """A cortical map resampled to other points: by interpolation, by area, or through a Herglotz-NET."""
 
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -12,13 +11,6 @@ from neurosphere.sphere import MeshResampler
 METHODS = ("interpolate", "adaptive", "area")
 _HIGHEST_OMEGA0 = 20.0  # finer detail than this is for interpolation
 _HELD_OUT = 0.05
-
-
-@dataclass(frozen=True)
-class Fitting:
-    steps: int
-    seed: int
-    device: str
 
 
 def interpolation(source: Mesh, points: np.ndarray) -> csr_array:
@@ -57,35 +49,35 @@ def resample_values(
     return (fractions @ (values * areas).T).T / (fractions @ areas)
 
 
-def voted(values: np.ndarray, source: Mesh, points: np.ndarray) -> np.ndarray:
+def vote(values: np.ndarray, source: Mesh, points: np.ndarray) -> np.ndarray:
     return MeshResampler(source.vertices, points, faces=source.faces).labels(values)
 
 
-def held_out_error(values: np.ndarray, source: Mesh, seed: int, *, vote: bool) -> float:
+def held_out_error(values: np.ndarray, source: Mesh, seed: int, *, by_vote: bool) -> float:
     """Of vertices that the mesh is rebuilt without: the RMS error, or the fraction that a vote gets wrong."""
     held, kept = _hold_out(len(values), seed)
     resampler = MeshResampler(source.vertices[kept], source.vertices[held])
-    if vote:
+    if by_vote:
         return float(np.mean(resampler.labels(values[kept]) != values[held]))
     return _rms(resampler.values(values[kept]) - values[held])
 
 
-def through_herglotz(
-    values: np.ndarray, source: Mesh, points: np.ndarray, fitting: Fitting
+def fit_herglotz(
+    values: np.ndarray, source: Mesh, points: np.ndarray, steps: int, seed: int, device: str
 ) -> tuple[np.ndarray, float]:
     """Give the values at ``points``, and the RMS error on the vertices that `held_out_error` holds out."""
     from neurosphere.nn import HerglotzNet, SphericalRegressor, choose_omega0
     from neurosphere.training.devices import choose_device
 
-    held, kept = _hold_out(len(values), fitting.seed)
+    held, kept = _hold_out(len(values), seed)
     omega0 = min(choose_omega0(source.vertices[kept], values[kept]), _HIGHEST_OMEGA0)
     network = SphericalRegressor(
         partial(HerglotzNet, n_atoms=100, omega0=omega0),
-        n_steps=fitting.steps,
+        n_steps=steps,
         batch_size=1024,
         learning_rate=2e-3,
-        device=str(choose_device(fitting.device)),
-        random_state=fitting.seed,
+        device=str(choose_device(device)),
+        random_state=seed,
     ).fit(source.vertices[kept], values[kept])
     return network.predict(points), _rms(network.predict(source.vertices[held]) - values[held])
 

@@ -1,5 +1,6 @@
 """Parcellations, in FreeSurfer's annot files, GIFTI and CIFTI label files, and maps of whole numbers."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,6 +17,7 @@ from neurosphere.io.meshes.surfaces import is_gifti, parsing, structure
 
 MOST_REGIONS = 1200
 _BACKGROUND = ("unknown", "???")
+_WALL = re.compile(r"(?i)background|medial.?wall")  # as Schaefer's atlases call their first row
 _UNLABELLED = (-1, 0)
 # What a GIFTI file needs to give back the names that it was written from.
 _BACKGROUND_KEY, _PREFIX_KEY = "BackgroundName", "AddedPrefix"
@@ -161,12 +163,14 @@ def _from_dlabel(values: np.ndarray, table: dict[int, tuple[str, tuple[float, ..
 def _labels(values: np.ndarray, keys: np.ndarray, names: list[str], colours: np.ndarray) -> Labels:
     """Look ``values`` up among ``keys``; those that are not there join the background."""
     background = next((row for row, name in enumerate(names) if name.lower() in _BACKGROUND), None)
+    if background is None and names and _WALL.match(names[0]):
+        background = 0
     rows = [row for row in range(len(names)) if row != background]
+    entries = [(name, tuple(colour.tolist())) for name, colour in zip(names, colours, strict=True)]
     table = [
-        (names[row], tuple(colours[row].tolist()))
-        for row in ([] if background is None else [background]) + rows
+        ("unknown", (25, 5, 25)) if background is None else entries[background],
+        *(entries[row] for row in rows),
     ]
-    table = [("unknown", (25, 5, 25))] * (background is None) + table
     # Of two rows with one key, the first counts.
     index = {keys[row].item(): number for number, row in reversed(list(enumerate(rows, 1)))}
     if background is not None:
