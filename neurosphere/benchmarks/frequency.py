@@ -93,6 +93,8 @@ def descend(network: ShallowReluNetwork, points: np.ndarray, targets: np.ndarray
 
     It is outside the package's loop, which clips gradients, and would take hours over millions of steps.
     """
+    if points.shape != (len(targets), 3) or order.min(initial=0) < 0 or order.max(initial=0) >= len(points):
+        raise ValueError(f"Expected a target for each of {points.shape} points, and an order among them.")
     amplitudes, directions, biases = (
         each.detach().numpy() for each in (network.amplitudes, network.directions, network.biases)
     )

@@ -1,6 +1,5 @@
 """An operator that prefers physical directions."""
 
-import math
 from functools import cache
 
 import numpy as np
@@ -70,6 +69,7 @@ class DirectionSelectiveOperator(nn.Module):
         self.n_coefficients = n_coefficients(lmax, even=even)
         self._orders = [2 * degree + 1 for degree in kept_degrees(kernel_lmax, even=even)]
         self._degree_index = Constant(degrees(lmax, even=even) // (2 if even else 1))
+        self._couplings = _couplings(lmax, kernel_lmax, even)
         fan_in = len(self._orders) * heads * in_channels
         shape = len(kept_degrees(lmax, even=even)), out_channels, fan_in
         self.weight = nn.Parameter(torch.randn(shape) / fan_in**0.5)
@@ -105,23 +105,19 @@ class DirectionSelectiveOperator(nn.Module):
         # By the addition theorem, the sum over k needs only the signals' moments against Y_jm(d).
         probes = (gates[..., None] * self.harmonics(directions)[..., None, :]).flatten(-2)
         moments = (probes.mT @ coefficients.flatten(-2)).reshape(
-            math.prod(batch), self.heads, sum(self._orders), self.in_channels, self.n_coefficients
+            -1, self.heads, sum(self._orders), self.in_channels, self.n_coefficients
         )
         terms = [
             coupling.like(moments) @ block.transpose(2, 3).flatten(3).flatten(0, 2).T
-            for block, coupling in zip(
-                moments.split(self._orders, dim=2),
-                _couplings(self.lmax, self.kernel_lmax, self.even),
-                strict=True,
-            )
+            for block, coupling in zip(moments.split(self._orders, dim=2), self._couplings, strict=True)
         ]
-        shape = self.n_coefficients, len(moments), self.heads * self.in_channels
+        shape = self.n_coefficients, -1, self.heads * self.in_channels
         stacked = torch.cat([term.view(shape) for term in terms], dim=-1)
         mixed = torch.bmm(stacked, self.weight.mT.index_select(0, self._degree_index.like(stacked)))
         return mixed.view(self.n_coefficients, *batch, self.out_channels).movedim(0, -1)
 
     def harmonics(self, directions: Tensor) -> Tensor:
-        """Evaluate the kernel's harmonics. No gradient reaches the directions.
+        """Evaluate the kernel's harmonics.
 
         Parameters
         ----------
@@ -131,7 +127,7 @@ class DirectionSelectiveOperator(nn.Module):
         -------
         Tensor, shape (..., n_kernel_coeffs)
         """
-        x, y, z = nn.functional.normalize(directions.detach().double(), dim=-1).unbind(-1)
+        x, y, z = nn.functional.normalize(directions.double(), dim=-1).unbind(-1)
         basis = {(degree, m): values for degree, m, values in harmonics_by_order(x, y, z, self.kernel_lmax)}
         kept = [basis[key] for key in sorted(basis) if not (self.even and key[0] % 2)]
         return torch.stack(kept, dim=-1).to(directions.dtype)

@@ -7,10 +7,12 @@ from neurosphere.sphere._tensors import Constant, check_tensor
 from neurosphere.sphere.grids import Grid
 from neurosphere.sphere.harmonics import check_count, harmonics_by_order, n_coefficients
 
+from .scales import ScaledLayer
+
 __all__ = ["HerglotzEncoding", "PositionalInput"]
 
 
-class HerglotzEncoding(nn.Module):
+class HerglotzEncoding(ScaledLayer):
     """Map points, (..., 3), to the real and then the imaginary parts of each atom, (..., 2 * n_atoms).
 
     An atom is exp(ω₀ (w aᵀx + b)). Its fixed, complex vector a has aᵀa = 0, which makes it harmonic in all of
@@ -20,7 +22,7 @@ class HerglotzEncoding(nn.Module):
     ----------
     n_atoms : int
     omega0 : float
-        ω₀. An atom's amplitude reaches exp(ω₀ |w| / 2), so raise it with care.
+        ω₀. An atom's amplitude reaches exp(ω₀ |w| / 2), so raise it with care. It is saved with the weights.
 
     Attributes
     ----------
@@ -41,6 +43,7 @@ class HerglotzEncoding(nn.Module):
     """
 
     vectors: Tensor
+    _scale = "omega0"
 
     def __init__(self, n_atoms: int = 50, *, omega0: float = 10.0) -> None:
         super().__init__()

@@ -120,10 +120,10 @@ class GSNO(nn.Module):
         -------
         Tensor, shape (..., out_channels, n_out_points)
         """
-        check_tensor(values, "values", (self.operator.in_channels, len(self.grid)), f" on {self.grid}")
+        check_tensor(values, "values", (self.operator.in_channels, len(self.grid)), self._source._value_hint)
         coefficients = self._source.analysis(values)
         spectral = self.operator(coefficients)
-        if self._target is self._source:
+        if self._keeps_grid:
             result = self._target.synthesis(spectral) + _mix_channels(self.skip.weight, values)
         else:
             result = self._target.synthesis(spectral + _mix_channels(self.skip.weight, coefficients))
@@ -132,10 +132,9 @@ class GSNO(nn.Module):
     def _place(self, grid: Grid, out_grid: Grid | None) -> None:
         lmax, even = self.operator.lmax, self.operator.even
         self._source = SphericalTransform(grid, lmax, even=even)
-        if out_grid is None or out_grid == grid:
-            self._target = self._source
-        else:
-            self._target = SphericalTransform(out_grid, lmax, even=even)
+        # A flag, since torch.export wraps modules, and so cannot tell that two are one.
+        self._keeps_grid = out_grid is None or out_grid == grid
+        self._target = SphericalTransform(grid if out_grid is None else out_grid, lmax, even=even)
 
 
 def _as_module(activation: Callable[[], nn.Module] | nn.Module | None) -> nn.Module:

@@ -11,18 +11,21 @@ from neurosphere.sphere._tensors import check_tensor
 from neurosphere.sphere.harmonics import check_count
 
 from .encodings import AngleEncoding, HarmonicEncoding, HerglotzEncoding, check_omega
+from .scales import ScaledLayer
 
 __all__ = ["HerglotzNet", "Siren", "SphericalSiren"]
 
 Activation = Callable[[Tensor], Tensor]
 
 
-class _ImplicitNetwork(nn.Module):
+class _ImplicitNetwork(ScaledLayer):
     """An encoding, then a perceptron with SIREN's initialisation.
 
     With ``first_omega`` the first layer is SIREN's first: it starts within ±1/fan-in, and its output is
     multiplied by that factor.
     """
+
+    _scale = "first_omega"
 
     def __init__(
         self,

@@ -6,13 +6,9 @@ follows one can be folded into it. Each acts on coefficient-major tensors, (n_co
 
 import math
 from dataclasses import dataclass
-from functools import cache
 
 import torch
 from torch import Tensor
-
-from neurosphere.sphere._tensors import Constant
-from neurosphere.sphere.harmonics import degrees, infer_lmax, kept_degrees
 
 __all__ = ["Coupling", "Kernel", "Pattern", "PerDegree"]
 
@@ -32,11 +28,12 @@ class PerDegree:
     weight: Tensor
 
     def __call__(self, coefficients: Tensor, even: bool) -> Tensor:
-        lmax = infer_lmax(len(coefficients), even=even)
-        if len(coefficients) * self.weight[0].numel() <= _MAX_REPEATED_WEIGHTS:
-            repeated = self.weight.mT.index_select(0, _degree_index(lmax, even).like(coefficients))
-            return torch.bmm(coefficients, repeated)
-        blocks = coefficients.split([2 * degree + 1 for degree in kept_degrees(lmax, even=even)])
+        count, step = coefficients.shape[0], 4 if even else 2
+        sizes = range(1, step * int(self.weight.shape[0]), step)
+        if count * self.weight[0].numel() <= _MAX_REPEATED_WEIGHTS:
+            repeats = torch.arange(1, sizes.stop, step, device=coefficients.device)
+            return torch.bmm(coefficients, self.weight.mT.repeat_interleave(repeats, 0, output_size=count))
+        blocks = coefficients.split(list(sizes))
         return torch.cat([block @ weight.T for block, weight in zip(blocks, self.weight, strict=True)])
 
 
@@ -90,8 +87,3 @@ def check_kernel(kernel: Kernel, n_degrees: int, n_coefficients: int, channels: 
                 f"Expected {type(kernel).__name__}.{name} of shape {shape}, received {received}."
             )
     return kernel
-
-
-@cache
-def _degree_index(lmax: int, even: bool) -> Constant:
-    return Constant(degrees(lmax, even=even) // (2 if even else 1))

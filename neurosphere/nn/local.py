@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
-from typing import Any
+from functools import cached_property, lru_cache
 
 import numpy as np
 import torch
@@ -13,9 +12,12 @@ from scipy.spatial import KDTree
 from torch import Tensor, nn
 from torch.nn import functional
 
-from neurosphere.sphere._tensors import check_tensor
+from neurosphere.sphere._products import FixedMatrix
+from neurosphere.sphere._tensors import Constant, check_tensor
 from neurosphere.sphere.grids import Grid
 from neurosphere.sphere.harmonics import check_count
+
+from .scales import ScaledLayer
 
 __all__ = ["LocalOperator"]
 
@@ -25,8 +27,8 @@ _MAX_CONDITION = 1e4
 _MAX_ENTRIES = 2**27
 
 
-class LocalOperator(nn.Module):
-    """Convolve with a kernel of small support that is steered by a direction d.
+class LocalOperator(ScaledLayer):
+    """Convolve with a kernel of small support that is oriented by a direction d.
 
     Let ρ be the angle from u to v = Rn over ``radius``, and α the bearing of v from d in the tangent plane
     at u. The Green's function is G(u, R) = (1 - ρ²)² Σ_k weight[k] q_k(ρ, α) for ρ < 1, and zero beyond.
@@ -49,7 +51,8 @@ class LocalOperator(nn.Module):
         Where the output lies, if not on ``grid``.
     radius : float, optional
         In radians. By default it takes in about nine points, or more for a higher order or a coarser
-        ``out_grid``. With a given radius, the weights mean the same on any grid that resolves it.
+        ``out_grid``. It is saved and loaded with the weights, which so mean the same on any grid that
+        resolves it.
     order : int
         The highest angular frequency m.
     direction : array_like of shape (3,), or callable
@@ -73,6 +76,8 @@ class LocalOperator(nn.Module):
     torch.Size([2, 4, 192])
     """
 
+    _scale = "radius"
+
     def __init__(
         self,
         in_channels: int,
@@ -88,14 +93,17 @@ class LocalOperator(nn.Module):
         self.in_channels = check_count("in_channels", in_channels, 1)
         self.out_channels = check_count("out_channels", out_channels, 1)
         self.grid, self.out_grid = grid, grid if out_grid is None else out_grid
+        for each in self.grid, self.out_grid:
+            if not isinstance(each, Grid):
+                raise TypeError(f"Expected a Grid, received {type(each).__name__}.")
         self.order = check_count("order", order, 0)
-        self._stencil = local_fit(self.grid, self.out_grid, radius, order, direction)
+        radius = _default_radius(self.grid, self.out_grid, order) if radius is None else radius
+        self._direction = _direction_at(self.out_grid, direction)
         zonal = not order or (
             not callable(direction) and np.ndim(direction) == 1 and not np.asarray(direction)[:2].any()
         )
         self._on_rings = zonal and len(grid.shape) == 2 and grid.shape[1:] == self.out_grid.shape[1:]
-        if self._on_rings:
-            self._stencil = self._stencil.on_rings(grid.shape[1])
+        self._set_scale(radius)
         fan_in = (2 + 2 * order) * in_channels
         self.weight = nn.Parameter(torch.randn(out_channels, fan_in) * (2 / fan_in) ** 0.5)
         self.bias = nn.Parameter(torch.zeros(out_channels))
@@ -113,46 +121,71 @@ class LocalOperator(nn.Module):
         """
         check_tensor(values, "values", (self.in_channels, len(self.grid)), f" on {self.grid}")
         if not self._on_rings:
-            return self._mixed(values.movedim(-1, 0), self.bias).movedim(0, -1)
+            return self._mix(values.movedim(-1, 0), self.bias).movedim(0, -1)
         precise = torch.promote_types(values.dtype, torch.float32)  # FFTs lack half precision
         spectra = torch.view_as_real(torch.fft.rfft(values.unflatten(-1, self.grid.shape).to(precise)))
-        mixed = self._mixed(spectra.flatten(-3).movedim(-1, 0).to(values.dtype), None)
+        mixed = self._mix(spectra.flatten(-3).movedim(-1, 0).to(values.dtype), None)
         parts = mixed.to(precise).unflatten(0, (self.out_grid.shape[0], -1, 2)).unbind(2)
         rings = torch.fft.irfft(torch.complex(*parts), self.grid.shape[1], dim=1)
         return (rings.flatten(0, 1) + self.bias).to(mixed.dtype).movedim(0, -1)
 
-    def _mixed(self, values: Tensor, bias: Tensor | None) -> Tensor:
+    def _set_scale(self, value: float) -> None:
+        stencil = _fit_stencil(self.grid, self.out_grid, value, self.order, self._direction)
+        self._stencil = stencil.on_rings(self.grid.shape[1]) if self._on_rings else stencil
+        self.radius = float(value)
+
+    def _mix(self, values: Tensor, bias: Tensor | None) -> Tensor:
         return functional.linear(self._stencil(values).movedim(1, -2).flatten(-2), self.weight, bias)
 
     def extra_repr(self) -> str:
-        return f"{self.in_channels}, {self.out_channels}, {self.grid} to {self.out_grid}, order={self.order}"
+        grids = f"{self.grid} to {self.out_grid}"
+        return (
+            f"{self.in_channels}, {self.out_channels}, {grids}, radius={self.radius:.3g}, order={self.order}"
+        )
 
 
-class Stencil:
+class Interpolation(ScaledLayer):
+    """The mean under `LocalOperator`'s window, from (n_points, ...) to (n_out_points, ...)."""
+
+    _scale = "radius"
+
+    def __init__(self, grid: Grid, out_grid: Grid) -> None:
+        super().__init__()
+        self.grid, self.out_grid = grid, out_grid
+        self._set_scale(1.4 * _spacing(grid))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return self._stencil(values).squeeze(1)
+
+    def _set_scale(self, value: float) -> None:
+        self.radius, self._stencil = value, local_mean(self.grid, self.out_grid, value / _spacing(self.grid))
+
+
+class Stencil(FixedMatrix):
     """A fixed sparse map from (n_points, ...) to (n_out_points, n_terms, ...)."""
 
     def __init__(self, matrix: sparse.csr_array, n_terms: int) -> None:
-        self._matrix, self._n_terms = matrix, n_terms
-        self._casts: dict[tuple[torch.device, torch.dtype, bool], tuple[Tensor, Tensor, Tensor]] = {}
+        super().__init__((int(matrix.shape[0]), int(matrix.shape[1])), 0)
+        self._matrix, self._n_terms, self._rows = matrix, n_terms, _sparse_rows(matrix)
 
     def __call__(self, values: Tensor) -> Tensor:
-        product = _SparseProduct.apply(values.reshape(len(values), -1), self, False)
-        return product.view(len(product) // self._n_terms, self._n_terms, *values.shape[1:])
+        return self.product(values).unflatten(0, (-1, self._n_terms))
 
-    def multiply(self, values: Tensor, transposed: bool) -> Tensor:
+    def multiply_traceably(self, tensor: Tensor, transposed: bool) -> Tensor:
         """``embedding_bag`` is a sparse product, and on the CPU up to twice as fast as ``torch.sparse``."""
-        key = values.device, values.dtype, transposed
-        if key not in self._casts:
-            matrix = self._matrix.T.tocsr() if transposed else self._matrix
-            with torch.inference_mode(False):
-                self._casts[key] = (
-                    torch.tensor(matrix.indices, dtype=torch.int32, device=values.device),
-                    torch.tensor(matrix.indptr[:-1], dtype=torch.int32, device=values.device),
-                    torch.tensor(matrix.data, dtype=values.dtype, device=values.device),
-                )
-        columns, starts, entries = self._casts[key]
-        table = values.detach().contiguous()
-        return functional.embedding_bag(columns, table, starts, mode="sum", per_sample_weights=entries)
+        columns, starts, entries = (
+            each.like(tensor) for each in (self._columns if transposed else self._rows)
+        )
+        table = tensor.reshape(tensor.shape[0], -1).contiguous()
+        product = functional.embedding_bag(columns, table, starts, mode="sum", per_sample_weights=entries)
+        return product.view(self.shape[transposed], *tensor.shape[1:])
+
+    def multiply(self, tensor: Tensor, transposed: bool) -> Tensor:
+        return self.multiply_traceably(tensor.detach(), transposed).detach()
+
+    @cached_property
+    def _columns(self) -> tuple[Constant, ...]:
+        return _sparse_rows(self._matrix.T.tocsr())
 
     def on_rings(self, length: int) -> "Stencil":
         """The same map between Fourier series (ring, frequency, real or imaginary) of rings of ``length``.
@@ -177,59 +210,54 @@ class Stencil:
         return Stencil, (self._matrix, self._n_terms)
 
 
-class _SparseProduct(torch.autograd.Function):
-    """torch's own backward pass would sort the matrix on every call."""
-
-    @staticmethod
-    def forward(ctx: Any, values: Tensor, stencil: Stencil, transposed: bool) -> Tensor:
-        ctx.stencil, ctx.transposed = stencil, transposed
-        return stencil.multiply(values, transposed)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return _SparseProduct.apply(gradient, ctx.stencil, not ctx.transposed), None, None
+def _sparse_rows(matrix: sparse.csr_array) -> tuple[Constant, ...]:
+    indices = (each.astype(np.int32, copy=False) for each in (matrix.indices, matrix.indptr[:-1]))
+    return *map(Constant, indices), Constant(matrix.data)
 
 
 def local_fit(grid: Grid, out_grid: Grid, radius: float | None, order: int, direction: Direction) -> Stencil:
     """The map from values to the coefficients c_k of `LocalOperator`."""
-    for each in grid, out_grid:
-        if not isinstance(each, Grid):
-            raise TypeError(f"Expected a Grid, received {type(each).__name__}.")
-    if radius is None:
-        radius = min(max((1.75 + 0.4 * max(order - 1, 0)) * _spacing(grid), 1.15 * _spacing(out_grid)), 3.0)
-    if not 0 < radius < math.pi:
-        raise ValueError(f"Expected a radius between 0 and π radians, received {radius}.")
-    if (entries := len(grid) * len(out_grid) * math.sin(radius / 2) ** 2 * (2 + 2 * order)) > _MAX_ENTRIES:
-        raise ValueError(
-            f"Expected at most {_MAX_ENTRIES:.1e} kernel entries, received about {entries:.1e}; lower radius."
-        )
-    vectors = np.asarray(direction(out_grid.points) if callable(direction) else direction, dtype=np.float64)
-    if (
-        vectors.shape not in ((3,), out_grid.points.shape)
-        or not np.isfinite(vectors).all()
-        or not vectors.any()
-    ):
+    radius = _default_radius(grid, out_grid, order) if radius is None else radius
+    return _fit_stencil(grid, out_grid, radius, order, _direction_at(out_grid, direction))
+
+
+def _default_radius(grid: Grid, out_grid: Grid, order: int) -> float:
+    return min(max((1.75 + 0.4 * max(order - 1, 0)) * _spacing(grid), 1.15 * _spacing(out_grid)), 3.0)
+
+
+def _direction_at(grid: Grid, direction: Direction) -> bytes:
+    """As bytes, which can be the key of a cache."""
+    vectors = np.asarray(direction(grid.points) if callable(direction) else direction, dtype=np.float64)
+    if vectors.shape not in ((3,), grid.points.shape) or not np.isfinite(vectors).all() or not vectors.any():
         raise ValueError(
             f"Expected a finite, non-zero direction of shape (3,) or (n_points, 3), received {direction!r}."
         )
-    return _cached_fit(grid, out_grid, radius, order, vectors.tobytes())
+    return vectors.tobytes()
 
 
 @lru_cache(maxsize=16)
 def local_mean(grid: Grid, out_grid: Grid, width: float = 1.4) -> Stencil:
     """The mean under the operator's window, whose radius is ``width`` spacings of ``grid``."""
     rows, columns, _, window = _neighbours(grid, out_grid, min(width * _spacing(grid), 3.0))
+    if empty := len(out_grid) - len(np.unique(rows)):
+        raise ValueError(f"Expected points of {grid} near each of {out_grid}, received none near {empty}.")
     window /= np.bincount(rows, window)[rows]
     return Stencil(sparse.csr_array((window, (rows, columns)), shape=(len(out_grid), len(grid))), 1)
 
 
 @lru_cache(maxsize=16)
-def _cached_fit(grid: Grid, out_grid: Grid, radius: float, order: int, direction: bytes) -> Stencil:
+def _fit_stencil(grid: Grid, out_grid: Grid, radius: float, order: int, direction: bytes) -> Stencil:
+    if not 0 < radius < math.pi:
+        raise ValueError(f"Expected a radius between 0 and π radians, received {radius}.")
+    if (entries := len(grid) * len(out_grid) * math.sin(radius / 2) ** 2 * (2 + 2 * order)) > _MAX_ENTRIES:
+        raise ValueError(
+            f"Expected at most {_MAX_ENTRIES:.1e} kernel entries, received about {entries:.1e}; lower radius."
+        )
     rows, columns, angles, window = _neighbours(grid, out_grid, radius)
     vectors = np.frombuffer(direction).reshape(-1, 3)
     across = np.cross(out_grid.points, vectors)
-    steered = np.linalg.norm(across, axis=1) > 1e-9 * np.abs(vectors).max()
-    across[~steered] = np.cross(out_grid.points[~steered], [0.36, 0.48, 0.8])
+    is_oriented = np.linalg.norm(across, axis=1) > 1e-9 * np.abs(vectors).max()
+    across[~is_oriented] = np.cross(out_grid.points[~is_oriented], [0.36, 0.48, 0.8])
     along = np.cross(across, out_grid.points)
     bearings = np.arctan2(*((axis[rows] * grid.points[columns]).sum(axis=1) for axis in (across, along)))
     offsets = 2 * angles / radius * np.exp(1j * bearings)
@@ -245,7 +273,7 @@ def _cached_fit(grid: Grid, out_grid: Grid, radius: float, order: int, direction
             f"too few at {poor} places; raise radius or lower order."
         )
     duals = np.einsum("nkj,nj->nk", np.linalg.inv(gram)[rows], terms * window[:, None])
-    duals[~steered[rows], 2:] = 0
+    duals[~is_oriented[rows], 2:] = 0
     places = (rows[:, None] * count + np.arange(count)).ravel(), columns.repeat(count)
     return Stencil(sparse.csr_array((duals.ravel(), places), shape=(size * count, len(grid))), count)
 

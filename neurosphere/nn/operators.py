@@ -87,7 +87,7 @@ class GreenOperator(nn.Module, ABC):
         """
         check_tensor(coefficients, "coefficients", (self.in_channels, self.n_coefficients))
         batch = coefficients.shape[:-2]
-        stacked = coefficients.movedim(-1, 0).reshape(self.n_coefficients, batch.numel(), self.in_channels)
+        stacked = coefficients.movedim(-1, 0).reshape(self.n_coefficients, -1, self.in_channels)
         stacked = stacked.contiguous()
         first, *others = (kernel(stacked, self.even) for kernel in self._checked_kernels())
         result = sum(others, first).view(self.n_coefficients, *batch, self.out_channels).movedim(0, -1)
@@ -216,7 +216,7 @@ class AnisotropicOperator(GreenOperator):
     ) -> None:
         super().__init__(in_channels, out_channels, lmax, even=even)
         self.per_degree = per_degree
-        self.weight = self._channel_weights()
+        self.weight, self._series = self._channel_weights(), _legendre_cosine_series(lmax, even)
         # n · d has no gradient at the pole, so d starts 17° to 40° away from it.
         tilt = torch.empty(len(self.degrees) if per_degree else 1).uniform_(0.3, 0.7)
         azimuth = 2 * math.pi * torch.rand_like(tilt)
@@ -225,7 +225,7 @@ class AnisotropicOperator(GreenOperator):
 
     def kernels(self) -> Sequence[Kernel]:
         tilt = torch.atan2(self.axes[:, :2].norm(dim=-1), self.axes[:, 2])
-        series = _legendre_cosine_series(self.lmax, self.even).like(tilt)
+        series = self._series.like(tilt)
         waves = torch.cos(tilt[:, None] * torch.arange(self.lmax + 1, device=tilt.device))
         return [PerDegree((series * waves).sum(-1)[:, None, None] * self.weight)]
 

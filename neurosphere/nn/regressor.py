@@ -95,7 +95,8 @@ class SphericalRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         Warns
         -----
         UserWarning
-            Before training, if a `HerglotzNet`'s ``omega0`` is too high for the spacing of ``X``.
+            Before training, if the ``omega0`` that you gave a `HerglotzNet` is too high for the spacing of
+            ``X``. The default network lowers its own.
         """
         self._check_settings()
         points, targets = validate_data(self, X, y, dtype=np.float64, multi_output=True, y_numeric=True)
@@ -106,8 +107,9 @@ class SphericalRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         standardised = (columns - mean) / np.where(scale > 0, scale, 1)
         with torch.random.fork_rng(devices=[]), torch.enable_grad():
             torch.default_generator.manual_seed(int(check_random_state(self.random_state).randint(2**31 - 1)))
-            network = self.network(columns.shape[1]).to(self.device, torch.float32)
-            _warn_of_aliasing(network, points[weights > 0], standardised[weights > 0])
+            network = self._build(points[weights > 0], standardised[weights > 0]).to(
+                self.device, torch.float32
+            )
             self.loss_curve_ = self._train(network, points, standardised, weights)
         # In float64 a large mean cannot swallow the detail, nor the batch size change a prediction.
         self.network_ = _Rescaled(network.cpu().double(), mean, scale).eval().requires_grad_(False)
@@ -130,6 +132,25 @@ class SphericalRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         with torch.no_grad():
             values = torch.cat([self.network_(part) for part in points.split(_POINTS_PER_PREDICTION)])
         return values.numpy().reshape(len(points), *self._output_shape)
+
+    def _build(self, points: np.ndarray, columns: np.ndarray) -> nn.Module:
+        """The loss cannot show aliasing: a network may fit every sample, and nothing between them."""
+        network = self.network(columns.shape[1])
+        if not isinstance(network, HerglotzNet) or network.activation is not torch.sin:
+            return network
+        omega0, scales = network.encoding.omega0, measure_scales(points, columns)
+        if scales is None or omega0 <= scales.highest_omega:
+            return network
+        if self.network is HerglotzNet:
+            network.encoding.omega0 = scales.best_omega
+        else:
+            warnings.warn(
+                f"Expected omega0 of at most {scales.highest_omega} for these {len(points)} samples, "
+                f"received {omega0:g}, at which the network varies faster than they can resolve; "
+                f"use omega0={scales.best_omega}, which choose_omega0 gives.",
+                stacklevel=3,
+            )
+        return network
 
     def _directions(self, points: np.ndarray) -> np.ndarray:
         return unit_vectors(points, "X")
@@ -176,20 +197,6 @@ class _Rescaled(nn.Module):
 
     def forward(self, points: Tensor) -> Tensor:
         return self.network(points.to(self.mean.dtype)) * self.scale + self.mean
-
-
-def _warn_of_aliasing(network: nn.Module, points: np.ndarray, columns: np.ndarray) -> None:
-    """The training loss cannot show this: such a network may fit every sample, and nothing between them."""
-    if not isinstance(network, HerglotzNet) or network.activation is not torch.sin:
-        return
-    omega0, scales = network.encoding.omega0, measure_scales(points, columns)
-    if scales is not None and omega0 > scales.highest_omega:
-        warnings.warn(
-            f"Expected omega0 of at most {scales.highest_omega} for these {len(points)} samples, received "
-            f"{omega0:g}, at which the network varies faster than they can resolve; "
-            f"use omega0={scales.best_omega}, which choose_omega0 gives.",
-            stacklevel=3,
-        )
 
 
 def _batches(n_samples: int, batch_size: int) -> Iterator[Tensor]:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from neurosphere.sphere.grids import Grid
 from neurosphere.sphere.harmonics import check_count
 
-from .local import Direction, LocalOperator, local_mean
+from .local import Direction, Interpolation, LocalOperator
 
 __all__ = ["SphericalUNet"]
 
@@ -74,7 +74,7 @@ class SphericalUNet(nn.Module):
             for way in self.down, self.up:
                 way.append(nn.Sequential(*(_Block(local(width, 2 * width, grid)) for _ in range(count))))
         self.returns = nn.ModuleList(nn.Linear(coarse, fine) for fine, coarse in pairwise(widths))
-        self._interpolations = [local_mean(coarse, fine) for fine, coarse in pairwise(grids)]
+        self.interpolations = nn.ModuleList(Interpolation(coarse, fine) for fine, coarse in pairwise(grids))
         self.output = nn.Linear(widths[0], check_count("out_channels", out_channels, 1))
 
     def forward(self, values: Tensor) -> Tensor:
@@ -93,8 +93,8 @@ class SphericalUNet(nn.Module):
             skips.append(values := blocks(entry(values)))
         values = self.up[-1](values)
         for level in reversed(range(len(self.returns))):
-            coarse = self._interpolations[level](self.returns[level](values.movedim(-1, 0)))
-            values = self.up[level](skips[level] + coarse.squeeze(1).movedim(0, -1))
+            coarse = self.interpolations[level](self.returns[level](values.movedim(-1, 0)))
+            values = self.up[level](skips[level] + coarse.movedim(0, -1))
         return self.output(values.movedim(-1, 0)).movedim(0, -1)
 
 

@@ -18,7 +18,7 @@ _PROBES_PER_ROUND = 24
 # The part of E that is left uncorrected in each precision.
 _TOLERANCES = {torch.float32: 1e-6, torch.float64: 1e-12}
 
-Map = Callable[[Tensor], Tensor]
+Map = Callable[[np.ndarray], np.ndarray]
 
 
 class AliasCorrection:
@@ -36,7 +36,7 @@ class AliasCorrection:
 
         def error(apply: Map, blocks: np.ndarray) -> np.ndarray:
             coefficients = blocks.reshape(padded.size, -1)[slots]
-            images = apply(torch.from_numpy(coefficients.T)).numpy().T
+            images = apply(np.ascontiguousarray(coefficients.T)).T
             return (images - coefficients)[padded] * exists[..., None]
 
         basis = _find_range(lambda probes: error(round_trip, probes), exists)
@@ -53,12 +53,9 @@ class AliasCorrection:
         columns, rows = (factor.like(coefficients) for factor in self._factors[coefficients.dtype])
         if transposed:
             columns, rows = rows, columns
-        batch, (n_blocks, rank, _) = len(coefficients), rows.shape
-        padded = take_columns(coefficients, self._pad)
-        blocks = padded.view(batch, n_blocks, -1).transpose(0, 1)
-        weights = torch.bmm(blocks, rows.mT, out=blocks.new_empty(n_blocks, batch, rank))
-        blocks -= torch.bmm(weights, columns, out=blocks.new_empty(blocks.shape))
-        return take_columns(padded, self._unpad)
+        blocks = take_columns(coefficients, self._pad).unflatten(1, (rows.shape[0], -1)).transpose(0, 1)
+        corrected = torch.baddbmm(blocks, torch.bmm(blocks, rows.mT), columns, alpha=-1)
+        return take_columns(corrected.transpose(0, 1).flatten(1), self._unpad)
 
 
 def _find_range(error: Callable[[np.ndarray], np.ndarray], exists: np.ndarray) -> np.ndarray:

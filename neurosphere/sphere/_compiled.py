@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from . import _kernels
 from ._kernels import TILE, VECTOR_BYTES
@@ -22,8 +21,8 @@ class CompiledRings:
         self._size, self._n_coefficients = int(rings.sizes[0]), len(degrees(lmax, even=even))
         self._laid_out: dict[tuple[np.dtype, bool], tuple[tuple[np.ndarray, ...], ...]] = {}
 
-    def project(self, values: Tensor) -> Tensor:
-        array, n_maps = values.detach().numpy(), len(values)
+    def project(self, array: np.ndarray) -> np.ndarray:
+        n_maps = len(array)
         latitudes, longitudes = self._for(array.dtype, projecting=True)
         lanes, tiles = _lanes(array.dtype), np.empty(4 * TILE * VECTOR_BYTES, array.dtype)
         if self._is_healpix:
@@ -38,10 +37,10 @@ class CompiledRings:
         folded = np.zeros((n_maps, 2, 2, self._n_rings // 2 + 1, lanes), array.dtype)
         coefficients = np.empty((n_maps, self._n_coefficients), array.dtype)
         _kernels.project_latitudes(spectrum, *latitudes, folded, tiles, coefficients)
-        return torch.from_numpy(coefficients)
+        return coefficients
 
-    def expand(self, coefficients: Tensor) -> Tensor:
-        array, n_maps = coefficients.detach().numpy(), len(coefficients)
+    def expand(self, array: np.ndarray) -> np.ndarray:
+        n_maps = len(array)
         latitudes, longitudes = self._for(array.dtype, projecting=False)
         lanes, tiles = _lanes(array.dtype), np.empty(4 * TILE * VECTOR_BYTES, array.dtype)
         width = _padded(2 * self._lmax + 2, lanes) if self._is_healpix else 2 * (self._size // 2 + 1)
@@ -51,10 +50,10 @@ class CompiledRings:
         _kernels.expand_latitudes(array, *latitudes, gathered, tiles, spectrum)
         if not self._is_healpix:
             rings = torch.from_numpy(spectrum.view(f"c{2 * array.itemsize}"))
-            return torch.fft.irfft(rings, self._size, norm="forward").flatten(1)
+            return torch.fft.irfft(rings, self._size, norm="forward").flatten(1).numpy()
         values = np.empty((n_maps, 3 * (self._n_rings + 1) ** 2 // 4), array.dtype)
         _kernels.expand_longitudes(spectrum, *longitudes, tiles, values)
-        return torch.from_numpy(values)
+        return values
 
     def _for(self, dtype: np.dtype, *, projecting: bool) -> tuple[tuple[np.ndarray, ...], ...]:
         if (key := (dtype, projecting)) not in self._laid_out:

@@ -2,15 +2,13 @@
 
 A harmonic is even or odd about the equator, so only northern rings are tabulated, against the sum and the
 difference of each ring and its mirror image. Orders come in blocks, each holding only the degrees l ≥ m that
-its first order needs. Each of the two about halves the work. Within one block, folding costs more than it
-saves, and all rings are tabulated.
+its first order needs. Each of the two about halves the work.
 """
-
-from collections.abc import Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ._tensors import Constant, take_columns
 from .harmonics import degrees, legendre_step, orders
@@ -69,77 +67,36 @@ class Legendre:
     """
 
     def __init__(self, tables: list[np.ndarray], n_rings: int, lmax: int, even: bool) -> None:
-        self.n_rings, self.n_northern, self.n_orders = n_rings, (n_rings + 1) // 2, lmax + 1
-        self.is_folded = len(tables) > 1
-        self._tables = [
-            Constant(table if self.is_folded else _unfold_table(table, n_rings)) for table in tables
-        ]
+        self._n_rings, self._tables = n_rings, [Constant(table) for table in tables]
         # Each product has a row for each order and parity, and in it a slot for each cosine and sine term.
-        lengths = np.concatenate([np.full(len(table), table.shape[1]) for table in tables])
-        starts = 2 * (np.cumsum(lengths) - lengths)
+        self._counts = [len(table) for table in tables]
+        self._slot_counts = [2 * len(table) * table.shape[1] for table in tables]
+        lengths = np.repeat([table.shape[1] for table in tables], self._counts)
         degree, order = degrees(lmax, even=even), orders(lmax, even=even)
         k, parity = np.divmod(degree - abs(order), 2)
         row = 2 * abs(order) + parity
-        if self.is_folded:
-            slots = starts[row] + (order < 0) * lengths[row] + k
-        else:
-            slots = starts[row - parity] + (2 * (order < 0) + parity) * lengths[row] + k
-        self._n_slots = 2 * int(lengths.sum())
+        slots = 2 * (np.cumsum(lengths) - lengths)[row] + (order < 0) * lengths[row] + k
         # An unused slot meets only zeros, in its table or as sin 0φ, so any coefficient may fill it.
-        sources = np.zeros(self._n_slots, dtype=np.int64)
+        sources = np.zeros(sum(self._slot_counts), dtype=np.int64)
         sources[slots] = np.arange(len(slots))
         self._slots, self._sources = Constant(slots), Constant(sources)
 
     def project(self, sums: Tensor) -> Tensor:
-        width = sums.shape[1]
-        slots = sums.new_empty(width // 2, self._n_slots)
-        for table, ring_block, slot_block in self._blocks(
-            self._fold(sums) if self.is_folded else sums, slots
-        ):
-            # With the few maps as rows, not columns, the product is twice as fast.
-            products = torch.bmm(ring_block, table.mT, out=sums.new_empty(len(table), width, table.shape[1]))
-            slot_block.copy_(products.view_as(slot_block))
-        return take_columns(slots, self._slots)
+        north, south = sums.split([(self._n_rings + 1) // 2, self._n_rings // 2], 2)
+        south = functional.pad(south.flip(2), (0, self._n_rings % 2))  # an equator has no mirror image
+        folded = torch.stack([north + south, north - south], 1).flatten(0, 1)
+        slots = [
+            torch.bmm(block, table.like(sums).mT).unflatten(1, (2, -1)).movedim(2, 0).flatten(1)
+            for block, table in zip(folded.split(self._counts), self._tables, strict=True)
+        ]
+        return take_columns(torch.cat(slots, 1), self._slots)
 
     def expand(self, coefficients: Tensor) -> Tensor:
-        width = 2 * len(coefficients)
-        slots = take_columns(coefficients, self._sources)
-        shape = (2, width, self.n_northern) if self.is_folded else (width, self.n_rings)
-        sums = slots.new_empty(self.n_orders, *shape)
-        for table, ring_block, slot_block in self._blocks(sums, slots):
-            torch.bmm(slot_block.reshape(len(table), width, -1), table, out=ring_block)
-        return self._unfold(sums) if self.is_folded else sums
-
-    def _fold(self, sums: Tensor) -> Tensor:
-        n_northern = self.n_northern
-        north, south = sums.narrow(2, 0, n_northern), sums.narrow(2, -n_northern, n_northern).flip(2)
-        if self.n_rings % 2:
-            south[..., -1] = 0  # the equator is its own mirror image
-        folded = sums.new_empty(self.n_orders, 2, sums.shape[1], n_northern)
-        symmetric, antisymmetric = folded.unbind(1)
-        torch.add(north, south, out=symmetric)
-        torch.sub(north, south, out=antisymmetric)
-        return folded
-
-    def _unfold(self, folded: Tensor) -> Tensor:
-        symmetric, antisymmetric = folded.unbind(1)
-        south = (symmetric - antisymmetric).narrow(2, 0, self.n_rings - self.n_northern).flip(2)
+        blocks = take_columns(coefficients, self._sources).split(self._slot_counts, 1)
+        folded = [
+            torch.bmm(block.unflatten(1, (count, 2, -1)).movedim(0, 2).flatten(1, 2), table.like(block))
+            for block, count, table in zip(blocks, self._counts, self._tables, strict=True)
+        ]
+        symmetric, antisymmetric = torch.cat(folded).unflatten(0, (-1, 2)).unbind(1)
+        south = (symmetric - antisymmetric)[..., : self._n_rings // 2].flip(2)
         return torch.cat([symmetric + antisymmetric, south], 2)
-
-    def _blocks(self, sums: Tensor, slots: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        """Yield each table with its views of ``sums`` and ``slots``, which each fill their own storage."""
-        ring_offset = slot_offset = 0
-        width, n_rings = sums.shape[-2:]
-        for table in self._tables:
-            count, length, _ = table.values.shape
-            ring_block = sums.as_strided((count, width, n_rings), (width * n_rings, n_rings, 1), ring_offset)
-            slot_shape = 2 * count, len(slots), length
-            slot_block = slots.as_strided(slot_shape, (length, self._n_slots, 1), slot_offset)
-            yield table.like(slots), ring_block, slot_block
-            ring_offset += count * width * n_rings
-            slot_offset += 2 * count * length
-
-
-def _unfold_table(table: np.ndarray, n_rings: int) -> np.ndarray:
-    south = table[..., : n_rings // 2][..., ::-1] * (-1.0) ** np.arange(len(table))[:, None, None]
-    return np.concatenate([table, south], axis=-1).reshape(len(table) // 2, -1, n_rings)

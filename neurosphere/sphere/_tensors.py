@@ -2,7 +2,8 @@
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.overrides import has_torch_function_unary
 
 
 class Constant:
@@ -13,20 +14,35 @@ class Constant:
 
     def __init__(self, values: np.ndarray) -> None:
         self.values = np.ascontiguousarray(values)
-        self._casts: dict[tuple[torch.device, torch.dtype], Tensor] = {}
+        self._is_index = self.values.dtype.kind == "i"
+        self._casts: dict[tuple[torch.device, torch.dtype | None], Tensor] = {}
 
     def like(self, tensor: Tensor) -> Tensor:
         """Give the values on the device of ``tensor`` and, unless they are indices, in its precision."""
-        dtype = torch.int64 if self.values.dtype.kind == "i" else tensor.dtype
-        key = tensor.device, dtype
+        key = tensor.device, None if self._is_index else tensor.dtype
+        if not _is_real(tensor):
+            # What a tracer makes has no values, and must not be kept.
+            if torch.compiler.is_dynamo_compiling() and key in self._casts:
+                return self._casts[key]
+            return torch.from_numpy(self.values).to(*key)
         if key not in self._casts:
             # A cast first made during validation must still be usable in training.
             with torch.inference_mode(False):
-                self._casts[key] = torch.from_numpy(self.values).to(tensor.device, dtype)
+                self._casts[key] = torch.from_numpy(self.values).to(*key)
         return self._casts[key]
 
     def __reduce__(self) -> tuple[type, tuple[np.ndarray]]:
         return Constant, (self.values,)
+
+
+def is_traced(tensor: Tensor) -> bool:
+    """A tracer sees only torch's operations, and would take a compiled loop's result for a constant."""
+    return not _is_real(tensor) or has_torch_function_unary(tensor)
+
+
+def _is_real(tensor: Tensor) -> bool:
+    is_tracing = torch.compiler.is_compiling() or torch.jit.is_tracing()
+    return not is_tracing and type(tensor) in (Tensor, nn.Parameter)
 
 
 def check_tensor(tensor: Tensor, name: str, trailing: tuple[int, ...], reason: str = "") -> None:
@@ -44,6 +60,8 @@ def check_tensor(tensor: Tensor, name: str, trailing: tuple[int, ...], reason: s
 
 def last_axis_is_outermost(tensor: Tensor) -> bool:
     """Tell whether ``tensor`` is a permuted view of memory whose slowest axis is its last."""
+    if torch.compiler.is_compiling():
+        return False  # the compiler chooses the order
     return tensor.ndim > 1 and not tensor.is_contiguous() and tensor.stride(-1) == max(2, *tensor.stride())
 
 
@@ -59,4 +77,4 @@ def take_columns(matrix: Tensor, columns: Constant) -> Tensor:
     """Compute ``matrix[:, columns]``, by the fastest of torch's ways to do so."""
     if matrix.dtype == torch.float32:
         return matrix.index_select(1, columns.like(matrix))
-    return matrix.gather(1, columns.like(matrix).expand(len(matrix), -1))
+    return matrix.gather(1, columns.like(matrix).expand(matrix.shape[0], -1))

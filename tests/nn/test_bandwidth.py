@@ -81,3 +81,9 @@ def test_the_warning_counts_only_weighted_samples_and_herglotz_nets():
 def test_mistakes_are_refused(points, values, message):
     with pytest.raises(ValueError, match=message):
         choose_omega0(points, values)
+
+
+def test_the_default_network_lowers_its_omega0_for_few_samples():
+    with warnings.catch_warnings(action="error"):
+        fitted = SphericalRegressor(n_steps=1).fit(SPARSE[:30], SPARSE[:30, 0])
+    assert fitted.network_.network.encoding.omega0 == choose_omega0(SPARSE[:30], SPARSE[:30, 0]) < 10

@@ -120,3 +120,10 @@ def test_derivatives_work_with_gradients_off(mode):
 def test_mistakes_are_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("build", [HerglotzNet, Siren, SphericalSiren])
+def test_weights_bring_their_frequency_scale(build):
+    first, second, points = build(omega0=6.1), build(), torch.randn(5, 3)
+    second.load_state_dict(first.state_dict())
+    assert torch.equal(second(points), first(points))

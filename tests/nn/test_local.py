@@ -77,7 +77,7 @@ def test_nothing_beyond_the_radius_is_felt():
     assert np.array_equal(response > 0, grid.points @ grid.points[300] > np.cos(0.3))
 
 
-def steered(nside, order=1, follows=True):
+def oriented(nside, order=1, follows=True):
     def apply(values, direction):
         torch.manual_seed(1)
         direction = direction.numpy() if follows else D
@@ -103,9 +103,9 @@ def error_of(apply, nside):
 
 
 def test_rotating_signal_and_direction_rotates_the_output_ever_more_exactly_on_finer_grids():
-    coarse, fine = (error_of(steered(nside), nside) for nside in (4, 12))
+    coarse, fine = (error_of(oriented(nside), nside) for nside in (4, 12))
     assert fine < 0.005 and fine < coarse / 4
-    assert error_of(steered(12, follows=False), 12) > 0.1
+    assert error_of(oriented(12, follows=False), 12) > 0.1
 
 
 def test_order_zero_is_equivariant_without_a_direction():
@@ -177,3 +177,35 @@ def test_bad_options_are_refused(options, cause):
 def test_a_kernel_too_large_for_memory_is_refused():
     with pytest.raises(ValueError, match="lower radius"):
         LocalOperator(1, 1, Grid.healpix(64), radius=2)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda size: LocalOperator(2, 3, Grid.healpix(size)),
+        lambda size: LocalOperator(2, 3, Grid.gauss(3 * size)),
+        lambda size: SphericalUNet(2, 3, [Grid.healpix(size), Grid.healpix(size // 2)], [4, 8]),
+    ],
+    ids=["healpix", "rings", "u-net"],
+)
+def test_weights_bring_their_radius_to_a_finer_grid(build):
+    coefficients = torch.randn(2, 25)
+
+    def response(layer):
+        transform = SphericalTransform(
+            next(each.grid for each in layer.modules() if hasattr(each, "grid")), 4
+        )
+        return transform(layer(transform.synthesis(coefficients))).detach()
+
+    coarse, fine = build(8), build(16)
+    fine.load_state_dict({name: each for name, each in coarse.state_dict().items() if "radius" not in name})
+    assert relative_error(response(fine), response(coarse)) > 0.1
+    fine.load_state_dict(coarse.state_dict())
+    assert relative_error(response(fine), response(coarse)) < 0.02
+
+
+def test_weights_are_refused_on_a_grid_too_coarse_for_their_radius():
+    with pytest.raises(ValueError, match="Expected enough points"):
+        LocalOperator(1, 1, Grid.healpix(2)).load_state_dict(
+            LocalOperator(1, 1, Grid.healpix(8)).state_dict()
+        )

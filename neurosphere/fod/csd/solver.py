@@ -29,6 +29,10 @@ class ConstrainedLeastSquares:
                 f"expected at most {ROW} unknowns and {active_set.MAX_CONSTRAINTS - TILE} constraints, "
                 f"got {size} and {len(constraints)}"
             )
+        if not (np.isfinite(design).all() and design[:, 0].any() and np.isfinite(constraints).all()):
+            raise ValueError(
+                "expected finite responses, gradients and constraints, and a response above zero"
+            )
         # With a design of unit size, the float32 screening is safe at any intensity scale.
         self._scale = np.linalg.norm(design, axis=0).max()
         unit = design / self._scale
@@ -41,10 +45,14 @@ class ConstrainedLeastSquares:
         self._constraints = _pack(constraints @ self._unwhiten.T, size)
 
     def solve(self, signals: np.ndarray) -> np.ndarray:
-        """Solve for each row of ``signals`` (voxels, volumes), giving (voxels, unknowns)."""
-        points = self._starts(signals)
-        work = active_set.new_workspace()
+        """Solve for each row of ``signals`` (voxels, volumes), giving (voxels, unknowns).
+
+        A signal that is not finite, or is too large for float32, gives NaN.
+        """
+        signals, unusable = _zero_unusable(signals)
+        points, work = self._starts(signals), active_set.new_workspace()
         active_set.project_rows(self._constraints, work, points, self.tolerances(signals))
+        points[unusable] = np.nan
         return points @ self._unwhiten
 
     def alternate(
@@ -55,6 +63,11 @@ class ConstrainedLeastSquares:
         This problem is solved with the second column of ``isotropic`` (volumes, 2) subtracted; both columns
         are fitted with ``anisotropic`` (volumes, unknowns) times that solution subtracted.
         """
+        if isotropic.shape[1:] != (2,) or not np.isfinite(isotropic).all():
+            raise ValueError(
+                f"expected two finite isotropic signals, got an array of shape {isotropic.shape}"
+            )
+        signals, unusable = _zero_unusable(signals)
         points, amounts = self._starts(signals), signals @ isotropic
         coupling = aligned_zeros((3, ROW))
         coupling[:2] = isotropic.T @ anisotropic @ self._unwhiten.T
@@ -64,6 +77,7 @@ class ConstrainedLeastSquares:
         active_set.alternate_rows(
             self._constraints, work, points, tolerances, amounts, coupling, gram, iterations
         )
+        points[unusable], amounts[unusable] = np.nan, np.nan
         return points @ self._unwhiten, amounts
 
     def tolerances(self, signals: np.ndarray) -> np.ndarray:
@@ -74,9 +88,15 @@ class ConstrainedLeastSquares:
         return np.matmul(signals, self._whiten, out=aligned_zeros((len(signals), ROW)))
 
 
+def _zero_unusable(signals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The kernels choose rows by comparing values, and are compiled on the premise that all are finite."""
+    unusable = ~(abs(signals).max(axis=1) < 1e30)
+    return np.where(unusable[:, None], np.float64(0), signals), unusable
+
+
 def _pack(rows: np.ndarray, size: int) -> active_set.Constraints:
     """Pad to whole tiles, and interleave so that each screening group gets one run of adjacent rows."""
-    count = -(-len(rows) // TILE) * TILE
+    count = max(1, -(-len(rows) // TILE)) * TILE
     packed = aligned_zeros((count, ROW))
     for group, run in enumerate(np.array_split(rows, active_set.GROUPS)):
         packed[group :: active_set.GROUPS][: len(run)] = run

@@ -16,6 +16,7 @@ from torch.nn import functional
 from neurosphere.compiling import kernel
 from neurosphere.fod.csd.responses import LMAX, N_COEFFS
 from neurosphere.fod.csd.simd import TILE, add_scaled, aligned_zeros, load, scaled, store
+from neurosphere.sphere._tensors import is_traced
 from neurosphere.sphere.grids import Grid
 from neurosphere.sphere.harmonics import orders, real_harmonics
 from neurosphere.sphere.transform import SphericalTransform
@@ -35,7 +36,16 @@ _internal = njit(fastmath=True, error_model="numpy", _nrt=False)  # type: ignore
 
 def gated(sphere: SphericalTransform, value: Tensor, gate: Tensor) -> Tensor:
     """The coefficients (45, ...) of ``value`` times the SiLU of ``gate``. ``sphere`` is on `GRID`."""
-    if value.is_cpu and value.dtype == torch.float32 and torch.get_num_threads() <= _MOST_THREADS:
+    if value.shape != gate.shape or value.shape[0] != N_COEFFS:
+        raise ValueError(
+            f"Expected two tensors of shape ({N_COEFFS}, ...), received {value.shape}, {gate.shape}."
+        )
+    if (
+        not is_traced(value)
+        and value.is_cpu
+        and value.dtype == gate.dtype == torch.float32
+        and torch.get_num_threads() <= _MOST_THREADS
+    ):
         return _CompiledGate.apply(value.contiguous(), gate.contiguous())
     value, gate = (sphere.synthesis(each.movedim(0, -1)) for each in (value, gate))
     return sphere.analysis(value * functional.silu(gate)).movedim(-1, 0)

@@ -146,3 +146,19 @@ def test_code_for_the_plainest_processor_agrees_and_is_cached(tmp_path):
         assert_allclose(result["solutions"], ConstrainedLeastSquares(design, rows).solve(signals), atol=1e-6)
         assert result["hits"] == hits
         assert not result["torch"]
+
+
+@pytest.mark.parametrize("value", [np.nan, -np.inf, 1e100])
+def test_a_wild_voxel_never_enters_the_kernels_and_gives_nan(value):
+    design, rows, signals = random_problem(5, 20)
+    problem, signals[3, 0] = ConstrainedLeastSquares(design, rows), value
+    for found in problem.solve(signals), *problem.alternate(signals, design, design[:, :2] ** 2, 2):
+        assert_array_equal(np.isnan(found).T, np.tile(np.arange(12) == 3, (found.shape[1], 1)))
+    with pytest.raises(ValueError, match="expected finite"):
+        ConstrainedLeastSquares(design, rows * np.nan)
+
+
+def test_without_constraints_it_is_least_squares():
+    design, rows, signals = random_problem(5, 0)
+    found = ConstrainedLeastSquares(design, rows).solve(signals)
+    assert_allclose(found, np.linalg.lstsq(design, signals.T)[0].T, atol=1e-7)

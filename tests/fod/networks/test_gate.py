@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from neurosphere.fod.networks import gate
 from neurosphere.sphere import SphericalTransform
@@ -31,3 +32,15 @@ def test_nan_stays_in_its_own_voxel():
     opening[3, 2, 5] = torch.nan
     spoilt = gate.gated(SPHERE, value, opening).isnan().any(dim=0)
     assert spoilt.nonzero().tolist() == [[2, 5]]
+
+
+def test_shapes_that_the_loops_would_overrun_are_refused():
+    for shapes in [(45, 90), (45, 1)], [(15, 3), (15, 3)]:
+        with pytest.raises(ValueError, match="two tensors of shape"):
+            gate.gated(SPHERE, *map(torch.ones, shapes))
+
+
+def test_a_traced_gate_follows_its_input():
+    example, other = torch.randn(2, 2, 45, 7)
+    traced = make_fx(lambda value, opening: gate.gated(SPHERE, value, opening))(*example)
+    assert relative_error(traced(*other), gate.gated(SPHERE, *other)) < 1e-5
