@@ -17,3 +17,11 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]
             return njit(**settings)(function)
 
     return compiled
+
+
+# For loops that allocate nothing, where counting references to arrays would cost as much as the arithmetic.
+_BARE: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+bare_kernel = kernel(**_BARE)
+#: Only compiled code can call these two.
+subroutine = njit(no_cpython_wrapper=True, **_BARE)
+inline = njit(forceinline=True, no_cpython_wrapper=True, **_BARE)

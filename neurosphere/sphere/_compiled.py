@@ -3,13 +3,13 @@
 import numpy as np
 import torch
 
+from neurosphere.simd import VECTOR_BYTES, aligned_zeros
+
 from . import _kernels
-from ._kernels import TILE, VECTOR_BYTES
+from ._kernels import TILE
 from ._longitudes import waves
 from .grids import Rings
 from .harmonics import degrees, orders
-
-_CACHE_LINE = 64
 
 
 class CompiledRings:
@@ -27,7 +27,7 @@ class CompiledRings:
         lanes, tiles = _lanes(array.dtype), np.empty(4 * TILE * VECTOR_BYTES, array.dtype)
         if self._is_healpix:
             spectrum = np.empty(
-                (n_maps, self._n_rings, _padded(2 * self._lmax + 2, TILE * lanes)), array.dtype
+                (n_maps, self._n_rings, _round_up(2 * self._lmax + 2, TILE * lanes)), array.dtype
             )
             mixed = np.empty((2, self._n_rings // 4 + 2, lanes), array.dtype)
             _kernels.project_longitudes(array, *longitudes, mixed, tiles, spectrum)
@@ -43,7 +43,7 @@ class CompiledRings:
         n_maps = len(array)
         latitudes, longitudes = self._for(array.dtype, projecting=False)
         lanes, tiles = _lanes(array.dtype), np.empty(4 * TILE * VECTOR_BYTES, array.dtype)
-        width = _padded(2 * self._lmax + 2, lanes) if self._is_healpix else 2 * (self._size // 2 + 1)
+        width = _round_up(2 * self._lmax + 2, lanes) if self._is_healpix else 2 * (self._size // 2 + 1)
         spectrum = np.empty((n_maps, self._n_rings, width), array.dtype)
         spectrum[..., 2 * self._lmax + 2 :] = 0
         gathered = np.empty((n_maps, 2, 2, self._lmax // 2 + TILE + 1, lanes), array.dtype)
@@ -76,14 +76,14 @@ def _latitude_tables(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each vector of orders: the harmonics, each one's coefficient or -1, and how many degrees."""
     lanes, degree, order = _lanes(dtype), degrees(lmax, even=even), orders(lmax, even=even)
-    lengths = np.array([_padded((lmax - first) // 2 + 1, TILE) for first in range(0, lmax + 1, lanes)])
+    lengths = np.array([_round_up((lmax - first) // 2 + 1, TILE) for first in range(0, lmax + 1, lanes)])
     numbers = np.full((lmax + lanes, 2, lengths[0], 2), -1, np.int32)
     k, parity = np.divmod(degree - abs(order), 2)
     numbers[abs(order), parity, k, 1 * (order < 0)] = np.arange(len(degree))
     by_order = [each for table in tables for each in table.reshape(-1, 2, *table.shape[1:])]
     n_northern, blocks, places = tables[0].shape[-1], [], []
     for first, length in zip(range(0, lmax + 1, lanes), lengths, strict=True):
-        block = np.zeros((2, length, n_northern if projecting else _padded(n_northern, TILE), lanes), dtype)
+        block = np.zeros((2, length, n_northern if projecting else _round_up(n_northern, TILE), lanes), dtype)
         for lane, table in enumerate(by_order[first : first + lanes]):
             block[:, : table.shape[1], :n_northern, lane] = table[:, :length]
         if projecting:
@@ -92,20 +92,20 @@ def _latitude_tables(
         else:
             blocks.append(np.moveaxis(block.reshape(2, length, -1, TILE, lanes), 2, 0))
         places.append(np.moveaxis(numbers[first : first + lanes, :, :length], 0, -1).ravel())
-    return _aligned(blocks), np.concatenate(places), lengths
+    return _join(blocks), np.concatenate(places), lengths
 
 
 def _quadrant_tables(rings: Rings, lmax: int, dtype: np.dtype, projecting: bool) -> tuple[np.ndarray, ...]:
     """The waves on each kind of HEALPix ring, and the layout that `project_longitudes` describes."""
     lanes, firsts = _lanes(dtype), np.cumsum(rings.sizes) - rings.sizes
-    width = _padded(2 * lmax + 2, TILE * lanes if projecting else lanes)
+    width = _round_up(2 * lmax + 2, TILE * lanes if projecting else lanes)
     blocks: list[np.ndarray] = []
     starts, layout = {}, []
     for ring in range(len(rings.sizes) // 2 + 1):
         size, shifted = int(rings.sizes[ring]), int(rings.first_longitudes[ring] != 0)
         if (size, shifted) not in starts:
             count = size // 4 + 1 - shifted
-            block = np.zeros((count if projecting else _padded(count, TILE), width), dtype)
+            block = np.zeros((count if projecting else _round_up(count, TILE), width), dtype)
             longitudes = 2 * np.pi * (np.arange(count) + shifted / 2) / size
             block[:count, : 2 * lmax + 2] = waves(longitudes, lmax).reshape(count, -1)
             if projecting and not shifted:
@@ -116,20 +116,18 @@ def _quadrant_tables(rings: Rings, lmax: int, dtype: np.dtype, projecting: bool)
             else:
                 blocks.append(block.reshape(-1, TILE, width // lanes, lanes).swapaxes(1, 2))
         layout.append([firsts[ring], firsts[-1 - ring], size, shifted, starts[size, shifted]])
-    return _aligned(blocks), np.array(layout)
+    return _join(blocks), np.array(layout)
 
 
-def _aligned(blocks: list[np.ndarray]) -> np.ndarray:
-    """Join them, starting on a cache line so that no vector straddles two."""
-    size, itemsize = sum(block.size for block in blocks), blocks[0].itemsize
-    room = np.empty(size + _CACHE_LINE, blocks[0].dtype)
-    start = -room.ctypes.data % _CACHE_LINE // itemsize
-    return np.concatenate(blocks, axis=None, out=room[start : start + size])
+def _join(blocks: list[np.ndarray]) -> np.ndarray:
+    return np.concatenate(
+        blocks, axis=None, out=aligned_zeros((sum(each.size for each in blocks),), blocks[0].dtype)
+    )
 
 
 def _lanes(dtype: np.dtype) -> int:
     return VECTOR_BYTES // dtype.itemsize
 
 
-def _padded(count: int, multiple: int) -> int:
+def _round_up(count: int, multiple: int) -> int:
     return count + -count % multiple

@@ -1,67 +1,40 @@
 """The compiled loops of the ring transform on a CPU.
 
-Neighbouring orders lie side by side in the lanes of a vector register, as an FFT leaves them, so nothing is
+Neighbouring orders lie half by half in the lanes of a vector register, as an FFT leaves them, so nothing is
 transposed. A *spectrum* is (maps, rings, 2 · orders), with the cosine and the sine of each order in turn.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import njit, types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
-from neurosphere.compiling import kernel
+from neurosphere.compiling import bare_kernel, inline
+from neurosphere.simd import load_vector, store, vector_length
 
-VECTOR_BYTES = 32
 TILE = 4  # with two rows, enough sums at a time to hide the latency of a multiply-add
 
-_intrinsic: Callable[..., Any] = intrinsic  # numba's own annotation has one argument too many
-# Nothing is allocated, and counting references to the slices would cost as much as the arithmetic.
-_kernel = kernel(_nrt=False)
-_inlined = njit(forceinline=True, fastmath=True, _nrt=False)  # type: ignore[call-overload]
 
-
-@_intrinsic
-def _lanes(_: Any, array: Any) -> Any:
-    """How many of its values fill a vector, as a constant."""
-    count = 8 * VECTOR_BYTES // array.dtype.bitwidth
-    return types.intp(array), lambda context, *_: context.get_constant(types.intp, count)
-
-
-@_intrinsic
-def _multiply(_: Any, first: Any, second: Any, table: Any, start: Any, length: Any, out: Any) -> Any:
+@inline
+def _multiply(
+    first: np.ndarray, second: np.ndarray, table: np.ndarray, start: int, length: int, out: np.ndarray
+) -> None:
     """Lane by lane, out[j, 0] = Σ first[k] · table[start + TILE k + j], and out[j, 1] likewise of second.
 
-    Indices count vectors, and none is checked.
+    Indices count vectors.
     """
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        vector = ir.VectorType(context.get_value_type(out.dtype), 8 * VECTOR_BYTES // out.dtype.bitwidth)
-        *rows, entries, results = (
-            builder.bitcast(context.make_array(kind)(context, builder, value).data, vector.as_pointer())
-            for kind, value in zip(signature.args, args, strict=True)
-            if isinstance(kind, types.Array)
-        )
-        index, fused = args[3].type, ("contract",)
-        sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in range(2 * TILE)]
-        with cgutils.for_range(builder, args[4]) as loop:
-            factors = [builder.load(builder.gep(row, [loop.index]), align=4) for row in rows]
-            tile = builder.gep(entries, [builder.add(args[3], builder.mul(loop.index, index(TILE)))])
-            for column in range(TILE):
-                entry = builder.load(builder.gep(tile, [index(column)]), align=4)
-                for factor, total in zip(factors, sums[2 * column :], strict=False):
-                    product = builder.fmul(factor, entry, flags=fused)
-                    builder.store(builder.fadd(builder.load(total), product, flags=fused), total)
-        for number, total in enumerate(sums):
-            builder.store(builder.load(total), builder.gep(results, [index(number)]), align=4)
-
-    return types.void(first, second, table, types.intp, types.intp, out), build
+    lanes = vector_length(table)
+    a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = 0 * load_vector(table, 0)
+    for k in range(length):
+        a, b, at = load_vector(first, k * lanes), load_vector(second, k * lanes), (start + TILE * k) * lanes
+        t0, t1 = load_vector(table, at), load_vector(table, at + lanes)
+        t2, t3 = load_vector(table, at + 2 * lanes), load_vector(table, at + 3 * lanes)
+        a0, a1, a2, a3 = a0 + a * t0, a1 + a * t1, a2 + a * t2, a3 + a * t3
+        b0, b1, b2, b3 = b0 + b * t0, b1 + b * t1, b2 + b * t2, b3 + b * t3
+    for number, total in enumerate((a0, b0, a1, b1, a2, b2, a3, b3)):
+        store(out, number * lanes, total)
 
 
-@_kernel
+@bare_kernel
 def project_latitudes(
     spectrum: np.ndarray,
     table: np.ndarray,
@@ -73,7 +46,7 @@ def project_latitudes(
     coefficients: np.ndarray,
 ) -> None:
     """``folded`` (maps, parity, cosine or sine, northern rings, lanes) and ``tiles`` are room to work in."""
-    lanes, (n_maps, n_rings, _) = _lanes(table), spectrum.shape
+    lanes, (n_maps, n_rings, _) = vector_length(table), spectrum.shape
     n_northern, start, row = (n_rings + 1) // 2, 0, 0
     for block, length in enumerate(lengths):
         first = 2 * lanes * block
@@ -101,7 +74,7 @@ def project_latitudes(
                 row += 2 * TILE * lanes
 
 
-@_kernel
+@bare_kernel
 def expand_latitudes(
     coefficients: np.ndarray,
     table: np.ndarray,
@@ -113,7 +86,7 @@ def expand_latitudes(
     spectrum: np.ndarray,
 ) -> None:
     """The transpose of `project_latitudes`. It writes only the orders that ``scales`` has."""
-    lanes, (n_maps, n_rings, _) = _lanes(table), spectrum.shape
+    lanes, (n_maps, n_rings, _) = vector_length(table), spectrum.shape
     n_northern, start, row = (n_rings + 1) // 2, 0, 0
     symmetric, antisymmetric = tiles, tiles[2 * TILE * lanes :]
     for block, length in enumerate(lengths):
@@ -148,7 +121,7 @@ def expand_latitudes(
             start += 2 * TILE * length
 
 
-@_inlined
+@inline
 def _mirrors(place: int, size: int, shifted: int) -> tuple[Any, Any, Any, Any]:
     """The points of a ring at φ, π - φ, π + φ and -φ."""
     half = size // 2
@@ -156,7 +129,7 @@ def _mirrors(place: int, size: int, shifted: int) -> tuple[Any, Any, Any, Any]:
     return np.uintp(place), np.uintp(half - shifted - place), np.uintp(half + place), np.uintp(last)
 
 
-@_kernel
+@bare_kernel
 def project_longitudes(
     values: np.ndarray,
     table: np.ndarray,
@@ -170,36 +143,36 @@ def project_longitudes(
     ``layout`` has a row for each northern ring: its first point, its mirror image's, its size, whether it is
     shifted off longitude 0, and the start of its table.
     """
-    lanes, (n_maps, n_rings, width) = _lanes(table), spectrum.shape
+    lanes, (n_maps, n_rings, width) = vector_length(table), spectrum.shape
     for ring in range(len(layout)):
         size, shifted, start = layout[ring, 2], layout[ring, 3], layout[ring, 4]
         count = size // 4 + 1 - shifted
         for each in range(n_maps):
-            for side in range(2):
-                points = values[each, layout[ring, side] :]
+            for half in range(2):
+                points = values[each, layout[ring, half] :]
                 for place in range(count):
                     i, j, k, m = _mirrors(place, size, shifted)
                     a, b, c, d = points[i], points[j], points[k], points[m]
                     for lane in range(0, lanes, 4):  # cosine and sine of an even order, and of an odd one
-                        mixed[side, place, lane] = (a + c) + (b + d)
-                        mixed[side, place, lane + 1] = (a + c) - (b + d)
-                        mixed[side, place, lane + 2] = (a - c) - (b - d)
-                        mixed[side, place, lane + 3] = (a - c) + (b - d)
+                        mixed[half, place, lane] = (a + c) + (b + d)
+                        mixed[half, place, lane + 1] = (a + c) - (b + d)
+                        mixed[half, place, lane + 2] = (a - c) - (b - d)
+                        mixed[half, place, lane + 3] = (a - c) + (b - d)
             for tile in range(width // (TILE * lanes)):
                 _multiply(mixed[0], mixed[1], table, start + tile * TILE * count, count, tiles)
-                for side in range(2):
-                    sums = spectrum[each, n_rings - 1 - ring if side else ring, tile * TILE * lanes :]
+                for half in range(2):
+                    sums = spectrum[each, n_rings - 1 - ring if half else ring, tile * TILE * lanes :]
                     for column in range(TILE):
                         for lane in range(lanes):
-                            sums[column * lanes + lane] = tiles[(2 * column + side) * lanes + lane]
+                            sums[column * lanes + lane] = tiles[(2 * column + half) * lanes + lane]
 
 
-@_kernel
+@bare_kernel
 def expand_longitudes(
     spectrum: np.ndarray, table: np.ndarray, layout: np.ndarray, tiles: np.ndarray, values: np.ndarray
 ) -> None:
     """The transpose of `project_longitudes`."""
-    lanes, (n_maps, n_rings, width) = _lanes(table), spectrum.shape
+    lanes, (n_maps, n_rings, width) = vector_length(table), spectrum.shape
     length = width // lanes
     for ring in range(len(layout)):
         size, shifted, start = layout[ring, 2], layout[ring, 3], layout[ring, 4]
@@ -208,10 +181,10 @@ def expand_longitudes(
             north, south = spectrum[each, ring], spectrum[each, n_rings - 1 - ring]
             for tile in range(0, count, TILE):
                 _multiply(north, south, table, start + tile * length, length, tiles)
-                for side in range(2):
-                    points = values[each, layout[ring, side] :]
+                for half in range(2):
+                    points = values[each, layout[ring, half] :]
                     for column in range(min(TILE, count - tile)):
-                        sums = tiles[(2 * column + side) * lanes :]
+                        sums = tiles[(2 * column + half) * lanes :]
                         a, b, c, d = sums[0], sums[1], sums[2], sums[3]
                         if lanes == 8:
                             a, b, c, d = a + sums[4], b + sums[5], c + sums[6], d + sums[7]

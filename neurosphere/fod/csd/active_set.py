@@ -9,16 +9,14 @@ with no triangular solve, and rounding errors grow with the active set's conditi
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
-from neurosphere.compiling import kernel
-from neurosphere.fod.csd.simd import (
+from neurosphere.compiling import bare_kernel, inline, subroutine
+from neurosphere.simd import (
     DOUBLES,
     ROW,
     SINGLES,
     TAG_BITS,
     TILE,
-    add_scaled,
     aligned_zeros,
     dot,
     dot_block,
@@ -26,7 +24,6 @@ from neurosphere.fod.csd.simd import (
     leading,
     least_ratio,
     load,
-    scaled,
     store,
 )
 
@@ -34,13 +31,6 @@ GROUPS = SINGLES  # each scan of the constraints nominates the worst of every gr
 MAX_CONSTRAINTS = GROUPS * TAG_BITS
 _WORTH_ADDING = 0.3  # nominees are used until their violation falls below this fraction of the scan's worst
 _MAX_SCANS = 1000  # real voxels need under 200
-
-# Without reference counting, since nothing is allocated and counting would cost as much as the arithmetic.
-_OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_WITHOUT_WRAPPER: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
-_internal = njit(**_WITHOUT_WRAPPER)
-_inlined = njit(forceinline=True, **_WITHOUT_WRAPPER)
-_kernel = kernel(**_OPTIONS)
 
 
 class Constraints(NamedTuple):
@@ -78,13 +68,13 @@ def new_workspace() -> Workspace:
     )
 
 
-@_inlined
+@inline
 def _dot_rows(basis: np.ndarray, count: int, vector: Any, out: np.ndarray) -> None:
     for block in range((count + DOUBLES - 1) // DOUBLES):
         dot_block(basis, block, vector, out)
 
 
-@_inlined
+@inline
 def _drop(work: Workspace, active: int, out: int) -> int:
     """Free the active constraint `out`, keeping `components` (a vector in this basis) up to date."""
     basis, components, overlaps = work.basis, work.components, work.overlaps
@@ -95,23 +85,23 @@ def _drop(work: Workspace, active: int, out: int) -> int:
     components[out], work.multipliers[out] = components[active], work.multipliers[active]
     components[active] = component * np.sqrt(inverse)
     _dot_rows(basis, active, leaving, overlaps)
-    store(basis, active, scaled(np.sqrt(inverse), leaving))
-    shares = leading(load(overlaps, 0), active)
-    store(components, 0, add_scaled(load(components, 0), -inverse * component, shares))
-    leaving = scaled(-inverse, leaving)
+    store(basis, active, np.sqrt(inverse) * leaving)
+    fractions = leading(load(overlaps, 0), active)
+    store(components, 0, load(components, 0) - inverse * component * fractions)
+    leaving = -inverse * leaving
     for j in range(active):
-        store(basis, j, add_scaled(load(basis, j), overlaps[j], leaving))
+        store(basis, j, load(basis, j) + overlaps[j] * leaving)
     return active
 
 
-@_inlined
+@inline
 def _add(work: Workspace, size: int, active: int, normal: Any, slack: float) -> int:
     """Move to the violated constraint `normal`, dropping those whose multipliers reach zero on the way."""
     basis, components, multipliers = work.basis, work.components, work.multipliers
     _dot_rows(basis, size, normal, components)
     step, step_squared, multiplier = leading(normal, 0), 0.0, 0.0
     for j in range(active, size):
-        step = add_scaled(step, components[j], load(basis, j))
+        step += components[j] * load(basis, j)
         step_squared += components[j] ** 2
     while True:
         rates = leading(load(components, 0), active)
@@ -120,31 +110,31 @@ def _add(work: Workspace, size: int, active: int, normal: Any, slack: float) -> 
         if not blocked and step_squared <= 0.0:
             return active
         length = max(multipliers[out], 0.0) / components[out] if blocked else -slack / step_squared
-        store(work.point, 0, add_scaled(load(work.point, 0), length, step))
-        store(multipliers, 0, add_scaled(load(multipliers, 0), -length, rates))
+        store(work.point, 0, load(work.point, 0) + length * step)
+        store(multipliers, 0, load(multipliers, 0) - length * rates)
         slack += length * step_squared
         multiplier += length
         if not blocked:
             break
         active = _drop(work, active, out)
-        step = add_scaled(step, components[active], load(basis, active))
+        step += components[active] * load(basis, active)
         step_squared += components[active] ** 2
 
     # A Householder reflection turns the first free row onto the step, which then becomes the new dual row.
     norm = np.copysign(np.sqrt(step_squared), components[active])
     reflect = -1.0 / (step_squared + norm * components[active])
-    mirror = scaled(reflect, add_scaled(step, norm, load(basis, active)))
+    mirror = reflect * (step + norm * load(basis, active))
     for j in range(active + 1, size):
-        store(basis, j, add_scaled(load(basis, j), components[j], mirror))
-    dual = scaled(1.0 / step_squared, step)
+        store(basis, j, load(basis, j) + components[j] * mirror)
+    dual = 1.0 / step_squared * step
     for j in range(active):
-        store(basis, j, add_scaled(load(basis, j), -components[j], dual))
+        store(basis, j, load(basis, j) - components[j] * dual)
     store(basis, active, dual)
     multipliers[active] = multiplier
     return active + 1
 
 
-@_inlined
+@inline
 def _nominate(constraints: Constraints, work: Workspace) -> float:
     """Screen all constraints in float32, note the worst of each group, and return the worst slack."""
     size, point, nominees = constraints.size, work.point32, work.nominees
@@ -153,9 +143,9 @@ def _nominate(constraints: Constraints, work: Workspace) -> float:
     for group in range(GROUPS):
         nominees[group] = 0
     for tile in range(len(constraints.rows) // TILE):
-        slack = scaled(point[0], load(constraints.tiles, tile * size))
+        slack = point[0] * load(constraints.tiles, tile * size)
         for i in range(1, size):
-            slack = add_scaled(slack, point[i], load(constraints.tiles, tile * size + i))
+            slack += point[i] * load(constraints.tiles, tile * size + i)
         keep_most_negative(nominees, slack, tile)
     worst = 0.0
     for group in range(GROUPS):
@@ -164,7 +154,7 @@ def _nominate(constraints: Constraints, work: Workspace) -> float:
     return worst
 
 
-@_inlined
+@inline
 def _resume(work: Workspace, size: int, active: int) -> int:
     """Project `work.point` onto the active constraints, less those whose multipliers would be negative."""
     components, start = work.components, load(work.point, 0)
@@ -177,15 +167,15 @@ def _resume(work: Workspace, size: int, active: int) -> int:
         if components[out] <= 0.0:
             break
         active = _drop(work, active, out)
-    store(work.multipliers, 0, scaled(-1.0, load(components, 0)))
+    store(work.multipliers, 0, -1.0 * load(components, 0))
     point = leading(start, 0)
     for j in range(active, size):
-        point = add_scaled(point, components[j], load(work.basis, j))
+        point += components[j] * load(work.basis, j)
     store(work.point, 0, point)
     return active
 
 
-@_internal
+@subroutine
 def _project(constraints: Constraints, work: Workspace, active: int, tolerance: float) -> int:
     """Replace `work.point` by its projection, starting from the `active` constraints of the last call."""
     rows, nominees, size = constraints.rows, work.nominees, constraints.size
@@ -215,7 +205,7 @@ def _project(constraints: Constraints, work: Workspace, active: int, tolerance: 
     return active
 
 
-@_kernel
+@bare_kernel
 def project_rows(
     constraints: Constraints, work: Workspace, points: np.ndarray, tolerances: np.ndarray
 ) -> None:
@@ -226,7 +216,7 @@ def project_rows(
         store(points, voxel, load(work.point, 0))
 
 
-@_internal
+@subroutine
 def _nonnegative_pair(gram: np.ndarray, first: float, second: float) -> tuple[float, float]:
     """Non-negative least squares in two unknowns, from their Gram matrix and inner products with the data."""
     determinant = gram[0, 0] * gram[1, 1] - gram[0, 1] ** 2
@@ -239,7 +229,7 @@ def _nonnegative_pair(gram: np.ndarray, first: float, second: float) -> tuple[fl
     return a, b
 
 
-@_kernel
+@bare_kernel
 def alternate_rows(
     constraints: Constraints,
     work: Workspace,
@@ -261,7 +251,7 @@ def alternate_rows(
         gm, csf = _nonnegative_pair(gram, on_gm, on_csf)
         active = np.intp(0)
         for _ in range(iterations):
-            store(work.point, 0, add_scaled(load(points, voxel), -csf, load(coupling, 2)))
+            store(work.point, 0, load(points, voxel) - csf * load(coupling, 2))
             active = _project(constraints, work, active, tolerances[voxel])
             point = load(work.point, 0)
             gm, csf = _nonnegative_pair(

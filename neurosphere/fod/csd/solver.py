@@ -3,7 +3,7 @@
 import numpy as np
 
 from neurosphere.fod.csd import active_set
-from neurosphere.fod.csd.simd import ROW, TILE, aligned_zeros
+from neurosphere.simd import ROW, TILE, aligned_zeros
 
 RIDGE = 1e-10  # MRtrix3's norm_lambda; it alone decides what the data leave undetermined
 TOLERANCE = (

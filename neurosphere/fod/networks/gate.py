@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 from torch.nn import functional
 
-from neurosphere.compiling import kernel
+from neurosphere.compiling import bare_kernel, subroutine
 from neurosphere.fod.csd.responses import LMAX, N_COEFFS
-from neurosphere.fod.csd.simd import TILE, add_scaled, aligned_zeros, load, scaled, store
+from neurosphere.simd import TILE, aligned_zeros, load, store
 from neurosphere.sphere._tensors import is_traced
 from neurosphere.sphere.grids import Grid
 from neurosphere.sphere.harmonics import orders, real_harmonics
@@ -29,9 +28,6 @@ _KIND = 2 * (_ORDER % 2) + (_ORDER < 0)
 _BY_KIND = np.argsort(_KIND, kind="stable")
 _KIND_STARTS = np.searchsorted(_KIND[_BY_KIND], range(5))
 _ONE, _SATURATED = np.float32(1), np.float32(20)
-
-_kernel = kernel(_nrt=False)
-_internal = njit(fastmath=True, error_model="numpy", _nrt=False)  # type: ignore[call-overload]
 
 
 def gated(sphere: SphericalTransform, value: Tensor, gate: Tensor) -> Tensor:
@@ -56,14 +52,16 @@ class _CompiledGate(torch.autograd.Function):
     def forward(ctx: Any, value: Tensor, gate: Tensor) -> Tensor:
         ctx.save_for_backward(value, gate)
         result = torch.empty_like(value)
-        _gated(*_flat(value, gate, result), *_tables(), *_room())
+        _apply_gate(*_flat(value, gate, result), *_tables(), *_scratch())
         return result
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
         of_value, of_gate = map(torch.empty_like, ctx.saved_tensors)
-        _gradients(*_flat(*ctx.saved_tensors, gradient.contiguous(), of_value, of_gate), *_tables(), *_room())
+        _gradients(
+            *_flat(*ctx.saved_tensors, gradient.contiguous(), of_value, of_gate), *_tables(), *_scratch()
+        )
         return of_value, of_gate
 
 
@@ -71,7 +69,7 @@ def _flat(*tensors: Tensor) -> list[np.ndarray]:
     return [each.detach().numpy().reshape(N_COEFFS, -1) for each in tensors]
 
 
-def _room() -> tuple[np.ndarray, np.ndarray]:
+def _scratch() -> tuple[np.ndarray, np.ndarray]:
     """For the coefficients of TILE functions, and for three sets of their values."""
     points = 4 * len(_tables()[0])
     return aligned_zeros((N_COEFFS, TILE), np.float32), aligned_zeros((3, points, TILE), np.float32)
@@ -83,56 +81,58 @@ def _tables() -> tuple[np.ndarray, np.ndarray]:
     folded = abs(GRID.points)
     _, firsts, orbits = np.unique(folded.round(9), axis=0, return_index=True, return_inverse=True)
     basis, quadrant = (real_harmonics(each, LMAX, even=True) for each in (GRID.points, folded[firsts]))
-    shares = np.bincount(orbits.ravel(), GRID.weights) / 4  # a point on a mirror is visited twice
-    analysis = np.linalg.solve(basis.T * GRID.weights @ basis, quadrant.T * shares).T
+    areas = np.bincount(orbits.ravel(), GRID.weights) / 4  # a point on a mirror is visited twice
+    analysis = np.linalg.solve(basis.T * GRID.weights @ basis, quadrant.T * areas).T
     first, second = (np.ascontiguousarray(each[:, _BY_KIND], np.float32) for each in (quadrant, analysis))
     return first, second
 
 
-@_internal
+@subroutine
 def _mix_quadrants(values: np.ndarray) -> None:
     """From the sums of the four kinds to the values at a point's four images. It is its own transpose."""
     for first in range(0, len(values), 4):
         for step in 1, 2:
             for row in first, first + 3 - step:
                 one = load(values, row)
-                store(values, row, add_scaled(one, _ONE, load(values, row + step)))
-                store(values, row + step, add_scaled(one, -_ONE, load(values, row + step)))
+                store(values, row, one + load(values, row + step))
+                store(values, row + step, one - load(values, row + step))
 
 
-@_internal
+@subroutine
 def _synthesise(
-    source: np.ndarray, start: int, table: np.ndarray, room: np.ndarray, values: np.ndarray
+    source: np.ndarray, start: int, table: np.ndarray, scratch: np.ndarray, values: np.ndarray
 ) -> None:
     for row in range(N_COEFFS):
         run = source[_BY_KIND[row], start : start + TILE]
         for place in range(len(run)):
-            room[row, place] = run[place]
+            scratch[row, place] = run[place]
     for point in range(len(table)):
         for kind in range(4):
             first = _KIND_STARTS[kind]
-            total = scaled(table[point, first], load(room, first))
+            total = table[point, first] * load(scratch, first)
             for row in range(first + 1, _KIND_STARTS[kind + 1]):
-                total = add_scaled(total, table[point, row], load(room, row))
+                total += table[point, row] * load(scratch, row)
             store(values, 4 * point + kind, total)
     _mix_quadrants(values)
 
 
-@_internal
-def _analyse(values: np.ndarray, table: np.ndarray, room: np.ndarray, target: np.ndarray, start: int) -> None:
+@subroutine
+def _analyse(
+    values: np.ndarray, table: np.ndarray, scratch: np.ndarray, target: np.ndarray, start: int
+) -> None:
     _mix_quadrants(values)
     for kind in range(4):
         for row in range(_KIND_STARTS[kind], _KIND_STARTS[kind + 1]):
-            total = scaled(table[0, row], load(values, kind))
+            total = table[0, row] * load(values, kind)
             for point in range(1, len(table)):
-                total = add_scaled(total, table[point, row], load(values, 4 * point + kind))
-            store(room, row, total)
+                total += table[point, row] * load(values, 4 * point + kind)
+            store(scratch, row, total)
             run = target[_BY_KIND[row], start : start + TILE]
             for place in range(len(run)):
-                run[place] = room[row, place]
+                run[place] = scratch[row, place]
 
 
-@_internal
+@subroutine
 def _sigmoid(x: np.float32) -> np.float32:
     """To 2e-6, by a series and squaring, since the library's exponential takes one number at a time."""
     small = min(max(x, -_SATURATED), _SATURATED) * np.float32(-1 / 32)
@@ -144,26 +144,26 @@ def _sigmoid(x: np.float32) -> np.float32:
     return _ONE / (_ONE + power)
 
 
-@_kernel
-def _gated(
+@bare_kernel
+def _apply_gate(
     value: np.ndarray,
     gate: np.ndarray,
     result: np.ndarray,
     synthesis: np.ndarray,
     analysis: np.ndarray,
-    room: np.ndarray,
+    scratch: np.ndarray,
     grids: np.ndarray,
 ) -> None:
     values, gates = grids[0], grids[1]
     for start in range(0, value.shape[1], TILE):
-        _synthesise(value, start, synthesis, room, values)
-        _synthesise(gate, start, synthesis, room, gates)
+        _synthesise(value, start, synthesis, scratch, values)
+        _synthesise(gate, start, synthesis, scratch, gates)
         for at in range(values.size):
             values.flat[at] *= gates.flat[at] * _sigmoid(gates.flat[at])
-        _analyse(values, analysis, room, result, start)
+        _analyse(values, analysis, scratch, result, start)
 
 
-@_kernel
+@bare_kernel
 def _gradients(
     value: np.ndarray,
     gate: np.ndarray,
@@ -172,19 +172,19 @@ def _gradients(
     of_gate: np.ndarray,
     synthesis: np.ndarray,
     analysis: np.ndarray,
-    room: np.ndarray,
+    scratch: np.ndarray,
     grids: np.ndarray,
 ) -> None:
     values, gates, slopes = grids[0], grids[1], grids[2]
     for start in range(0, value.shape[1], TILE):
-        _synthesise(value, start, synthesis, room, values)
-        _synthesise(gate, start, synthesis, room, gates)
-        _synthesise(gradient, start, analysis, room, slopes)
+        _synthesise(value, start, synthesis, scratch, values)
+        _synthesise(gate, start, synthesis, scratch, gates)
+        _synthesise(gradient, start, analysis, scratch, slopes)
         for at in range(values.size):
             x = gates.flat[at]
             opening = _sigmoid(x)
             derivative = opening * (_ONE + min(x, _SATURATED) * (_ONE - opening))
             gates.flat[at] = slopes.flat[at] * values.flat[at] * derivative
             values.flat[at] = slopes.flat[at] * opening * x
-        _analyse(values, synthesis, room, of_value, start)
-        _analyse(gates, synthesis, room, of_gate, start)
+        _analyse(values, synthesis, scratch, of_value, start)
+        _analyse(gates, synthesis, scratch, of_gate, start)

@@ -1,10 +1,13 @@
-"""Whole rows as register values inside numba code.
+"""Runs of an array as register values inside numba code, where +, - and * act on them lane by lane.
 
-The solver's rows are too short for LLVM's loop vectoriser, which spends longer on set-up and remainders
-than on the work. These are LLVM's portable vector types, lowered to whatever the processor has. A row is
-ROW float64 or TILE float32 values of a C-contiguous array, and no index is checked.
+The loops here are too short for LLVM's vectoriser, which spends longer on set-up and remainders than on the
+work. These are LLVM's portable vector types, lowered to whatever the processor has. A *row* is ROW float64 or
+TILE float32 values, and a *vector* is VECTOR_BYTES. Arrays must be C-contiguous, and no index is checked.
+
+This module alone uses numba's internals. numba's cache does not notice a change to it.
 """
 
+import operator
 from collections.abc import Callable, Iterable
 from functools import reduce
 from typing import Any
@@ -13,12 +16,13 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import DTypeLike, NDArray
 
 ROW = 48  # 45 harmonics and up to three isotropic tissues
 TILE = 80  # few enough accumulators for AVX2, enough to hide latency on AVX-512
-DOUBLES, SINGLES = 8, 16  # in one vector
+DOUBLES, SINGLES = 8, 16  # in one part of a row
+VECTOR_BYTES = 32
 TAG_BITS = 0xFFF  # the low bits of a float, lent to carry its position through a maximum
 
 _FAST = ("reassoc", "contract", "nsz")
@@ -37,17 +41,15 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> NDAr
 
 
 class _Lanes(types.Type):
-    """Several 512-bit vectors: LLVM would break one vector of 48 or 80 lanes into scalars."""
+    """A row is several 512-bit parts: LLVM would break one vector of 48 or 80 lanes into scalars."""
 
-    def __init__(self, dtype: Any) -> None:
-        double = dtype == types.float64
-        self.dtype = dtype
-        self.vector = (
-            ir.VectorType(ir.DoubleType(), DOUBLES) if double else ir.VectorType(ir.FloatType(), SINGLES)
-        )
-        self.parts = (ROW if double else TILE) // self.vector.count
+    def __init__(self, dtype: Any, is_row: bool) -> None:
+        self.dtype, self.is_row, double = dtype, is_row, dtype == types.float64
+        width = (512 if is_row else 8 * VECTOR_BYTES) // dtype.bitwidth
+        self.vector = ir.VectorType(ir.DoubleType() if double else ir.FloatType(), width)
+        self.parts = (ROW if double else TILE) // width if is_row else 1
         self.group = ir.ArrayType(self.vector, self.parts)
-        super().__init__(f"Lanes({dtype})")
+        super().__init__(f"Lanes({dtype}, {is_row})")
 
 
 @register_model(_Lanes)
@@ -69,11 +71,6 @@ def _spread(builder: Any, value: Any, vector: Any) -> Any:
     return builder.shuffle_vector(first, first, ir.VectorType(_INDEX, vector.count)(None))
 
 
-def _times(builder: Any, factor: Any, group: Any) -> list[Any]:
-    spread = _spread(builder, factor, group.type.element)
-    return [builder.fmul(spread, part, flags=_FAST) for part in _split(builder, group)]
-
-
 def _positions(part: int) -> Any:
     return _LONGS(list(range(part * DOUBLES, (part + 1) * DOUBLES)))
 
@@ -82,10 +79,13 @@ def _data(context: Any, builder: Any, kind: Any, array: Any, element: Any) -> An
     return builder.bitcast(context.make_array(kind)(context, builder, array).data, element.as_pointer())
 
 
-def _row_pointers(context: Any, builder: Any, kind: Any, array: Any, row: Any) -> list[Any]:
-    lanes = _Lanes(kind.dtype)
-    rows = _data(context, builder, kind, array, lanes.group)
-    return [builder.gep(rows, [row, _INDEX(part)]) for part in range(lanes.parts)]
+def _pointers(context: Any, builder: Any, lanes: _Lanes, kind: Any, array: Any, index: Any) -> list[Any]:
+    """To each part. ``index`` counts rows for a row, and values for a vector."""
+    start = builder.gep(
+        _data(context, builder, kind, array, lanes.group if lanes.is_row else lanes.vector.element), [index]
+    )
+    first = builder.bitcast(start, lanes.vector.as_pointer())
+    return [builder.gep(first, [_INDEX(part)]) for part in range(lanes.parts)]
 
 
 def _partial_sums(builder: Any, left: list[Any], right: list[Any]) -> Any:
@@ -98,23 +98,52 @@ def _call(builder: Any, name: str, result: Any, *args: Any, fastmath: tuple[str,
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args, fastmath=fastmath)
 
 
-@_intrinsic
-def load(_: Any, array: Any, row: Any) -> Any:
-    """Read a row."""
+def _define_operator(symbol: Any, instruction: str) -> None:
+    """Between two runs of one type, or from a number on the left."""
 
+    @type_callable(symbol)
+    def result_type(_: Any) -> Any:
+        return lambda a, b: b if isinstance(b, _Lanes) and (a == b or isinstance(a, types.Number)) else None
+
+    @lower_builtin(symbol, _Lanes, _Lanes)
+    @lower_builtin(symbol, types.Number, _Lanes)
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointers = _row_pointers(context, builder, array, *args)
-        return _join(builder, (builder.load(pointer, align=4) for pointer in pointers))
+        kind, lanes = signature.args
+        if kind == lanes:
+            left = _split(builder, args[0])
+        else:
+            left = [
+                _spread(builder, context.cast(builder, args[0], kind, lanes.dtype), lanes.vector)
+            ] * lanes.parts
+        pairs = zip(left, _split(builder, args[1]), strict=True)
+        return _join(builder, (getattr(builder, instruction)(*pair, flags=_FAST) for pair in pairs))
 
-    return _Lanes(array.dtype)(array, types.intp), build
+
+for _symbol, _instruction in {"add": "fadd", "iadd": "fadd", "sub": "fsub", "mul": "fmul"}.items():
+    _define_operator(getattr(operator, _symbol), _instruction)
+
+
+def _loader(is_row: bool) -> Any:
+    def load(_: Any, array: Any, index: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            pointers = _pointers(context, builder, signature.return_type, array, *args)
+            return _join(builder, (builder.load(pointer, align=4) for pointer in pointers))
+
+        return _Lanes(array.dtype, is_row)(array, types.intp), build
+
+    return _intrinsic(load)
+
+
+#: Read the row of this number, or the vector that starts at this value.
+load, load_vector = _loader(True), _loader(False)
 
 
 @_intrinsic
-def store(_: Any, array: Any, row: Any, lanes: Any) -> Any:
-    """Write a row."""
+def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
+    """Write a row or a vector where its loader would read it."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointers = _row_pointers(context, builder, array, *args[:2])
+        pointers = _pointers(context, builder, lanes, array, *args[:2])
         for part, pointer in zip(_split(builder, args[2]), pointers, strict=True):
             builder.store(part, pointer, align=4)
 
@@ -122,24 +151,10 @@ def store(_: Any, array: Any, row: Any, lanes: Any) -> Any:
 
 
 @_intrinsic
-def scaled(_: Any, factor: Any, lanes: Any) -> Any:
-    """factor * lanes."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _join(builder, _times(builder, *args))
-
-    return lanes(lanes.dtype, lanes), build
-
-
-@_intrinsic
-def add_scaled(_: Any, base: Any, factor: Any, lanes: Any) -> Any:
-    """base + factor * lanes."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pairs = zip(_split(builder, args[0]), _times(builder, *args[1:]), strict=True)
-        return _join(builder, (builder.fadd(*pair, flags=_FAST) for pair in pairs))
-
-    return lanes(lanes, lanes.dtype, lanes), build
+def vector_length(_: Any, array: Any) -> Any:
+    """How many of its values fill a vector, as a constant."""
+    count = _Lanes(array.dtype, False).vector.count
+    return types.intp(array), lambda context, *_: context.get_constant(types.intp, count)
 
 
 @_intrinsic
@@ -181,7 +196,7 @@ def dot_block(_: Any, matrix: Any, block: Any, lanes: Any, out: Any) -> Any:
         index, parts, sums = args[1].type, _split(builder, args[2]), []
         for offset in range(DOUBLES):
             row = builder.add(builder.mul(args[1], index(DOUBLES)), index(offset))
-            pointers = _row_pointers(context, builder, matrix, args[0], row)
+            pointers = _pointers(context, builder, lanes, matrix, args[0], row)
             sums.append(_partial_sums(builder, [builder.load(each, align=4) for each in pointers], parts))
         for width in (1, 2, 4):
             sums = [fold(builder, *pair, width) for pair in zip(sums[::2], sums[1::2], strict=True)]
