@@ -13,12 +13,11 @@ import pytest
 from nibabel.orientations import apply_orientation, inv_ornt_aff
 
 import neurosphere
+from neurosphere.fod import pipeline
 from neurosphere.fod.analysis.metrics import acc
 from neurosphere.fod.networks.store import load_model
-from neurosphere.fod.pipeline import predict_scan
 from neurosphere.fod.voxels import on_grid
 from neurosphere.io import read_scan
-from neurosphere.parallel import Workers
 from tests.commands import stored
 
 TURNED = np.array([[2, -1], [0, 1], [1, 1]])
@@ -97,7 +96,7 @@ def odd_mask(files):
 
 
 def predicted(folder):
-    found = predict_scan(read_scan(folder).single_shell(), load_model(None), Workers())
+    found = pipeline.run(read_scan(folder).single_shell(), model=load_model(None))
     return on_grid(found.fod, found.mask)
 
 
