@@ -26,7 +26,7 @@ from neurosphere.cortex.surfaces.hemisphere import HEMIS, unit_sphere
 from neurosphere.cortex.surfaces.resample import vote
 from neurosphere.cortex.surfaces.topology import signed_volumes
 from neurosphere.io.meshes.labels import Labels
-from neurosphere.io.meshes.scanner import open_volume
+from neurosphere.io.meshes.scanner import open_volume, scanner_frames
 from neurosphere.io.meshes.surfaces import Mesh, read_mesh
 from pipelines.fsaverage_template import in_lobes
 from validation.common import parser_for, print_table, real_data, timed_command
@@ -78,7 +78,8 @@ def native_figures(data: Path, hemi: str) -> list[dict[str, object]]:
             f"SD {made.std() / known.std():.2f} of FreeSurfer's"
         )
     grid, pial = open_volume(data / "native/mri/aparc+aseg.mgz"), read_mesh(surf / f"{hemi}.pial").vertices
-    ribbon = fill_ribbon(given.white, pial, surf / f"{hemi}.white", grid)
+    (frame,) = scanner_frames(surf / f"{hemi}.white")
+    ribbon = fill_ribbon(given.white, pial, surf / f"{hemi}.white", grid, frame)
     ours = ribbon.voxels[given.labels.indices[ribbon.vertices] > 0]
     numbers = np.asarray(nib.load(grid.path).dataobj).ravel() - (1000 if hemi == "lh" else 2000)
     cortex = (numbers > 0) & (numbers < 1000)

@@ -6,12 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from neurosphere.cortex.analysis import volumes
+from neurosphere.cortex.analysis.frames import WhiteSurfaces
+from neurosphere.cortex.analysis.placement import lesion_pose, place_image
+from neurosphere.cortex.analysis.reference import ReferenceImage
 from neurosphere.cortex.surfaces.anatomy import Anatomy, read_anatomy
 from neurosphere.cortex.surfaces.hemisphere import HEMIS
 from neurosphere.cortex.surfaces.subjects import find_hemisphere
-from neurosphere.errors import Advice
+from neurosphere.errors import Advice, mended_by
 from neurosphere.io.meshes.masks import VertexMask, open_mask
-from neurosphere.io.meshes.scanner import Volume
+from neurosphere.io.meshes.scanner import Volume, open_volume
 
 
 def read_subject(
@@ -22,25 +25,53 @@ def read_subject(
 ) -> list[Anatomy]:
     """The files ``given`` by their kinds replace those in the ``folder``."""
     subject = [read_anatomy(find_hemisphere(folder, hemi, given=given)) for hemi in hemis]
-    masks = [open_mask(path) for path in lesions]
-    if masks and not any([_mark_lesions(each, masks, len(hemis) == 1) for each in subject]):
-        text = f"{lesions[0]} marks no vertex of {' or '.join(hemis)}, so nothing was left out."
-        subject[0].warnings.append(Advice(text, "lesion"))
+    read_images(subject, folder, lesions)
     return subject
 
 
-def _mark_lesions(anatomy: Anatomy, masks: Sequence[Volume | VertexMask], alone: bool) -> bool:
+def read_images(
+    subject: Sequence[Anatomy],
+    folder: Path,
+    lesions: Sequence[Path] = (),
+    volume: Path | None = None,
+    transform: Path | None = None,
+) -> ReferenceImage | None:
+    """Mark the ``lesions``, and place ``volume``. Without that, ``transform`` places the first lesion."""
+    masks = [open_mask(path) for path in lesions]
+    images = [mask for mask in masks if isinstance(mask, Volume)]
+    first = open_volume(volume) if volume else next(iter(images), None)
+    if transform and not first:
+        raise mended_by(ValueError(f"{transform} places an image, but none was given."), "volume")
+    placed, poses = None, {}
+    if first:
+        surfaces = _white_surfaces(subject, folder, first)
+        placed = place_image(surfaces, first, transform) if volume or transform else None
+        poses = {image: lesion_pose(surfaces, image, placed) for image in images}
+    if masks and not any([_mark_lesions(each, masks, poses, len(subject) == 1) for each in subject]):
+        hemis = " or ".join(each.files.hemi for each in subject)
+        text = f"{lesions[0]} marks no vertex of {hemis}, so nothing was left out."
+        subject[0].warnings.append(Advice(text, "lesion"))
+    return ReferenceImage(subject, placed) if volume and placed else None
+
+
+def _white_surfaces(subject: Sequence[Anatomy], folder: Path, image: Volume) -> WhiteSurfaces:
+    for each in subject:
+        if "white" not in each.surfaces:
+            cause = f"{image.path} is a volume, and placing it needs {each.files.hemi}.white."
+            raise ValueError(" ".join([cause, *each.warnings[:1]]))
+    return WhiteSurfaces({each.files.paths["white"]: each.surfaces["white"] for each in subject}, folder)
+
+
+def _mark_lesions(
+    anatomy: Anatomy, masks: Sequence[Volume | VertexMask], poses: dict[Volume, np.ndarray], alone: bool
+) -> bool:
     files, surfaces = anatomy.files, anatomy.surfaces
     anatomy.lesion = np.zeros(anatomy.mesh[0], dtype=bool)
     for mask in volumes.lesions_for(files, masks, alone):
         if isinstance(mask, VertexMask):
-            marked = mask.read(files.hemi, *anatomy.mesh)
-        elif white := surfaces.get("white"):
-            marked, notes = volumes.lesion_from_volume(
-                mask, white, surfaces.get("pial"), files.paths["white"]
-            )
-            anatomy.warnings += notes
+            anatomy.lesion |= mask.read(files.hemi, *anatomy.mesh)
         else:
-            raise ValueError(f"{mask.path} cannot be placed without the white surface: {anatomy.warnings[0]}")
-        anatomy.lesion |= marked
+            anatomy.lesion |= volumes.lesion_from_volume(
+                mask, surfaces["white"], surfaces.get("pial"), poses[mask]
+            )
     return bool(anatomy.lesion.any())

@@ -9,15 +9,14 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
-from neurosphere.cortex.analysis import volumes
 from neurosphere.cortex.analysis.morphometry import measure, region_statistics
+from neurosphere.cortex.analysis.reference import ReferenceImage
 from neurosphere.cortex.atlases import Atlas
 from neurosphere.cortex.networks.labelling import Parcellation, parcellate, project
 from neurosphere.cortex.registration.atlases import FileAtlas
 from neurosphere.cortex.registration.fsaverage import RegisteredSphere, register_to_fsaverage
 from neurosphere.cortex.surfaces.anatomy import Anatomy
 from neurosphere.errors import mended_by
-from neurosphere.io.meshes.scanner import Volume
 from neurosphere.parallel import Progress, silent
 from neurosphere.training.devices import one_thread
 
@@ -29,7 +28,7 @@ class Options:
     """``atlases`` go by their outputs' names. ``reference`` is the grid of the labelled volumes."""
 
     atlases: dict[str, Atlas]
-    reference: Volume | None = None
+    reference: ReferenceImage | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +40,6 @@ class Result:
     parcellations: dict[str, Parcellation]
     maps: dict[str, np.ndarray]
     regions: dict[str, list[dict[str, Any]]]
-    ribbon: volumes.Ribbon | None
 
     @property
     def hemi(self) -> str:
@@ -49,8 +47,8 @@ class Result:
 
     @property
     def warnings(self) -> list[str]:
-        stages = *self.parcellations.values(), self.anatomy, self.ribbon
-        return list(dict.fromkeys(text for stage in stages if stage for text in stage.warnings))
+        stages = *self.parcellations.values(), self.anatomy
+        return list(dict.fromkeys(text for stage in stages for text in stage.warnings))
 
 
 def run(subject: Sequence[Anatomy], options: Options, progress: Progress = silent) -> list[Result]:
@@ -102,13 +100,9 @@ def _run(anatomy: Anatomy, options: Options) -> Result:
         else parcellate(hemisphere, atlas, registered)
         for name, atlas in options.atlases.items()
     }
-    maps, ribbon = measure(anatomy), None
+    maps = measure(anatomy)
     regions = {
         name: region_statistics(each.labels, maps | {"confidence": each.confidence}, hemisphere.lesion)
         for name, each in parcellations.items()
     }
-    if options.reference:
-        white = anatomy.surfaces["white"]
-        pial = volumes.pial_of(white, anatomy.surfaces.get("pial"), maps["thickness"])
-        ribbon = volumes.fill_ribbon(white, pial, anatomy.files.paths["white"], options.reference)
-    return Result(anatomy, registered, parcellations, maps, regions, ribbon)
+    return Result(anatomy, registered, parcellations, maps, regions)

@@ -66,7 +66,9 @@ def test_sphere_reg_and_the_atlases_agree_with_freesurfers_route(data, native, h
 def test_the_volume_is_freesurfers_ribbon_and_makes_a_connectome(data, native, mrtrix, tmp_path):
     ours, theirs = nib.load(native / "aparc.nii.gz"), nib.load(data / "cortex/native/mri/aparc+aseg.mgz")
     found, true = np.asarray(ours.dataobj).ravel(), np.asarray(theirs.dataobj).ravel()
-    true = np.where((true > 1000) & (true != 2000), true, 0)
+    deep = np.isin(true, [8, 10, 11, 12, 13, 17, 18, 26, 47, 49, 50, 51, 52, 53, 54, 58])
+    assert_array_equal(found * (found < 1000), true * deep)
+    found, true = found * ~deep, np.where((true > 1000) & (true != 2000), true, 0)
     assert np.allclose(ours.affine, theirs.affine, atol=1e-4)
     assert dice(found > 0, true > 0) > 0.97
     assert dice(found[found + true > 0], true[found + true > 0]) > 0.89

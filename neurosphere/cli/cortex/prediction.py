@@ -35,7 +35,15 @@ def predict(
         ),
     ] = None,
     volume: Annotated[
-        Path | None, typer.Option(metavar="REFERENCE", help="Also label the ribbon on this image's grid.")
+        Path | None,
+        typer.Option(metavar="IMAGE", help="Also label this image's grid. It is registered if need be."),
+    ] = None,
+    transform: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="A 4×4, ITK or FSL affine from the structural scan to that image, or `identity`.",
+        ),
     ] = None,
     white: Annotated[Path | None, _other("white surface")] = None,
     sphere: Annotated[Path | None, _other("sphere")] = None,
@@ -59,16 +67,15 @@ def predict(
       neurosphere-cortex predict . --hemi lh --white white.surf.gii --lesion lesion.nii.gz -o out
     """
     with session(threads, device, quiet) as terminal:
-        from neurosphere.cortex.inputs import read_subject
-        from neurosphere.io.meshes.scanner import open_volume
+        from neurosphere.cortex.inputs import read_images, read_subject
 
         parts = {"white": white, "sphere": sphere, "curv": curv, "sulc": sulc}
         given = {name: path for name, path in parts.items() if path}
         if given and hemi is Hemi.both:
             raise ValueError(f"--{next(iter(given))} belongs to one hemisphere; add --hemi lh or --hemi rh.")
         # Reading comes before the slow imports, so that a bad file is refused at once.
-        anatomies = read_subject(subject, hemi.hemis, given, lesion or [])
-        reference = open_volume(volume) if volume else None
+        anatomies = read_subject(subject, hemi.hemis, given)
+        reference = read_images(anatomies, subject, lesion or [], volume, transform)
 
         with first_imports():
             from neurosphere.cortex.atlases import choose_atlases

@@ -10,13 +10,17 @@ from dataclasses import dataclass
 import numpy as np
 from nibabel.affines import apply_affine, from_matvec, voxel_sizes
 from scipy import ndimage
+from scipy.optimize import minimize
 
 from neurosphere.cortex.surfaces.geometry import vertex_normals
 from neurosphere.cortex.surfaces.topology import outward_faces
 from neurosphere.io.meshes.surfaces import Mesh
 from neurosphere.io.volumes.images import mask_threshold
 
-LEAST_AGREEMENT = 0.3
+LEAST_AGREEMENT = 0.35
+_TEMPLATE_AGREEMENT = 0.12
+LEVER = 60.0  # mm, at which a rotation is measured, so that a pose's six parameters have one unit
+_OUTLINE_ERROR = 4.0  # mm; a mask in register is best centred up to 3 mm away
 _SAMPLES = 8000  # vertices of each hemisphere
 _FEWEST_SAMPLES = 300
 _DEPTH = 1.5  # mm to each side of the surface
@@ -129,6 +133,14 @@ def agreement(boundary: Boundary, image: ScalarImage, pose: np.ndarray) -> float
     return float((sums[enough] / counts[enough]).min() - 5 / np.sqrt(covered.sum()))
 
 
+def template_fits(boundary: Boundary, image: ScalarImage, pose: np.ndarray) -> bool:
+    """An average of many heads agrees only weakly with any surface. It is known by its symmetry."""
+    pairs = boundary.pairs(pose)
+    steps, mirrored = (np.subtract(*image.sample(image.values, each)) for each in (pairs, pairs * [-1, 1, 1]))
+    is_symmetric = steps @ mirrored > 0.4 * (steps @ steps + mirrored @ mirrored)
+    return bool(is_symmetric and _TEMPLATE_AGREEMENT < agreement(boundary, image, pose) < LEAST_AGREEMENT)
+
+
 def lacks_contrast(boundary: Boundary, image: ScalarImage, pose: np.ndarray) -> bool:
     """Whether the image is as flat as a mask where the surface lies."""
     inner, outer = image.sample(image.values, boundary.pairs(pose))
@@ -136,16 +148,22 @@ def lacks_contrast(boundary: Boundary, image: ScalarImage, pose: np.ndarray) -> 
 
 
 def outline_fits(boundary: Boundary, values: np.ndarray, affine: np.ndarray, pose: np.ndarray) -> bool:
-    """Whether the image's outline holds nearly all of the cortex in its field of view, and no shift more."""
-    mask, grey = values >= _outline_threshold(values), boundary[::4].pairs(pose)[1]
-    shifts = np.vstack([[0, 0, 0], 3 * np.mgrid[-3:4, -3:4, -3:4].reshape(3, -1).T])
-    voxels = apply_affine(np.linalg.inv(affine), grey + shifts[:, None]).T
-    seen = ((voxels[..., 0] > -0.5) & (voxels[..., 0] < np.array(mask.shape)[:, None] - 0.5)).all(axis=0)
-    if seen.sum() < _FEWEST_SAMPLES:
+    """Whether the image's outline holds the cortex in its field of view, and is centred on it."""
+    threshold = max(mask_threshold(values), 0.2 * float(np.median(values[values >= values.mean()])))
+    step = np.rint(_WORKING_VOXEL / voxel_sizes(affine)).clip(1).astype(int)
+    mask = (values[:: step[0], :: step[1], :: step[2]] >= threshold).astype(np.float32)
+    image = ScalarImage(mask, affine @ np.diag([*step, 1]), np.ones(mask.shape, dtype=bool))
+    grey, blurred = boundary[::4].pairs(pose)[1], image.blur(4.0)
+    grey = grey[image.covers(grey)]
+    if len(grey) < _FEWEST_SAMPLES or (image.sample(blurred, grey) > 0.4).mean() < 0.9:
         return False
-    held = ndimage.map_coordinates(mask, voxels[:, seen], order=0, mode="nearest").mean(axis=0)
-    return bool(held[0] > max(0.96, held.max() - 0.01))
+    levers = grey - grey.mean(axis=0)
 
+    def shifts(parameters: np.ndarray) -> np.ndarray:
+        return np.cross(parameters[:3] / LEVER, levers) + parameters[3:]
 
-def _outline_threshold(values: np.ndarray) -> float:
-    return max(mask_threshold(values), 0.2 * float(np.median(values[values >= values.mean()])))
+    def spill(parameters: np.ndarray) -> float:
+        return 1000 * np.square(1 - image.sample(blurred, grey + shifts(parameters)), dtype=float).mean()
+
+    best = minimize(spill, np.zeros(6), method="L-BFGS-B", options={"eps": 0.05, "maxiter": 20}).x
+    return bool(np.linalg.norm(shifts(best), axis=1).mean() < _OUTLINE_ERROR)

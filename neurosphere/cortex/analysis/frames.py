@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from neurosphere.cortex.analysis.bbr import register_boundary
 from neurosphere.cortex.analysis.boundary import (
     LEAST_AGREEMENT,
     Boundary,
@@ -61,34 +62,50 @@ class WhiteSurfaces:
         found = (path for pattern in patterns for each in folders for path in sorted(each.glob(pattern)))
         return next((open_volume(path) for path in found if "_space-" not in path.name), None)
 
+    @cached_property
+    def own_image(self) -> Volume | None:
+        return self.find_image()
+
+    @cached_property
+    def own_frame(self) -> np.ndarray | None:
+        """As the headers or the subject's own image have it."""
+        if len(self.frames) == 1:
+            return self.frames[0]
+        if (volume := self.own_image) is None:
+            return None
+        frames = self._possible_frames(volume)
+        if (frame := _shown_frame(self.boundary, volume, frames)) is not None or self.frames:
+            return frame
+        image = ScalarImage.from_array(one_volume(volume.read()), volume.affine)
+        return register_boundary(self.boundary, image, frames)
+
     def candidates(self, volume: Volume) -> list[np.ndarray]:
+        """The frames among which ``volume`` has to choose."""
+        return self._possible_frames(volume) if self.own_frame is None else [self.own_frame]
+
+    def _possible_frames(self, volume: Volume) -> list[np.ndarray]:
         """A file that says nothing may be in the scanner's frame, or centred on this volume."""
         return self.frames or [np.eye(4), surface_frame(volume)]
 
-    def settle_frame(self, images: Sequence[Volume]) -> np.ndarray | None:
-        """The one frame in which the header, the subject's own image or one of ``images`` has them."""
-        if len(self.frames) == 1:
-            return self.frames[0]
-        for volume in filter(None, [self.find_image(), *images]):
-            if (frame := _shown_frame(self.boundary, volume, self.candidates(volume))) is not None:
-                return frame
-        return None
-
-    def require_frame(self, images: Sequence[Volume]) -> np.ndarray:
-        if (frame := self.settle_frame(images)) is not None:
+    def require_frame(self, volume: Volume) -> np.ndarray:
+        """For an image that is taken to be in register, and that may have to settle the frame itself."""
+        if self.own_frame is not None:
+            return self.own_frame
+        if (frame := _shown_frame(self.boundary, volume, self._possible_frames(volume))) is not None:
             return frame
-        last = images[-1]
         # Without a header, each format has its convention.
         if not self.frames and is_gifti(self.path):
             return np.eye(4)
-        if not self.frames and is_mgh(last.path) and not is_vtk(self.path):
-            return surface_frame(last)
+        if not self.frames and is_mgh(volume.path) and not is_vtk(self.path):
+            return surface_frame(volume)
         cause = "does not record the volume that it was made from"
         if self.frames:
             offset = self.boundary.distance(*self.frames)
             cause = f"does not say whether its offset of {offset:.0f} mm from the scanner's frame was applied"
         remedy = "give an anatomical image that is in register with it as the volume"
-        raise mended_by(ValueError(f"{self.path} {cause}, and {last.path} cannot tell; {remedy}."), "volume")
+        raise mended_by(
+            ValueError(f"{self.path} {cause}, and {volume.path} cannot tell; {remedy}."), "volume"
+        )
 
 
 def _shown_frame(boundary: Boundary, volume: Volume, frames: Sequence[np.ndarray]) -> np.ndarray | None:

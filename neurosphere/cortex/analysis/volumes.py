@@ -1,6 +1,5 @@
 """Between surfaces and volumes: the labelled ribbon, and a lesion's vertices."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +8,6 @@ import numpy as np
 from nibabel.affines import apply_affine
 from scipy.spatial import KDTree
 
-from neurosphere.cortex.analysis.frames import WhiteSurfaces
 from neurosphere.cortex.surfaces.anatomy import HemisphereFiles
 from neurosphere.cortex.surfaces.geometry import vertex_normals
 from neurosphere.cortex.surfaces.layouts import hemi_of
@@ -20,7 +18,7 @@ from neurosphere.io.meshes.scanner import Volume
 from neurosphere.io.meshes.surfaces import Mesh
 from neurosphere.io.volumes.images import mask_threshold
 
-_USUAL_THICKNESS = 2.5  # mm
+USUAL_THICKNESS = 2.5  # mm
 # Keeps a column of voxels from passing exactly through an edge, where two triangles would both count.
 _JITTER = np.array([1.2345e-6, 2.7182e-6, 0])
 
@@ -41,10 +39,9 @@ def pial_of(white: Mesh, pial: Mesh | None, thickness: np.ndarray | float) -> np
     return white.vertices + np.reshape(thickness, (-1, 1)) * normals
 
 
-def fill_ribbon(white: Mesh, pial: np.ndarray, source: Path, volume: Volume) -> Ribbon:
-    affine = WhiteSurfaces({source: white}, source.parent).require_frame([volume])
-    warnings: tuple[str, ...] = ()
-    to_voxels = np.linalg.inv(volume.affine) @ affine
+def fill_ribbon(white: Mesh, pial: np.ndarray, source: Path, volume: Volume, pose: np.ndarray) -> Ribbon:
+    """``pose`` takes the surfaces' coordinates to the volume's scanner axes."""
+    to_voxels, warnings = np.linalg.inv(volume.affine) @ pose, tuple[str, ...]()
     inner, outer = (apply_affine(to_voxels, each) for each in (white.vertices, pial))
     ribbon = inside(outer, white.faces, volume.shape) & ~inside(inner, white.faces, volume.shape)
     if not len(voxels := np.flatnonzero(ribbon)):
@@ -52,9 +49,7 @@ def fill_ribbon(white: Mesh, pial: np.ndarray, source: Path, volume: Volume) -> 
             ValueError(f"{source} lies outside {volume.path}; check that they are in register."), "volume"
         )
     if (beyond := ((outer < -0.5) | (outer > np.array(volume.shape) - 0.5)).any(axis=1).mean()) > 0.02:
-        warnings += (
-            f"{beyond:.0%} of {source} lies outside {volume.path}; check that they are in register.",
-        )
+        warnings = (f"{beyond:.0%} of {source} lies outside the field of view of {volume.path}.",)
     centres = apply_affine(np.linalg.inv(to_voxels), np.transpose(np.unravel_index(voxels, volume.shape)))
     nearest = KDTree(np.vstack([white.vertices, pial]), balanced_tree=False).query(centres)[1]
     return Ribbon(voxels, nearest % len(pial), warnings)
@@ -80,33 +75,17 @@ def inside(points: np.ndarray, faces: np.ndarray, shape: Sequence[int]) -> np.nd
     return crossings.cumsum(axis=2, dtype=np.int8)[..., :-1] != 0
 
 
-def freesurfer_offset(atlas: str, hemi: str, rows: int) -> int:
-    """What FreeSurfer adds to a region's number in a volume. Its thousands hold only so many regions."""
-    right = hemi == "rh"
-    if atlas == "aparc.a2009s":
-        return 11_100 + 1000 * right
-    return (1 + right) * (1000 if rows <= 1000 else 10_000)
-
-
-def freesurfer_name(atlas: str, hemi: str, region: str) -> str:
-    region = re.sub(r"[\s#]", "_", region)
-    return f"ctx_{hemi}_{region}" if atlas == "aparc.a2009s" else f"ctx-{hemi}-{region}"
-
-
-def lesion_from_volume(
-    volume: Volume, white: Mesh, pial: Mesh | None, source: Path
-) -> tuple[np.ndarray, tuple[str, ...]]:
+def lesion_from_volume(volume: Volume, white: Mesh, pial: Mesh | None, pose: np.ndarray) -> np.ndarray:
     """The vertices whose cortex the mask touches, at any depth."""
     values = np.nan_to_num(volume.read()).reshape(*volume.shape, -1).max(axis=-1)
     mask = values >= mask_threshold(values)
-    affine = WhiteSurfaces({source: white}, source.parent).require_frame([volume])
-    outer, found = pial_of(white, pial, _USUAL_THICKNESS), np.zeros(len(white.vertices), dtype=bool)
+    outer, found = pial_of(white, pial, USUAL_THICKNESS), np.zeros(len(white.vertices), dtype=bool)
     for depth in np.linspace(0, 1, 4):
         points = white.vertices + depth * (outer - white.vertices)
-        voxels = np.rint(apply_affine(np.linalg.inv(volume.affine) @ affine, points)).astype(int)
+        voxels = np.rint(apply_affine(np.linalg.inv(volume.affine) @ pose, points)).astype(int)
         within = ((voxels >= 0) & (voxels < volume.shape)).all(axis=1)
         found[within] |= mask[tuple(voxels[within].T)]
-    return found, ()
+    return found
 
 
 def lesions_for(
@@ -114,8 +93,6 @@ def lesions_for(
 ) -> list[Volume | VertexMask]:
     """Those that concern a hemisphere, which is ``alone`` if the run has no other."""
     for each in lesions:
-        if isinstance(each, Volume) and "white" not in files.paths:
-            raise ValueError(f"{each.path} is a volume, and placing it needs {files.hemi}.white.")
         if isinstance(each, VertexMask) and not (alone or each.both or hemi_of(each.path)):
             error = ValueError(
                 f"{each.path} does not say which hemisphere it is; put lh. or rh. before its name."

@@ -9,6 +9,7 @@ from neurosphere import __version__
 from neurosphere.cortex.atlases import Atlas
 from neurosphere.cortex.outputs.names import REGIONS, REGISTRATION, REPORT, CortexNames
 from neurosphere.cortex.outputs.report import write_report
+from neurosphere.cortex.outputs.slices import placement_figure
 from neurosphere.cortex.outputs.stats import write_stats
 from neurosphere.cortex.outputs.views import draw_views
 from neurosphere.cortex.pipeline import Options, Result, in_threads
@@ -64,7 +65,11 @@ def write_hemispheres(
         for atlas, rows in result.regions.items()
         for row in rows
     ]
-    return Summary(sidecar, rows, dict(in_threads(write, results)))
+    views = dict(in_threads(write, results))
+    if options.reference:
+        sidecar["volume"] = options.reference.placement.describe()
+        views["volume"] = placement_figure(options.reference.placement)
+    return Summary(sidecar, rows, views)
 
 
 def write_summary(folder: Path, summary: Summary, names: CortexNames) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from neurosphere.cortex.outputs.files import COLUMNS, Summary, write_hemispheres, write_summary
-from neurosphere.cortex.outputs.names import REGIONS, REPORT, SIDECAR, CortexNames, volume_names
-from neurosphere.cortex.outputs.volume import read_volume, write_volume
+from neurosphere.cortex.outputs.names import REGIONS, REPORT, SIDECAR, CortexNames
+from neurosphere.cortex.outputs.volume import volume_files, write_volumes
 from neurosphere.cortex.pipeline import Options, Result, run
 from neurosphere.cortex.surfaces.anatomy import Anatomy
 from neurosphere.errors import mended_by
@@ -24,8 +24,7 @@ def predict_into(
 ) -> list[str]:
     """Write everything or nothing, and give this run's warnings."""
     own = [name for each in subject for name in CortexNames().own(each.files, list(options.atlases))]
-    shared = [REGIONS, SIDECAR, REPORT]
-    shared += [name for atlas in options.atlases for name in volume_names(atlas) if options.reference]
+    shared = [REGIONS, SIDECAR, REPORT, *volume_files(options)]
     with staged_output(folder, force=True, names=own + shared):
         check_output(folder, force=force, names=own if _read_other(folder, subject, force) else own + shared)
         results = run(subject, options, progress)
@@ -44,13 +43,9 @@ def write_results(
     """Add the ``other`` hemisphere of ``folder`` to the files that cover both. Give this run's warnings."""
     summary = write_hemispheres(staging, results, options, CortexNames())
     sidecar, warnings = summary.sidecar, summary.sidecar["warnings"]
-    for atlas in options.atlases if options.reference else ():
-        assert options.reference
-        half = None
-        for hemi in other.sidecar["hemispheres"] if other else ():
-            if not (half := read_volume(folder, atlas, hemi, options.reference)):
-                warnings.append(f"{atlas}.nii.gz lacks {hemi}, which was labelled without this volume.")
-        write_volume(staging, atlas, results, options.reference, half)
+    warnings += write_volumes(
+        staging, results, options, folder, other.sidecar["hemispheres"] if other else ()
+    )
     if other:
         summary.rows = sorted(summary.rows + other.rows, key=lambda row: row["hemi"])
         summary.views |= other.views

@@ -1,4 +1,4 @@
-"""The labelled volume and its lookup tables."""
+"""What lies on an image's grid: the labelled volumes, their lookup tables and the five-tissue image."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,58 +6,83 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 
-from neurosphere.cortex.analysis.morphometry import is_cortex
-from neurosphere.cortex.analysis.volumes import freesurfer_name, freesurfer_offset
+from neurosphere.cortex.analysis.regions import VolumeRegion, node_order
 from neurosphere.cortex.outputs.names import volume_names
-from neurosphere.cortex.pipeline import Result
+from neurosphere.cortex.pipeline import Options, Result
 from neurosphere.io.meshes.scanner import Volume
+from neurosphere.io.transforms import TRANSFORM_FILES, write_transforms
+from neurosphere.io.volumes.images import write_image
 
-#: The numbers of a volume's voxels, and each number's name and colour as a lookup table has them.
-LabelledVolume = tuple[np.ndarray, dict[int, str]]
+TISSUE_IMAGE = "5tt.nii.gz"
+_UNKNOWN = VolumeRegion(0, "Unknown", "", (0, 0, 0))
 
 
-def write_volume(
-    folder: Path, atlas: str, results: Sequence[Result], grid: Volume, other: LabelledVolume | None
-) -> None:
-    """``other`` is the hemisphere that an earlier run labelled."""
-    voxels, table = other or (np.zeros(grid.shape, dtype=np.int16), {})
-    for result in results:
-        assert result.ribbon
-        labels = result.parcellations[atlas].labels
-        offset = freesurfer_offset(atlas, result.hemi, len(labels.names))
-        rows = [row for row, name in enumerate(labels.names) if is_cortex({"index": row, "region": name})]
-        # Some atlases list both hemispheres' regions in each file.
-        if all(labels.names[row].startswith(("L_", "R_")) for row in rows):
-            letter = result.hemi[0].upper()
-            rows = [row for row in rows if labels.names[row][0] == letter or row in labels.indices]
-        found = labels.indices[result.ribbon.vertices]
-        kept = np.isin(found, rows)
-        voxels.flat[result.ribbon.voxels[kept]] = offset + found[kept]
-        for row in rows:
-            colour = " ".join(f"{part:3}" for part in labels.colours[row])
-            table[offset + row] = f"{freesurfer_name(atlas, result.hemi, labels.names[row]):40} {colour} 0"
-    image_name, *table_names = volume_names(atlas)
-    image = nib.Nifti1Image(voxels, grid.affine)
-    image.set_qform(grid.affine, "scanner")
-    image.set_sform(grid.affine, "scanner")
+def volume_files(options: Options) -> list[str]:
+    """The names of what `write_volumes` writes."""
+    if not (reference := options.reference):
+        return []
+    tissues = [TISSUE_IMAGE] if reference.segmentation and len(reference.whites) == 2 else []
+    return [*(name for atlas in options.atlases for name in volume_names(atlas)), *TRANSFORM_FILES, *tissues]
+
+
+def write_volumes(
+    staging: Path, results: Sequence[Result], options: Options, folder: Path, others: Sequence[str]
+) -> list[str]:
+    """``others`` has the hemisphere that an earlier run labelled in ``folder``, if any. Give the warnings."""
+    if not (reference := options.reference):
+        return []
+    placed, warnings = reference.placement, list(reference.warnings)
+    for atlas in options.atlases:
+        labels = {result.hemi: result.parcellations[atlas].labels for result in results}
+        voxels, regions = reference.label(atlas, labels)
+        for hemi in others:
+            if half := _read_half(folder, atlas, hemi, placed.volume):
+                voxels, regions = np.where(voxels, voxels, half[0]), node_order(regions + half[1])
+            else:
+                warnings.append(f"{atlas}.nii.gz lacks {hemi}, which was labelled without this volume.")
+        image, lookup, nodes = (staging / name for name in volume_names(atlas))
+        write_label_image(image, voxels, placed.volume.affine)
+        _write_table(lookup, {each.number: each for each in [_UNKNOWN, *regions]})
+        _write_table(nodes, dict(enumerate([_UNKNOWN, *regions])))
+    write_transforms(staging, placed.transform, placed.structural, placed.volume)
+    if TISSUE_IMAGE in volume_files(options):
+        write_image(staging / TISSUE_IMAGE, reference.tissues(labels), placed.volume.affine)
+    return warnings
+
+
+def write_label_image(path: Path, voxels: np.ndarray, affine: np.ndarray) -> None:
+    image = nib.Nifti1Image(voxels, affine)
+    image.set_qform(affine, "scanner")
+    image.set_sform(affine, "scanner")
     image.header.set_xyzt_units("mm")
     image.header.set_intent("label")
-    image.to_filename(folder / image_name)
-    table = dict(sorted((table | {0: f"{'Unknown':40}   0   0   0 0"}).items()))
-    for name, numbers in zip(table_names, (table, range(len(table))), strict=True):
-        lines = (f"{number:<6}{line}\n" for number, line in zip(numbers, table.values(), strict=True))
-        (folder / name).write_text("".join(lines), encoding="utf-8")
+    image.to_filename(path)
 
 
-def read_volume(folder: Path, atlas: str, hemi: str, grid: Volume) -> LabelledVolume | None:
-    """One hemisphere's part of what `write_volume` wrote, if that lies on ``grid``."""
+def _write_table(path: Path, regions: dict[int, VolumeRegion]) -> None:
+    lines = (
+        f"{number:<6}{region.name:40} {' '.join(f'{part:3}' for part in region.colour)} 0\n"
+        for number, region in sorted(regions.items())
+    )
+    path.write_text("".join(lines), encoding="utf-8")
+
+
+def _read_half(
+    folder: Path, atlas: str, hemi: str, grid: Volume
+) -> tuple[np.ndarray, list[VolumeRegion]] | None:
+    """One hemisphere's part of an earlier volume, if that lies on ``grid``."""
     image_path, table_path, _ = (folder / name for name in volume_names(atlas))
     if not (image_path.exists() and table_path.exists()):
         return None
     image = nib.Nifti1Image.from_filename(image_path)
     if image.shape != grid.shape or not np.allclose(image.affine, grid.affine, atol=1e-3):
         return None
-    lines = [line.split(maxsplit=1) for line in table_path.read_text(encoding="utf-8").splitlines()]
-    table = {int(line[0]): line[1] for line in lines if len(line) > 1 and line[1][4:6] == hemi}
+    starts = f"ctx-{hemi}", f"ctx_{hemi}", "Left-" if hemi == "lh" else "Right-"
+    rows = [line.split() for line in table_path.read_text(encoding="utf-8").splitlines()]
+    regions = [
+        VolumeRegion(int(row[0]), row[1], hemi, (int(row[2]), int(row[3]), int(row[4])))
+        for row in rows
+        if len(row) == 6 and row[1].startswith(starts)
+    ]
     voxels = np.asarray(image.dataobj).astype(np.int16)
-    return voxels * np.isin(voxels, list(table)), table
+    return voxels * np.isin(voxels, [region.number for region in regions]), regions

@@ -60,18 +60,16 @@ def test_an_image_settles_what_the_header_cannot(native, tmp_path, applied, spac
     surfaces, (_, frame, images) = as_gifti(tmp_path, native, applied, space), native
     expected = np.eye(4) if applied else frame
     for name in "T1", "aparc+aseg", "brain", "region":
-        assert_allclose(
-            surfaces.require_frame([open_volume(images[name])]), expected, atol=1e-4, err_msg=name
-        )
+        assert_allclose(surfaces.require_frame(open_volume(images[name])), expected, atol=1e-4, err_msg=name)
     with pytest.raises(ValueError, match=r"offset of 13 mm.*ball.nii cannot tell"):
-        surfaces.require_frame([ball := open_volume(images["ball"])])
+        surfaces.require_frame(ball := open_volume(images["ball"]))
     (tmp_path / "mri").mkdir()
     nib.save(nib.load(images["T1"]), tmp_path / "mri/T1.mgz")
-    assert_allclose(surfaces.require_frame([ball]), expected, atol=1e-4)
+    assert_allclose(WhiteSurfaces(surfaces.whites, tmp_path).require_frame(ball), expected, atol=1e-4)
 
 
 def test_a_header_that_says_scanner_needs_no_image(native, tmp_path):
-    frame = as_gifti(tmp_path, native, True, SCANNER).require_frame([open_volume(native[2]["ball"])])
+    frame = as_gifti(tmp_path, native, True, SCANNER).require_frame(open_volume(native[2]["ball"]))
     assert_allclose(frame, np.eye(4))
 
 
@@ -79,6 +77,6 @@ def test_a_surface_without_a_header_is_placed_by_an_image_or_refused(native, tmp
     white, frame, images = native
     nib.freesurfer.write_geometry(path := tmp_path / "lh.white", white.vertices, white.faces, "a test")
     surfaces = WhiteSurfaces({path: white}, tmp_path)
-    assert_allclose(surfaces.require_frame([open_volume(images["T1"])]), frame, atol=1e-3)
+    assert_allclose(surfaces.require_frame(open_volume(images["T1"])), frame, atol=1e-3)
     with pytest.raises(ValueError, match="does not record the volume"):
-        surfaces.require_frame([open_volume(images["ball"])])
+        surfaces.require_frame(open_volume(images["ball"]))
