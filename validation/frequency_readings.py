@@ -16,7 +16,7 @@ import torch
 from numba import njit
 from scipy.spatial.transform import Rotation
 
-from neurosphere.benchmarks.frequency import RATE, descend, shuffled, target_at, training_loss
+from neurosphere.benchmarks.frequency import RATE, descend, point_order, target_at, training_loss
 from neurosphere.diagnostics import ShallowReluNetwork
 from validation.common import parser_for, print_table
 
@@ -40,7 +40,7 @@ def flow(
 
 
 def stepped(network: ShallowReluNetwork, points: np.ndarray, targets: np.ndarray, epochs: int) -> float:
-    descend(network, points, targets, shuffled(epochs, torch.initial_seed()))
+    descend(network, points, targets, point_order(epochs, torch.initial_seed()))
     return training_loss(network, points, targets)
 
 

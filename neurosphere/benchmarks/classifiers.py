@@ -69,7 +69,7 @@ def _planar(grid: Grid, width: int) -> nn.Module:
 
 
 def _local(grid: Grid, width: int) -> nn.Module:
-    """Local operators on ever coarser HEALPix grids, steered along x, which is smooth where digits lie."""
+    """Local operators on ever coarser HEALPix grids, oriented along x, which is smooth where digits lie."""
     grids = [grid, *(Grid.healpix(nside) for nside in (max(4, grid.shape[0] // 4), 4, 4, 2, 1))]
     widths = [1, width // 8, width // 4, width // 2, width // 2, width * 3 // 4]
     network = nn.Sequential()

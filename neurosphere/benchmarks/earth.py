@@ -7,30 +7,31 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor, nn
 
-from neurosphere.benchmarks.runs import Bench, Budget, Count, Findings
+from neurosphere.benchmarks.runs import Bench, Budget, Count, Outcome
 from neurosphere.benchmarks.sources import read_earth
 from neurosphere.nn import HerglotzNet, Siren, SphericalSiren, spherical_laplacian
 from neurosphere.sphere import Grid, SphericalTransform, infer_lmax, laplacian
 
 MODELS = {"Herglotz-NET": HerglotzNet, "SIREN": Siren, "SPH-SIREN": SphericalSiren}
 _POLAR_LATITUDE = 85
+_RATIOS = "snr_db", "snr_without_mean_db", "laplacian_snr_db"
 
 
-class Setup(Budget):
+class EarthSetup(Budget):
     """Training is at degree ``lmax``, and the test at twice that."""
 
     lmax: Count = 150
 
 
-_PUBLISHED = Setup(steps=46_000, batch=2048, rates=(1e-3,), decay=False)  # 2,000 epochs
+_PUBLISHED = EarthSetup(steps=46_000, batch=2048, rates=(1e-3,), decay=False)  # 2,000 epochs
 PRESETS = {
-    "smoke": Setup(lmax=12, steps=20, batch=128, rates=(1e-3,)),
+    "smoke": EarthSetup(lmax=12, steps=20, batch=128, rates=(1e-3,)),
     "cpu": _PUBLISHED,
     "paper": _PUBLISHED,
 }
 
 
-class _Task:
+class _EarthTask:
     def __init__(self, grid: Grid, heights: np.ndarray, size: int) -> None:
         self._points, self._heights = torch.tensor(grid.points).float(), torch.tensor(heights).float()
         self._size = size
@@ -53,67 +54,57 @@ def decibels(
 ) -> float:
     """The signal-to-noise ratio; if ``centred``, the signal's mean does not count."""
     signal = true - centred * np.average(true, weights=weights)
-    return float(
-        10
-        * np.log10(np.average(signal**2, weights=weights) / np.average((found - true) ** 2, weights=weights))
-    )
+    power, noise = (np.average(each**2, weights=weights) for each in (signal, found - true))
+    return float(10 * np.log10(power / noise))
 
 
 def values_of(coefficients: np.ndarray, grid: Grid) -> np.ndarray:
-    transform = SphericalTransform(grid, infer_lmax(len(coefficients))).double()
+    transform = SphericalTransform(grid, infer_lmax(len(coefficients)))
     return transform.synthesis(torch.tensor(coefficients)).numpy()
 
 
-def load(setup: Setup, bench: Bench) -> np.ndarray:
+def load(setup: EarthSetup, bench: Bench) -> np.ndarray:
     return read_earth(bench.data, 2 * setup.lmax)
 
 
-def run(setup: Setup, bench: Bench, coefficients: np.ndarray) -> Findings:
+def run(setup: EarthSetup, bench: Bench, coefficients: np.ndarray) -> Outcome:
     coarse, fine = Grid.gauss(setup.lmax + 1), Grid.gauss(2 * setup.lmax + 1)
     seen = coefficients[: (setup.lmax + 1) ** 2]
     heights, true = values_of(seen, coarse), values_of(coefficients, fine)
     mean, scale = heights.mean(), heights.std()
-    task = _Task(coarse, (heights - mean) / scale, setup.batch)
+    task = _EarthTask(coarse, (heights - mean) / scale, setup.batch)
     latitudes = np.degrees(np.arcsin(coarse.points[:, 2])).reshape(coarse.shape)[:, 0]
     polar = abs(latitudes) >= min(_POLAR_LATITUDE, abs(latitudes).max())
     maps = {"Spectral": values_of(laplacian(seen), coarse)}
 
     def scores(found: np.ndarray, curvature: np.ndarray) -> dict[str, Any]:
-        errors = (curvature - maps["Spectral"]).reshape(coarse.shape)
         return {
             "snr_db": decibels(found, true, fine.weights),
             "snr_without_mean_db": decibels(found, true, fine.weights, centred=True),
-            "laplacian_snr_db": decibels(curvature, maps["Spectral"], coarse.weights),
             "largest_polar_laplacian": float(abs(curvature.reshape(coarse.shape)[polar]).max()),
-            "laplacian_rms_error_by_latitude": np.sqrt((errors**2).mean(axis=1)).tolist(),
         }
 
-    ceiling = values_of(seen, fine)
     models = {}
     for name, build in MODELS.items():
-        network, record = bench.trained(name, build, task, setup)
+        network, record = bench.train(name, build, task, setup)
         with torch.no_grad():
             found = torch.cat([network(part) for part in torch.tensor(fine.points).float().split(8192)])
         parts = torch.tensor(coarse.points).split(2048)
         curvature = torch.cat([spherical_laplacian(network.double(), part).detach() for part in parts])
         maps[name] = scale * curvature[:, 0].numpy()
+        errors = (maps[name] - maps["Spectral"]).reshape(coarse.shape)
         models[name] = record | scores(mean + scale * found[:, 0].numpy(), maps[name])
-    limit = {"snr_db": decibels(ceiling, true, fine.weights)}
-    limit["snr_without_mean_db"] = decibels(ceiling, true, fine.weights, centred=True)
-    limit["largest_polar_laplacian"] = float(abs(maps["Spectral"].reshape(coarse.shape)[polar]).max())
+        models[name]["laplacian_snr_db"] = decibels(maps[name], maps["Spectral"], coarse.weights)
+        models[name]["laplacian_rms_error_by_latitude"] = np.sqrt((errors**2).mean(axis=1)).tolist()
+    limit = scores(values_of(seen, fine), maps["Spectral"])
     table = [["", "Parameters", "SNR, dB", "without the mean", "Laplacian's SNR", "Largest at the poles, m"]]
     for name, each in {"The training degrees, exactly": limit, **models}.items():
-        figures = (
-            f"{each[key]:.2f}" if key in each else ""
-            for key in ("snr_db", "snr_without_mean_db", "laplacian_snr_db")
-        )
+        ratios = (f"{each[key]:.2f}" if key in each else "" for key in _RATIOS)
         table.append(
-            [name, str(each.get("parameters", "")), *figures, f"{each['largest_polar_laplacian']:.2g}"]
+            [name, str(each.get("parameters", "")), *ratios, f"{each['largest_polar_laplacian']:.2g}"]
         )
     figure = _laplacians({name: each.reshape(coarse.shape) for name, each in maps.items()}, latitudes, models)
-    return Findings(
-        {"ceiling": limit, "models": models, "latitudes": latitudes.tolist()}, table, {"laplacian": figure}
-    )
+    return Outcome({"ceiling": limit, "models": models, "latitudes": latitudes.tolist()}, table, [figure])
 
 
 def _laplacians(maps: dict[str, np.ndarray], latitudes: np.ndarray, models: dict[str, Any]) -> Figure:

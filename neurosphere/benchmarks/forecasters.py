@@ -1,11 +1,13 @@
 """Networks that step fields on an equiangular grid forward in time, and their comparison over seeds."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial, reduce
+from operator import getitem
 from typing import Any
 
 import numpy as np
 import torch
+from matplotlib.figure import Figure
 from pydantic import Field
 from torch import Tensor, nn
 
@@ -14,7 +16,9 @@ from neurosphere.benchmarks.runs import Bench, Budget, Count
 from neurosphere.nn import GSNO
 from neurosphere.nn.fused import ALL_BRANCHES
 from neurosphere.sphere import Grid
-from neurosphere.training.loop import Task
+
+#: By model, the record and the scores of each seed.
+Scores = dict[str, list[dict[str, Any]]]
 
 
 class Forecasting(Budget):
@@ -146,31 +150,64 @@ CORES: dict[str, Callable[[Grid, int, int, Forecasting], nn.Module]] = {
 }
 
 
-def turned_about_axis(fields: Tensor, grid: Grid, rng: np.random.Generator) -> Tensor:
-    return fields.unflatten(-1, grid.shape).roll(int(rng.integers(grid.shape[1])), -1).flatten(-2)
+class ForecastTask:
+    """Its examples are windows (batch, times, channels, points), whose first ``history`` times are given."""
+
+    grid: Grid
+    history: int
+    validation: Tensor
+    windows: Callable[..., Tensor]
+    loss: Callable[..., Tensor]
+    build: Callable[..., Forecaster]
+    score: Callable[..., dict[str, Any]]
+
+    def batch(self, rng: np.random.Generator) -> tuple[list[Tensor], Tensor]:
+        """A rotation about the axis gives a new example, and keeps a season from being learned by heart."""
+        windows = self.windows(rng).unflatten(-1, self.grid.shape)
+        windows = windows.roll(int(rng.integers(self.grid.shape[1])), -1).flatten(-2)
+        return [windows[:, : self.history]], windows[:, self.history :]
+
+    def validate(self, network: nn.Module) -> tuple[dict[str, float], None]:
+        given, true = self.validation.to(next(network.parameters()).device).tensor_split([self.history], 1)
+        return {"error": self.loss(network(given), true).item()}, None
+
+    def compare(self, bench: Bench, sizes: Forecasting, label: str) -> Scores:
+        def trial(name: str, repeat: int) -> dict[str, Any]:
+            network, record = bench.train(
+                f"{name} at {label}", partial(self.build, name), self, sizes, repeat
+            )
+            with torch.no_grad():
+                return record | self.score(network)
+
+        return {
+            name: [bench.once(f"{name} {label} {n}", partial(trial, name, n)) for n in range(sizes.seeds)]
+            for name in sizes.models
+        }
 
 
-def compared(
-    bench: Bench,
-    sizes: Forecasting,
-    build: Callable[[str], Forecaster],
-    task: Task,
-    score: Callable[[nn.Module], dict[str, Any]],
-    label: str,
-) -> Iterator[tuple[str, list[dict[str, Any]]]]:
-    """Give each model's name, and its record and scores for each seed."""
+def persistence(states: Tensor, leads: int) -> Tensor:
+    return states[:, -1:].expand(-1, leads, -1, -1)
 
-    def trial(name: str, repeat: int) -> dict[str, Any]:
-        network, record = bench.trained(f"{name} at {label}", partial(build, name), task, sizes, repeat)
-        with torch.no_grad():
-            return record | score(network)
 
-    for name in sizes.models:
-        yield name, [bench.once(f"{name} {label} {n}", partial(trial, name, n)) for n in range(sizes.seeds)]
+def climatology(states: Tensor, leads: int) -> Tensor:
+    return 0 * persistence(states, leads)
+
+
+def plot_scores(
+    found: Scores, hours: Sequence[int], panels: Mapping[str, Sequence[str]], scale: str
+) -> Figure:
+    """``panels`` gives, by title, the keys that lead to a score by lead time."""
+    figure = Figure(figsize=(12, 7), layout="constrained")
+    for panel, (title, keys) in zip(figure.subplots(2, 2).flat, panels.items(), strict=True):
+        for name, runs in found.items():
+            mean = np.mean([reduce(getitem, keys, each) for each in runs], axis=0)
+            panel.plot(hours, mean, ".-" if "parameters" in runs[0] else "--", label=name)
+        panel.set(title=title, xlabel="hours ahead", xticks=hours, yscale=scale)
+    figure.legend(*panel.get_legend_handles_labels(), loc="outside right center")
+    return figure
 
 
 def mean_and_spread(values: Sequence[float], digits: int) -> str:
     """The mean over seeds, with half their range."""
-    return f"{np.mean(values):.{digits}f}" + (
-        f" ± {np.ptp(values) / 2:.{digits}f}" if len(values) > 1 else ""
-    )
+    spread = f" ± {np.ptp(values) / 2:.{digits}f}" if len(values) > 1 else ""
+    return f"{np.mean(values):.{digits}f}{spread}"

@@ -15,7 +15,7 @@ from numba import njit
 from pydantic import Field
 from scipy.spatial.transform import Rotation
 
-from neurosphere.benchmarks.runs import Bench, Count, Findings
+from neurosphere.benchmarks.runs import Bench, Count, Outcome
 from neurosphere.diagnostics import FrequencyMonitor, ShallowReluNetwork
 from neurosphere.sphere import Grid, SphericalTransform
 from neurosphere.training.settings import Settings
@@ -25,7 +25,7 @@ _LMAX, _POINTS, _RECORDS = 10, 100, 80
 _DIVERGED_AMPLITUDE = 1e12
 
 
-class Setup(Settings):
+class FrequencySetup(Settings):
     """``epochs`` are for the zero target; the trigonometric one gets ten times as many.
 
     ``fixed_directions`` holds the first layer in experiments 1 to 5. The paper says that it does so, but its
@@ -37,7 +37,11 @@ class Setup(Settings):
     fixed_directions: bool = False
 
 
-PRESETS = {"smoke": Setup(epochs=1, seeds=1), "cpu": Setup(), "paper": Setup(seeds=10)}
+PRESETS = {
+    "smoke": FrequencySetup(epochs=1, seeds=1),
+    "cpu": FrequencySetup(),
+    "paper": FrequencySetup(seeds=10),
+}
 
 
 class Experiment(NamedTuple):
@@ -49,13 +53,11 @@ class Experiment(NamedTuple):
 
     @property
     def label(self) -> str:
-        return ", ".join(
-            [
-                "trigonometric" if self.trigonometric else "zero",
-                "trained" if self.trained_directions else "fixed",
-                "high start" if self.high_start else "ordinary",
-            ]
+        target, start = (
+            "trigonometric" if self.trigonometric else "zero",
+            "high start" if self.high_start else "ordinary",
         )
+        return f"{target}, {'trained' if self.trained_directions else 'fixed'}, {start}"
 
 
 # The paper's 1 and 2, and its 6 and 7, differ in nothing that it states. Here they differ in their seeds.
@@ -78,7 +80,7 @@ def target_at(points: np.ndarray, trigonometric: bool) -> np.ndarray:
     return trigonometric * (np.sin(theta) * np.cos(3 * phi) + np.sin(3 * theta) * np.cos(5 * phi))
 
 
-def shuffled(epochs: int, seed: int) -> np.ndarray:
+def point_order(epochs: int, seed: int) -> np.ndarray:
     every_epoch = np.tile(np.arange(_POINTS, dtype=np.uint8), (epochs, 1))
     return np.random.default_rng(seed).permuted(every_epoch, axis=1).ravel()
 
@@ -143,7 +145,7 @@ def trial(experiment: Experiment, bias: bool, epochs: int, seed: int) -> dict[st
     everywhere = target_at(sphere.points, experiment.trigonometric)
     wanted = SphericalTransform(sphere, _LMAX).double().analysis(torch.tensor(everywhere)).numpy()
     monitor, targets = FrequencyMonitor(_LMAX), target_at(points, experiment.trigonometric)
-    order = shuffled(epochs, seed)
+    order = point_order(epochs, seed)
     outcome: dict[str, Any] = {"verdict": "diverged"}
     for start, end in pairwise([0, 0, *np.unique(np.geomspace(1, len(order), _RECORDS).round().astype(int))]):
         descend(network, points, targets, order[start:end])
@@ -167,11 +169,11 @@ def trial(experiment: Experiment, bias: bool, epochs: int, seed: int) -> dict[st
     }
 
 
-def load(setup: Setup, bench: Bench) -> None:
+def load(setup: FrequencySetup, bench: Bench) -> None:
     """It needs no data."""
 
 
-def run(setup: Setup, bench: Bench, _: None) -> Findings:
+def run(setup: FrequencySetup, bench: Bench, _: None) -> Outcome:
     metrics: dict[str, Any] = {}
     table = [["Experiment", "Biases", "The paper", "Its loss", "Here", "Loss", "MSE on the sphere"]]
     experiments = [
@@ -187,27 +189,24 @@ def run(setup: Setup, bench: Bench, _: None) -> Findings:
                 bench.once(f"{label} {key} {seed}", partial(trial, experiment, bias, epochs, seed))
                 for seed in seeds
             ]
-            verdicts = Counter(each["verdict"] for each in runs).most_common()
-            finished = [each for each in runs if each["verdict"] != "diverged"]
-            table.append(
-                [
-                    "" if bias else f"{number}: {experiment.label}",
-                    "yes" if bias else "no",
-                    *(
-                        ["", ""]
-                        if bias
-                        else [experiment.published_verdict, f"{experiment.published_loss:.1e}"]
-                    ),
-                    ", ".join(f"{count} × {verdict}" for verdict, count in verdicts),
-                    *(
-                        f"{np.median([each[name] for each in finished]):.1e}" if finished else ""
-                        for name in ("training_loss", "sphere_mse")
-                    ),
-                ]
-            )
+            heading = [
+                f"{number}: {experiment.label}",
+                "no",
+                experiment.published_verdict,
+                f"{experiment.published_loss:.1e}",
+            ]
+            table.append([*(["", "yes", "", ""] if bias else heading), *_cells(runs)])
         bench.progress("Experiments", number, len(EXPERIMENTS))
-    figures = {key: _histories(experiments, metrics, key) for key in ("without_biases", "with_biases")}
-    return Findings(metrics, table, figures)
+    figures = [_histories(experiments, metrics, key) for key in ("without_biases", "with_biases")]
+    return Outcome(metrics, table, figures)
+
+
+def _cells(runs: list[dict[str, Any]]) -> list[str]:
+    """The verdicts, and the median losses of the runs that did not diverge."""
+    verdicts = Counter(each["verdict"] for each in runs).most_common()
+    losses = [[each[name] for each in runs if name in each] for name in ("training_loss", "sphere_mse")]
+    medians = [f"{np.median(each):.1e}" if each else "" for each in losses]
+    return [", ".join(f"{count} × {verdict}" for verdict, count in verdicts), *medians]
 
 
 def _histories(experiments: list[Experiment], metrics: dict[str, Any], key: str) -> Figure:

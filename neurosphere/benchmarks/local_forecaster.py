@@ -16,7 +16,7 @@ def _zonal(inputs: int, outputs: int, lmax: int, grid: Grid, out_grid: Grid) -> 
     return GSNO(inputs, outputs, lmax, grid, out_grid=out_grid, branches=["equivariant"], activation=None)
 
 
-class _Product(nn.Module):
+class _GatedProduct(nn.Module):
     """Multiplies two mixes of the channels and the latitude, as advection and the Coriolis force do."""
 
     def __init__(self, inputs: int, hidden: int, outputs: int, grid: Grid) -> None:
@@ -33,11 +33,11 @@ class _Product(nn.Module):
         return self.mix(value * functional.silu(gate)).movedim(0, -1)
 
 
-class _Block(nn.Module):
+class _FlowBlock(nn.Module):
     def __init__(self, width: int, lmax: int, grid: Grid) -> None:
         super().__init__()
         self.zonal, self.local = _zonal(width, width, lmax, grid, grid), LocalOperator(width, width, grid)
-        self.product = _Product(2 * width, 2 * width, width, grid)
+        self.product = _GatedProduct(2 * width, 2 * width, width, grid)
 
     def forward(self, values: Tensor) -> Tensor:
         return values + self.product(torch.cat([self.zonal(values), self.local(values)], dim=1))
@@ -51,6 +51,6 @@ class LocalForecaster(nn.Sequential):
     ) -> None:
         super().__init__(
             _zonal(inputs, width, lmax, grid, inner),
-            *(_Block(width, lmax, inner) for _ in range(layers)),
+            *(_FlowBlock(width, lmax, inner) for _ in range(layers)),
             _zonal(width, outputs, lmax, inner, grid),
         )

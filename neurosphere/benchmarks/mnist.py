@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from neurosphere.benchmarks.classifiers import CLASSIFIERS
-from neurosphere.benchmarks.runs import Bench, Budget, Count, Findings, check_models
+from neurosphere.benchmarks.runs import Bench, Budget, Count, Outcome, check_models
 from neurosphere.benchmarks.sources import read_mnist
 from neurosphere.sphere import Grid
 
@@ -20,7 +20,7 @@ Digits = tuple[np.ndarray, np.ndarray]
 _HALF_WIDTH = 1.0  # of the image on the equator's plane, so that its inscribed circle covers the north
 
 
-class Setup(Budget):
+class MnistSetup(Budget):
     """``width`` is the last layer's. The last ``validation`` training digits are held out.
 
     Each network is trained a second time on rotated digits, for ``rotated_share`` of the steps.
@@ -36,11 +36,11 @@ class Setup(Budget):
 
 
 PRESETS = {
-    "smoke": Setup(steps=4, batch=16, rates=(3e-3,), width=16, validation=16, test=64),
-    "cpu": Setup(
+    "smoke": MnistSetup(steps=4, batch=16, rates=(3e-3,), width=16, validation=16, test=64),
+    "cpu": MnistSetup(
         steps=2000, batch=64, rates=(2e-3, 6e-3), weight_decay=0.05, validation=500, rotated_share=0.4
     ),
-    "paper": Setup(
+    "paper": MnistSetup(
         steps=60_000, batch=64, rates=(1e-3, 3e-3), resolutions=(32, 64, 128, 256), width=256, jitter=False
     ),
 }
@@ -60,9 +60,8 @@ def cast(
     plane = torch.where(points[..., 2:] > -0.9, plane, 9.0)
     if warps is not None:
         plane = functional.pad(plane, (0, 1), value=1.0) @ torch.tensor(warps).float()
-    return functional.grid_sample(torch.tensor(images)[:, None] / 255, plane[:, None], align_corners=False)[
-        :, :, 0
-    ]
+    pixels = torch.tensor(images)[:, None] / 255
+    return functional.grid_sample(pixels, plane[:, None], align_corners=False).squeeze(2)
 
 
 def accuracy(network: nn.Module, digits: Digits, grid: Grid, *, rotated: bool = False) -> float:
@@ -78,8 +77,8 @@ def accuracy(network: nn.Module, digits: Digits, grid: Grid, *, rotated: bool = 
     return right / len(labels)
 
 
-class _Task:
-    def __init__(self, digits: Digits, grid: Grid, setup: Setup, rotated: bool = False) -> None:
+class _MnistTask:
+    def __init__(self, digits: Digits, grid: Grid, setup: MnistSetup, rotated: bool = False) -> None:
         self._digits, self._grid, self._setup, self._rotated = digits, grid, setup, rotated
 
     def batch(self, rng: np.random.Generator) -> tuple[list[Tensor], Tensor]:
@@ -97,20 +96,22 @@ class _Task:
         return {"error": 1 - accuracy(network, (images, labels), self._grid, rotated=self._rotated)}, None
 
 
-def load(setup: Setup, bench: Bench) -> tuple[Digits, Digits]:
+def load(setup: MnistSetup, bench: Bench) -> tuple[Digits, Digits]:
     check_models(setup.models, CLASSIFIERS)
     images, labels = read_mnist(bench.data, "t10k")
     return read_mnist(bench.data, "train"), (images[: setup.test], labels[: setup.test])
 
 
-def run(setup: Setup, bench: Bench, digits: tuple[Digits, Digits]) -> Findings:
+def run(setup: MnistSetup, bench: Bench, digits: tuple[Digits, Digits]) -> Outcome:
     (training, test), metrics = digits, dict[str, Any]()
     table = [["", "Parameters", "Upright, %", "Rotated, %", "Trained and tested rotated, %"]]
     for size in setup.resolutions:
         grid, found = Grid.equiangular(size, size), metrics.setdefault(f"{size}x{size}", {})
         for name in setup.models:
             build = partial(CLASSIFIERS[name], grid, setup.width)
-            network, record = bench.trained(f"{name} at {size}", build, _Task(training, grid, setup), setup)
+            network, record = bench.train(
+                f"{name} at {size}", build, _MnistTask(training, grid, setup), setup
+            )
             upright, rotated = (accuracy(network, test, grid, rotated=each) for each in (False, True))
             found[name] = record | {
                 "test_digits": len(test[1]),
@@ -120,12 +121,12 @@ def run(setup: Setup, bench: Bench, digits: tuple[Digits, Digits]) -> Findings:
             cells = [f"{100 * upright:.2f}", f"{100 * rotated:.1f}", ""]
             if steps := round(setup.rotated_share * setup.steps):
                 budget = setup.model_copy(update={"steps": steps, "rates": (record["learning_rate"],)})
-                task = _Task(training, grid, setup, rotated=True)
-                network, _ = bench.trained(f"{name} at {size}, rotated", build, task, budget)
+                task = _MnistTask(training, grid, setup, rotated=True)
+                network, _ = bench.train(f"{name} at {size}, rotated", build, task, budget)
                 both = found[name]["trained_rotated_accuracy"] = accuracy(network, test, grid, rotated=True)
                 cells[-1] = f"{100 * both:.1f}"
             table.append([f"{name}, {size}×{size}", str(record["parameters"]), *cells])
-    return Findings(metrics, table, {"digits": _overview(test, grid, found)})
+    return Outcome(metrics, table, [_overview(test, grid, found)])
 
 
 def _overview(digits: Digits, grid: Grid, found: dict[str, Any]) -> Figure:
@@ -136,15 +137,12 @@ def _overview(digits: Digits, grid: Grid, found: dict[str, Any]) -> Figure:
             panel = above.add_subplot(2, count, row * count + number + 1, xticks=[], yticks=[])
             panel.imshow(values.reshape(grid.shape), cmap="gray_r", aspect="auto")
             panel.set_title(f"{digits[1][number]}, {'rotated' if row else 'upright'}", fontsize=9)
+    panels = below.subplots(1, 2, sharey=True)
     for panel, key, title in zip(
-        below.subplots(1, 2, sharey=True),
-        ("accuracy", "turned_accuracy"),
-        ("upright", "rotated"),
-        strict=True,
+        panels, ("accuracy", "turned_accuracy"), ("upright", "rotated"), strict=True
     ):
-        panel.bar_label(
-            panel.barh(list(found), [100 * (1 - each[key]) for each in found.values()]), fmt="%.2f"
-        )
+        errors = [100 * (1 - each[key]) for each in found.values()]
+        panel.bar_label(panel.barh(list(found), errors), fmt="%.2f")
         panel.set_xlabel(f"test errors, {title}, %")
         panel.margins(x=0.15)
     return figure

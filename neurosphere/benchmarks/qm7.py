@@ -11,15 +11,15 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor, nn
 
 from neurosphere.benchmarks.molecules import ELEMENTS, LMAX, NETWORKS, potentials, shell_densities
-from neurosphere.benchmarks.runs import Bench, Budget, Findings, check_models
+from neurosphere.benchmarks.runs import Bench, Budget, Outcome, check_models
 from neurosphere.benchmarks.sources import read_qm7
 from neurosphere.sphere import degrees
 
 _ENERGY_UNIT = 20.0  # kcal/mol: about what counting atoms leaves unexplained
-_VALIDATION_SHARE = 0.03
+_VALIDATION_FRACTION = 0.03
 
 
-class Setup(Budget):
+class Qm7Setup(Budget):
     """``molecules`` is the most that each fold keeps, and ``size`` scales the networks' widths."""
 
     folds: int = Field(default=5, ge=1, le=5)
@@ -29,9 +29,9 @@ class Setup(Budget):
 
 
 PRESETS = {
-    "smoke": Setup(steps=3, batch=4, rates=(1e-3,), folds=1, molecules=10, size=0.2),
-    "cpu": Setup(steps=2500, batch=16, rates=(3e-3,)),
-    "paper": Setup(steps=100_000, batch=32, rates=(1e-3, 3e-3)),
+    "smoke": Qm7Setup(steps=3, batch=4, rates=(1e-3,), folds=1, molecules=10, size=0.2),
+    "cpu": Qm7Setup(steps=2500, batch=16, rates=(3e-3,)),
+    "paper": Qm7Setup(steps=100_000, batch=32, rates=(1e-3, 3e-3)),
 }
 
 
@@ -41,7 +41,7 @@ class Molecule(NamedTuple):
     elements: Tensor
 
 
-def described(charges: np.ndarray, positions: np.ndarray) -> Molecule:
+def describe_molecule(charges: np.ndarray, positions: np.ndarray) -> Molecule:
     """Charges of 0 are padding."""
     charges, positions = charges[charges > 0], positions[charges > 0]
     return Molecule(
@@ -58,7 +58,7 @@ class _Fold:
         self, molecules: dict[int, Molecule], energies: np.ndarray, others: np.ndarray, batch: int
     ) -> None:
         self._molecules, self._energies, self._size = molecules, energies, batch
-        held_out = max(1, round(_VALIDATION_SHARE * len(others)))
+        held_out = max(1, round(_VALIDATION_FRACTION * len(others)))
         self._validation, self._training = np.split(np.random.default_rng(0).permutation(others), [held_out])
         sample = [molecules[number] for number in self._training]
         self._atomic = np.linalg.lstsq(_counts(sample), energies[self._training])[0]
@@ -67,9 +67,8 @@ class _Fold:
         coefficients = coefficients / torch.tensor(ELEMENTS)[elements, None, None]
         # Over the atoms that have such a neighbour, or rare elements would be blown up.
         present = (coefficients[..., :1] != 0).sum(dim=0).clamp(min=1)
-        self._scale = (
-            coefficients.square().sum(dim=0) @ same_degree / same_degree.sum(dim=0) / present
-        ).sqrt() + 1e-12
+        power = coefficients.square().sum(dim=0) @ same_degree / same_degree.sum(dim=0) / present
+        self._scale = power.sqrt() + 1e-12
 
     def arguments(self, molecules: list[Molecule]) -> list[Tensor]:
         coefficients, shells, elements = (torch.cat(part) for part in zip(*molecules, strict=True))
@@ -79,15 +78,12 @@ class _Fold:
         scaled = coefficients / torch.tensor(ELEMENTS)[elements, None, None] / self._scale
         return [scaled, shells, elements, members]
 
-    def predicted(self, network: nn.Module, molecules: list[Molecule]) -> np.ndarray:
+    @torch.no_grad()
+    def predict(self, network: nn.Module, molecules: list[Molecule]) -> np.ndarray:
         device, found = next(network.parameters()).device, []
         for start in range(0, len(molecules), 64):
-            with torch.no_grad():
-                found.append(
-                    network(
-                        *(each.to(device) for each in self.arguments(molecules[start : start + 64]))
-                    ).cpu()
-                )
+            arguments = self.arguments(molecules[start : start + 64])
+            found.append(network(*(each.to(device) for each in arguments)).cpu())
         return _counts(molecules) @ self._atomic + _ENERGY_UNIT * torch.cat(found).numpy()
 
     def batch(self, rng: np.random.Generator) -> tuple[list[Tensor], Tensor]:
@@ -100,7 +96,7 @@ class _Fold:
         return (output - targets).square().mean().sqrt()
 
     def validate(self, network: nn.Module) -> tuple[dict[str, float], None]:
-        found = self.predicted(network, [self._molecules[number] for number in self._validation])
+        found = self.predict(network, [self._molecules[number] for number in self._validation])
         return {"error": _rms(found - self._energies[self._validation])}, None
 
 
@@ -112,37 +108,33 @@ def _rms(values: Any) -> float:
     return float(np.sqrt(np.mean(np.square(values))))
 
 
-def load(setup: Setup, bench: Bench) -> dict[str, np.ndarray]:
+def load(setup: Qm7Setup, bench: Bench) -> dict[str, np.ndarray]:
     check_models(setup.models, NETWORKS)
     return read_qm7(bench.data)
 
 
-def run(setup: Setup, bench: Bench, data: dict[str, np.ndarray]) -> Findings:
+def run(setup: Qm7Setup, bench: Bench, data: dict[str, np.ndarray]) -> Outcome:
     folds, energies, molecules = data["P"][:, : setup.molecules], data["T"].astype(float), {}
     for number in folds.ravel():
-        molecules[number] = described(data["Z"][number], data["R"][number])
+        molecules[number] = describe_molecule(data["Z"][number], data["R"][number])
         bench.progress("Potentials", len(molecules), folds.size)
 
     def trial(name: str, index: int) -> dict[str, Any]:
         test = folds[index]
         fold = _Fold(molecules, energies, np.delete(folds, index, axis=0).ravel(), setup.batch)
-        network, record = bench.trained(
+        network, record = bench.train(
             f"{name}, fold {index + 1}", partial(NETWORKS[name], setup.size), fold, setup
         )
-        found, rng = fold.predicted(network, [molecules[number] for number in test]), np.random.default_rng(0)
+        found, rng = fold.predict(network, [molecules[number] for number in test]), np.random.default_rng(0)
         order, rotation = rng.permutation(data["Z"].shape[1]), Rotation.random(rng=rng)
         moved = [
-            described(data["Z"][number, order], rotation.apply(data["R"][number, order]))
+            describe_molecule(data["Z"][number, order], rotation.apply(data["R"][number, order]))
             for number in test[:100]
         ]
-        change = abs(fold.predicted(network, moved) - found[:100]).max()
+        change = abs(fold.predict(network, moved) - found[:100]).max()
         errors = found - energies[test]
-        scores = {
-            "rmse": _rms(errors),
-            "mae": float(abs(errors).mean()),
-            "largest_change_when_moved": float(change),
-        }
-        return record | scores | {"errors": errors.round(3).tolist()}
+        scores = {"rmse": _rms(errors), "mae": float(abs(errors).mean()), "errors": errors.round(3).tolist()}
+        return record | scores | {"largest_change_when_moved": float(change)}
 
     metrics = {
         name: [bench.once(f"{name} {index}", partial(trial, name, index)) for index in range(setup.folds)]
@@ -150,9 +142,8 @@ def run(setup: Setup, bench: Bench, data: dict[str, np.ndarray]) -> Findings:
     }
     table = [["kcal/mol", "Parameters", "RMSE", "MAE", "Largest change when rotated and reordered"]]
     figure = Figure(figsize=(4 * len(metrics), 4), layout="constrained")
-    for panel, (name, runs) in zip(
-        figure.subplots(1, len(metrics), sharey=True, squeeze=False)[0], metrics.items(), strict=True
-    ):
+    panels = figure.subplots(1, len(metrics), sharey=True, squeeze=False)[0]
+    for panel, (name, runs) in zip(panels, metrics.items(), strict=True):
         rmse, mae, change = (
             [each[key] for each in runs] for key in ("rmse", "mae", "largest_change_when_moved")
         )
@@ -163,4 +154,4 @@ def run(setup: Setup, bench: Bench, data: dict[str, np.ndarray]) -> Findings:
         panel.set(title=f"{name}: RMSE {cells[0]}", xlabel="energy, kcal/mol")
         panel.locator_params(axis="x", nbins=4)
     figure.supylabel("error on the test folds, kcal/mol")
-    return Findings(metrics, table, {"errors": figure})
+    return Outcome(metrics, table, [figure])

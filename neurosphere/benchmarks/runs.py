@@ -6,6 +6,7 @@ import re
 import shutil
 import time
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -30,7 +31,10 @@ from neurosphere.training.settings import Schedule, Settings
 FORMAT_VERSION = 1
 RESULTS_FILE = "results.json"
 _WORK_FOLDER = "neurosphere-unfinished"  # no name that a user would have, since it is removed
-_PILOT_SHARE = 0.1
+_PILOT_FRACTION = 0.1
+_KIND = "benchmark"
+_FIGURES = {"earth": ["laplacian"], "frequency": ["without_biases", "with_biases"], "mnist": ["digits"]}
+_FIGURES |= {"qm7": ["errors"], "swe": ["errors"], "weather": ["skill"]}
 
 Count = Annotated[int, Field(ge=1, le=10**7)]
 
@@ -56,6 +60,10 @@ def check_models(asked: Collection[str], known: Collection[str]) -> None:
         raise ValueError(f"there is no model {unknown.pop()!r}; choose from {', '.join(known)}.")
 
 
+def _file_names(name: str) -> list[str]:
+    return [RESULTS_FILE, *(f"{name}-{stem}.png" for stem in _FIGURES[name])]
+
+
 def _continues(begun: dict[str, Any], asked: dict[str, Any]) -> bool:
     """Each model and seed is kept apart, so they may change. So may a setting that is newer than the run."""
     binding = begun["settings"].keys() - {"models", "seeds"}
@@ -66,12 +74,12 @@ def _continues(begun: dict[str, Any], asked: dict[str, Any]) -> bool:
 
 
 @dataclass(frozen=True)
-class Findings:
-    """``table`` is for the terminal, its first row the heading. ``figures`` are by file stem."""
+class Outcome:
+    """``table`` is for the terminal, its first row the heading. ``figures`` are in `_FIGURES`' order."""
 
     metrics: dict[str, Any]
     table: list[list[str]]
-    figures: dict[str, Figure]
+    figures: list[Figure]
 
 
 @dataclass(frozen=True)
@@ -85,12 +93,11 @@ class Bench:
     progress: Progress
 
     def run(
-        self, name: str, preset: str, settings: Settings, work: Callable[[], Findings], force: bool
-    ) -> Findings:
+        self, name: str, preset: str, settings: Settings, work: Callable[[], Outcome], force: bool
+    ) -> Outcome:
         identity: dict[str, Any] = {"benchmark": name, "preset": preset, "seed": self.seed}
         identity |= {"settings": settings.model_dump(mode="json"), "data": checksums(self.data, name)}
-        names = [RESULTS_FILE, *(path.name for path in self.folder.glob(f"{name}-*.png"))]
-        check_output(self.folder, force=force, names=names)
+        check_output(self.folder, _KIND, force=force, names=_file_names(name))
         if not _continues(self.once("identity", lambda: identity), identity):
             if not force:
                 error = ValueError(
@@ -101,7 +108,7 @@ class Bench:
             shutil.rmtree(self._work)
         self._keep("identity", identity)
         resumed, start = len(list(self._work.iterdir())) > 1, time.monotonic()
-        findings = work()
+        outcome = work()
         device = ProcessGroup(self.device).device
         hardware = {
             "system": platform.platform(),
@@ -112,13 +119,15 @@ class Bench:
         versions = {"neurosphere": __version__, "torch": torch.__version__}
         results = {"format_version": FORMAT_VERSION, **identity, "hardware": hardware, "versions": versions}
         results["seconds"] = None if resumed else round(time.monotonic() - start)
-        with staged_output(self.folder, force=force, names=names) as staging:
-            text = json.dumps(results | {"metrics": findings.metrics}, indent=1)
+        with staged_output(
+            self.folder, _KIND, force=force, unrecorded={_KIND: self._earlier_files()}
+        ) as staging:
+            text = json.dumps(results | {"metrics": outcome.metrics}, indent=1)
             (staging / RESULTS_FILE).write_text(text, encoding="utf-8")
-            for stem, figure in findings.figures.items():
-                figure.savefig(staging / f"{name}-{stem}.png", dpi=130)
+            for file, figure in zip(_file_names(name)[1:], outcome.figures, strict=True):
+                figure.savefig(staging / file, dpi=130)
         shutil.rmtree(self._work, ignore_errors=True)
-        return findings
+        return outcome
 
     def once(self, name: str, compute: Callable[[], Any]) -> Any:
         """Keep a result, as JSON, until the whole run is done."""
@@ -138,7 +147,7 @@ class Bench:
                     file.writelines(bytes(4 * int(np.prod(shape[1:]))) for _ in range(shape[0]))
         return np.load(path, mmap_mode="r+")
 
-    def trained(
+    def train(
         self, name: str, build: Callable[[], nn.Module], task: Task, budget: Budget, repeat: int = 0
     ) -> tuple[nn.Module, dict[str, Any]]:
         """Give the network, on the CPU, and its record. ``task`` validates to an ``error``.
@@ -146,7 +155,7 @@ class Bench:
         A ``repeat`` has another seed, and the learning rate that the first chose.
         """
 
-        def train(label: str, rate: float, steps: int, seed: int) -> RunState:
+        def fit_network(label: str, rate: float, steps: int, seed: int) -> RunState:
             torch.manual_seed(seed)
             network, path = build(), self._path(label, "safetensors")
             optimiser = torch.optim.AdamW(network.parameters(), rate, weight_decay=budget.weight_decay)
@@ -165,14 +174,20 @@ class Bench:
             return state
 
         def pilot(rate: float) -> float:
-            steps = max(1, round(_PILOT_SHARE * budget.steps))
-            return train(f"{name}, pilot at {rate:g}", rate, steps, self.seed).history[-1]["error"]
+            steps = max(1, round(_PILOT_FRACTION * budget.steps))
+            return fit_network(f"{name}, pilot at {rate:g}", rate, steps, self.seed).history[-1]["error"]
 
         rate = min(budget.rates, key=pilot) if len(budget.rates) > 1 else budget.rates[0]
-        state = train(f"{name}, seed {self.seed + repeat}", rate, budget.steps, self.seed + repeat)
+        state = fit_network(f"{name}, seed {self.seed + repeat}", rate, budget.steps, self.seed + repeat)
         count = sum(each.numel() * (1 + each.is_complex()) for each in state.network.parameters())
         record = {"parameters": count, "learning_rate": rate, "validation_error": state.history[-1]["error"]}
         return state.network.cpu().eval(), record
+
+    def _earlier_files(self) -> list[str]:
+        """Those of the results that are here, for a folder that has no record of its files."""
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            return _file_names(json.loads((self.folder / RESULTS_FILE).read_bytes())["benchmark"])
+        return []
 
     def _keep(self, name: str, value: Any) -> None:
         with staged_file(self._path(name, "json"), force=True) as staging:

@@ -23,7 +23,7 @@ class BatchSolver(ShallowWaterSolver):
     def getuv(self, spectra: Tensor) -> Tensor:
         return super().getuv(spectra.movedim(0, -3)).movedim(-3, 0)
 
-    def advanced(self, spectra: Tensor, steps: int) -> Tensor:
+    def advance(self, spectra: Tensor, steps: int) -> Tensor:
         """By the third-order Adams-Bashforth rule, with hyperdiffusion on vorticity and divergence."""
         damping = torch.stack([torch.ones_like(self.hyperdiff), self.hyperdiff, self.hyperdiff])[:, None]
         now = old = self.dudtspec(spectra)
@@ -46,7 +46,7 @@ def solve_flows(flows: Tensor, nlat: int, seed: int, progress: Callable[[int, in
         states = [torch.stack([solver.random_initial_condition(mach=_MACH) for _ in part], dim=1)]
         if not part[:, :, 0].all():
             for _ in range(flows.shape[1] - 1):
-                states.append(solver.advanced(states[-1], _STEPS_A_LEAD))
+                states.append(solver.advance(states[-1], _STEPS_A_LEAD))
             solved = solver.spec2grid(torch.stack(states).movedim(2, 0)).flatten(-2)
             part[:, :, 1:] = solved[:, :, 1:]
             part[:, :, 0] = solved[:, :, 0]  # last, as it marks the part as done

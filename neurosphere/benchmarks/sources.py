@@ -11,6 +11,7 @@ import numpy as np
 from scipy.io import loadmat
 from scipy.io.matlab import MatReadError
 
+from neurosphere.benchmarks.molecules import ELEMENTS
 from neurosphere.errors import mended_by
 from neurosphere.io.files import listing, reading
 from neurosphere.io.volumes.storage import open_bytes
@@ -33,6 +34,7 @@ _PATTERNS: dict[str, list[tuple[str, ...]]] = {
 }
 _WEATHER_NAMES = ("msl", "mean_sea_level_pressure"), ("vo850", "vo", "vorticity")
 _AXIS_NAMES = {"latitude": "lat", "longitude": "lon", "valid_time": "time", "pressure_level": "level"}
+_PARSING_ERRORS = ValueError, LookupError, AttributeError, OSError, EOFError, MatReadError, zipfile.BadZipFile
 _MOST_BYTES = 2**26  # of one of MNIST's files, unpacked
 
 
@@ -54,9 +56,7 @@ def read_earth(data: Path | None, lmax: int) -> np.ndarray:
             f"{paths[0].parent} holds several models ({listing(path.name for path in paths)}); keep one."
         )
     with _parsing(paths[0], "earth"):
-        if (
-            paths[0].suffix == ".bshc"
-        ):  # the least and the most degree, then all cosine terms, then all sine terms
+        if paths[0].suffix == ".bshc":  # the least and the most degree, all cosine terms, all sine terms
             stored = np.memmap(paths[0], "<f8", "r")
             degree, order = np.tril_indices(min(lmax, int(stored[1])) + 1)
             cosines, sines = stored[2:].reshape(2, -1)[:, : len(degree)]
@@ -112,14 +112,8 @@ def read_qm7(data: Path | None) -> dict[str, np.ndarray]:
         arrays = {name: np.asarray(stored[name]) for name in "ZRTP"}
         arrays["T"], arrays["P"] = arrays["T"].ravel(), arrays["P"].astype(int)
         _require_finite(*arrays.values())
-        if arrays["R"].shape != (len(arrays["T"]), arrays["Z"].shape[1], 3) or set(arrays["Z"].ravel()) - {
-            0,
-            1,
-            6,
-            7,
-            8,
-            16,
-        }:
+        shape = len(arrays["T"]), arrays["Z"].shape[1], 3
+        if arrays["R"].shape != shape or not np.isin(arrays["Z"], [0, *ELEMENTS]).all():
             raise ValueError("its molecules are not QM7's")
         if sorted(arrays["P"].ravel()) != list(range(len(arrays["Z"]))):
             raise ValueError("its folds do not hold each molecule once")
@@ -170,15 +164,7 @@ def _parsing(path: Path, name: str) -> Iterator[None]:
     with reading(path):
         try:
             yield
-        except (
-            ValueError,
-            LookupError,
-            AttributeError,
-            OSError,
-            EOFError,
-            MatReadError,
-            zipfile.BadZipFile,
-        ) as error:
+        except _PARSING_ERRORS as error:
             cause = str(error).partition("\n")[0].partition(". ")[0]
             raise ValueError(
                 f"{path} is damaged or is another file ({cause}); get {_ORIGINS[name]}."

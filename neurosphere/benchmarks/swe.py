@@ -6,26 +6,19 @@ from typing import Any
 
 import numpy as np
 import torch
-from matplotlib.figure import Figure
 from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
 
-from neurosphere.benchmarks.forecasters import (
-    CORES,
-    Forecaster,
-    Forecasting,
-    compared,
-    mean_and_spread,
-    turned_about_axis,
-)
-from neurosphere.benchmarks.runs import Bench, Count, Findings, check_models
+from neurosphere.benchmarks import forecasters
+from neurosphere.benchmarks.forecasters import CORES, Forecaster, Forecasting, ForecastTask, mean_and_spread
+from neurosphere.benchmarks.runs import Bench, Count, Outcome, check_models
 from neurosphere.sphere import Grid
 
 HOURS = (5, 10, 15, 20)
 CHANNELS = ("height", "vorticity", "divergence")
 
 
-class Setup(Forecasting):
+class SweSetup(Forecasting):
     """``training``, ``validation`` and ``test`` count initial conditions."""
 
     resolutions: tuple[Count, ...] = Field(default=(32,), min_length=1)
@@ -36,7 +29,7 @@ class Setup(Forecasting):
 
 
 PRESETS = {
-    "smoke": Setup(
+    "smoke": SweSetup(
         steps=2,
         batch=2,
         rates=(2e-3,),
@@ -48,8 +41,8 @@ PRESETS = {
         validation=1,
         test=2,
     ),
-    "cpu": Setup(steps=1600, batch=4, rates=(6e-3, 1.5e-2), width=16, training=512),
-    "paper": Setup(
+    "cpu": SweSetup(steps=1600, batch=4, rates=(6e-3, 1.5e-2), width=16, training=512),
+    "paper": SweSetup(
         steps=3200, batch=4, rates=(2e-3,), decay=False, resolutions=(32, 64, 128, 256), training=12_800
     ),
 }
@@ -62,43 +55,36 @@ def relative_errors(found: Tensor, true: Tensor, grid: Grid, *, pooled: bool = F
     return (errors.sum(-1) / norms.sum(-1) if pooled else errors / norms).sqrt()
 
 
-class _Task:
+class _SweTask(ForecastTask):
     """Networks see each channel less its mean, over its standard deviation."""
 
-    def __init__(self, nlat: int, setup: Setup, bench: Bench) -> None:
+    def __init__(self, nlat: int, setup: SweSetup, bench: Bench) -> None:
         from neurosphere.benchmarks.shallow_water import solve_flows  # needs the extra
 
-        def solved(part: str, count: int, leads: int, offset: int) -> Tensor:
+        def solve(part: str, count: int, leads: int, offset: int) -> Tensor:
             shape, label = (count, 1 + leads, len(CHANNELS), 2 * nlat**2), f"Solving for {part}"
             flows = torch.from_numpy(bench.array(f"flows for {part} at {nlat}", shape))
             solve_flows(flows, nlat, 3 * bench.seed + offset, partial(bench.progress, label))
             return flows
 
-        self.grid, self._setup = Grid.equiangular(nlat, 2 * nlat), setup
-        self._training = solved("training", setup.training, 1, 0)
+        self.grid, self.history, self._setup = Grid.equiangular(nlat, 2 * nlat), 1, setup
+        self._training = solve("training", setup.training, 1, 0)
         self._mean = self._training.mean(dim=(0, 1, 3))[:, None] * torch.tensor([[1], [0], [0]])
         self._scale = self._training.std(dim=(0, 1, 3))[:, None]
-        self._validation = self._scaled(solved("validation", setup.validation, 1, 1))
-        self.test = self._scaled(solved("the test", setup.test, len(HOURS), 2))
+        self.validation = self._standardise(solve("validation", setup.validation, 1, 1))
+        self.test = self._standardise(solve("the test", setup.test, len(HOURS), 2))
 
-    def _scaled(self, flows: Tensor) -> Tensor:
+    def _standardise(self, flows: Tensor) -> Tensor:
         return (flows - self._mean) / self._scale
 
-    def batch(self, rng: np.random.Generator) -> tuple[list[Tensor], Tensor]:
-        """The equations do not change with longitude, so a rotation about the axis gives a new example."""
-        pairs = self._training[rng.integers(len(self._training), size=self._setup.batch)]
-        pairs = turned_about_axis(self._scaled(pairs), self.grid, rng)
-        return [pairs[:, :1]], pairs[:, 1:]
+    def windows(self, rng: np.random.Generator) -> Tensor:
+        return self._standardise(self._training[rng.integers(len(self._training), size=self._setup.batch)])
 
     def loss(self, output: Tensor, targets: Tensor) -> Tensor:
         return relative_errors(output, targets, self.grid).mean()
 
-    def validate(self, network: nn.Module) -> tuple[dict[str, float], None]:
-        pairs = self._validation.to(next(network.parameters()).device)
-        return {"error": self.loss(network(pairs[:, :1]), pairs[:, 1:]).item()}, None
-
     def build(self, name: str) -> Forecaster:
-        return Forecaster(name, self._setup, self.grid, self._scaled(self._training[:4, :1]), 1)
+        return Forecaster(name, self._setup, self.grid, self._standardise(self._training[:4, :1]), 1)
 
     def score(self, network: Callable[..., Tensor]) -> dict[str, Any]:
         """By lead: each channel's error about its mean, and the paper's pooled error in physical units."""
@@ -110,47 +96,25 @@ class _Task:
         return {"pooled": pooled.tolist(), **dict(zip(CHANNELS, by_channel, strict=True))}
 
 
-def load(setup: Setup, bench: Bench) -> None:
+def load(setup: SweSetup, bench: Bench) -> None:
     check_models(setup.models, CORES)
 
 
-def run(setup: Setup, bench: Bench, _: None) -> Findings:
+def run(setup: SweSetup, bench: Bench, _: None) -> Outcome:
     metrics: dict[str, Any] = {"hours": HOURS}
-    table = [
-        [
-            "",
-            "Parameters",
-            *(f"Pooled ×1000, {hours} h" for hours in HOURS),
-            *(f"{each}, 5 h" for each in CHANNELS),
-        ]
-    ]
+    pooled_columns = [f"Pooled ×1000, {hours} h" for hours in HOURS]
+    table = [["", "Parameters", *pooled_columns, *(f"{each}, 5 h" for each in CHANNELS)]]
     for nlat in setup.resolutions:
-        task, label = _Task(nlat, setup, bench), f"{nlat}x{2 * nlat}"
+        task, label = _SweTask(nlat, setup, bench), f"{nlat}x{2 * nlat}"
         found = metrics[label] = {
-            "A constant": [
-                task.score(lambda states, leads: torch.zeros_like(states).expand(-1, leads, -1, -1))
-            ],
-            "Persistence": [task.score(lambda states, leads: states.expand(-1, leads, -1, -1))],
-        } | dict(compared(bench, setup, task.build, task, task.score, label))
+            "A constant": [task.score(forecasters.climatology)],
+            "Persistence": [task.score(forecasters.persistence)],
+        } | task.compare(bench, setup, label)
         for name, runs in found.items():
             pooled = (
-                mean_and_spread([1e3 * each["pooled"][lead] for each in runs], 2)
-                for lead in range(len(HOURS))
+                mean_and_spread(lead, 2) for lead in 1e3 * np.transpose([each["pooled"] for each in runs])
             )
             channels = (mean_and_spread([each[channel][0] for each in runs], 3) for channel in CHANNELS)
             table.append([f"{name}, {label}", str(runs[0].get("parameters", "")), *pooled, *channels])
-    return Findings(metrics, table, {"errors": _curves(found)})
-
-
-def _curves(found: dict[str, list[dict[str, Any]]]) -> Figure:
-    figure = Figure(figsize=(14, 4), layout="constrained")
-    for panel, key in zip(figure.subplots(1, 4), ("pooled", *CHANNELS), strict=True):
-        for name, runs in found.items():
-            style = "o-" if "parameters" in runs[0] else "--"
-            panel.semilogy(
-                HOURS, np.mean([each[key] for each in runs], axis=0), style, label=name, markersize=3
-            )
-        panel.set(title=key, xlabel="hours ahead", xticks=HOURS)
-    figure.supylabel("relative error")
-    figure.legend(*panel.get_legend_handles_labels(), loc="outside right center")
-    return figure
+    panels = {f"{key}: relative error": (key,) for key in ("pooled", *CHANNELS)}
+    return Outcome(metrics, table, [forecasters.plot_scores(found, HOURS, panels, "log")])

@@ -82,7 +82,8 @@ def bench(
             if not equals:
                 raise ValueError(f"--set expects KEY=VALUE, such as steps=500; got {change!r}.")
             changed[key] = typed_value(text)
-        setup = checked(experiment.Setup, dict(experiment.PRESETS[preset]) | changed, "--set")
+        base = experiment.PRESETS[preset]
+        setup = checked(type(base), dict(base) | changed, "--set")
         place = Bench(output, data, seed, device, terminal.progress)
         loaded = experiment.load(setup, place)
         table = place.run(name, preset, setup, lambda: experiment.run(setup, place, loaded), force).table

@@ -163,11 +163,23 @@ class FrequencyMonitor:
         -------
         matplotlib.figure.Figure
         """
-        from .figures import draw_monitor  # Matplotlib is slow to import
+        from matplotlib.figure import Figure  # slow to import
+
+        from .figures import draw_ends, draw_history
 
         if not self._records:
             raise ValueError("Expected at least one recorded step to draw, received none; call record first.")
-        return draw_monitor(self)
+        figure, title = (
+            Figure(figsize=(9, 6.5), layout="constrained"),
+            f"Frequency principle: {self.verdict()}",
+        )
+        if (agreement := self.agreement()) is not None:
+            title += f" (the lower degree came first in {agreement:.0%} of pairs)"
+        figure.suptitle(title)
+        history, *ends = figure.subplot_mosaic("HH;FL").values()
+        draw_history(history, self.degrees, self.steps, self.remaining(), self.learned_at())
+        draw_ends(ends, self.degrees, self.steps, self.errors)
+        return figure
 
     def state_dict(self) -> dict[str, Any]:
         """Give the history as plain lists and numbers, for a checkpoint.

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from neurosphere.sphere._arrays import to_numpy
 from neurosphere.sphere._tensors import check_tensor
 from neurosphere.sphere.grids import Grid, unit_vectors
-from neurosphere.sphere.harmonics import check_count, degrees, harmonics_by_order, real_harmonics
+from neurosphere.sphere.harmonics import check_count, degrees, list_harmonics, real_harmonics
 
 from .relu import CapIntegrals, cap_integrals
 
@@ -182,7 +182,4 @@ def _harmonic_slopes(points: np.ndarray, tangents: np.ndarray, lmax: int) -> np.
     """Differentiate the harmonics along ``tangents``. They are polynomials, so a complex step is exact."""
     step = 1e-30
     x, y, z = (points + 1j * step * tangents).T
-    slopes = np.empty((len(points), (lmax + 1) ** 2))
-    for degree, m, values in harmonics_by_order(x, y, z, lmax):
-        slopes[:, degree * (degree + 1) + m] = values.imag / step
-    return slopes
+    return np.stack(list_harmonics(x, y, z, lmax), axis=-1).imag / step

@@ -6,16 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from neurosphere.sphere import degrees, n_coefficients, real_harmonics
 from neurosphere.sphere._tensors import Constant, check_tensor
 from neurosphere.sphere.grids import Grid
-from neurosphere.sphere.harmonics import (
-    check_count,
-    degrees,
-    harmonics_by_order,
-    kept_degrees,
-    n_coefficients,
-    real_harmonics,
-)
+from neurosphere.sphere.harmonics import check_count, kept_degrees, list_harmonics
+
+from .kernels import PerDegree
 
 __all__ = ["DirectionSelectiveOperator"]
 
@@ -68,7 +64,6 @@ class DirectionSelectiveOperator(nn.Module):
         self.lmax, self.kernel_lmax, self.even = lmax, kernel_lmax, even
         self.n_coefficients = n_coefficients(lmax, even=even)
         self._orders = [2 * degree + 1 for degree in kept_degrees(kernel_lmax, even=even)]
-        self._degree_index = Constant(degrees(lmax, even=even) // (2 if even else 1))
         self._couplings = _couplings(lmax, kernel_lmax, even)
         fan_in = len(self._orders) * heads * in_channels
         shape = len(kept_degrees(lmax, even=even)), out_channels, fan_in
@@ -113,7 +108,7 @@ class DirectionSelectiveOperator(nn.Module):
         ]
         shape = self.n_coefficients, -1, self.heads * self.in_channels
         stacked = torch.cat([term.view(shape) for term in terms], dim=-1)
-        mixed = torch.bmm(stacked, self.weight.mT.index_select(0, self._degree_index.like(stacked)))
+        mixed = PerDegree(self.weight)(stacked, self.even)
         return mixed.view(self.n_coefficients, *batch, self.out_channels).movedim(0, -1)
 
     def harmonics(self, directions: Tensor) -> Tensor:
@@ -128,9 +123,7 @@ class DirectionSelectiveOperator(nn.Module):
         Tensor, shape (..., n_kernel_coeffs)
         """
         x, y, z = nn.functional.normalize(directions.double(), dim=-1).unbind(-1)
-        basis = {(degree, m): values for degree, m, values in harmonics_by_order(x, y, z, self.kernel_lmax)}
-        kept = [basis[key] for key in sorted(basis) if not (self.even and key[0] % 2)]
-        return torch.stack(kept, dim=-1).to(directions.dtype)
+        return torch.stack(list_harmonics(x, y, z, self.kernel_lmax, even=self.even), -1).to(directions.dtype)
 
     def extra_repr(self) -> str:
         return (

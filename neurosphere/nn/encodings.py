@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from neurosphere.sphere._tensors import Constant, check_tensor
-from neurosphere.sphere.grids import Grid
-from neurosphere.sphere.harmonics import check_count, harmonics_by_order, n_coefficients
+from neurosphere.sphere.grids import Grid, check_grid
+from neurosphere.sphere.harmonics import check_count, list_harmonics, n_coefficients
 
 from .scales import ScaledLayer
 
@@ -87,9 +87,7 @@ class HarmonicEncoding(nn.Module):
         self.lmax, self.out_channels = lmax, n_coefficients(lmax)
 
     def forward(self, points: Tensor) -> Tensor:
-        x, y, z = points.unbind(-1)
-        basis = {(degree, m): values for degree, m, values in harmonics_by_order(x, y, z, self.lmax)}
-        return torch.stack([basis[key] for key in sorted(basis)], dim=-1)
+        return torch.stack(list_harmonics(points[..., 0], points[..., 1], points[..., 2], self.lmax), dim=-1)
 
     def extra_repr(self) -> str:
         return f"lmax={self.lmax}"
@@ -128,9 +126,7 @@ class PositionalInput(nn.Module):
 
     def __init__(self, encoding: nn.Module, grid: Grid) -> None:
         super().__init__()
-        if not isinstance(grid, Grid):
-            raise TypeError(f"Expected a Grid, received {type(grid).__name__}.")
-        self.encoding, self.grid, self._points = encoding, grid, Constant(grid.points)
+        self.encoding, self.grid, self._points = encoding, check_grid(grid), Constant(grid.points)
 
     def forward(self, values: Tensor) -> Tensor:
         """Append the encoding.

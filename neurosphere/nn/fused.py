@@ -94,7 +94,7 @@ class FusedOperator(GreenOperator):
         mixed = [
             replace(kernel, weight=mix @ kernel.weight)
             for branch, mix in zip(self.branches, self.mix.split(self.out_channels, dim=1), strict=True)
-            for kernel in cast(GreenOperator, branch)._checked_kernels()
+            for kernel in cast(GreenOperator, branch)._valid_kernels()
         ]
         per_degree = [kernel.weight for kernel in mixed if isinstance(kernel, PerDegree)]
         others = [kernel for kernel in mixed if not isinstance(kernel, PerDegree)]

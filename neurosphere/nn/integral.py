@@ -87,13 +87,13 @@ class IntegralOperator(GreenOperator):
         points, basis = self._points.like(self.weight), self._weighted_basis.like(self.weight)
         spins = self._rotations.like(self.weight)
         # f(Rn) ignores the spin of R about n, so G is averaged over it first.
-        mean = sum(self._checked_green(points, rotations) for rotations in spins) / len(spins)
+        mean = sum(self._evaluate_green(points, rotations) for rotations in spins) / len(spins)
         return [Coupling(self.weight, (basis.T @ mean @ basis).T)]
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, green_lmax={self.green_lmax}"
 
-    def _checked_green(self, points: Tensor, rotations: Tensor) -> Tensor:
+    def _evaluate_green(self, points: Tensor, rotations: Tensor) -> Tensor:
         values, shape = self.green(points, rotations), (len(rotations), len(points))
         try:
             return torch.broadcast_to(values, shape)

@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from neurosphere.sphere._products import FixedMatrix
 from neurosphere.sphere._tensors import Constant, check_tensor
-from neurosphere.sphere.grids import Grid
+from neurosphere.sphere.grids import Grid, check_grid
 from neurosphere.sphere.harmonics import check_count
 
 from .scales import ScaledLayer
@@ -92,18 +92,14 @@ class LocalOperator(ScaledLayer):
         super().__init__()
         self.in_channels = check_count("in_channels", in_channels, 1)
         self.out_channels = check_count("out_channels", out_channels, 1)
-        self.grid, self.out_grid = grid, grid if out_grid is None else out_grid
-        for each in self.grid, self.out_grid:
-            if not isinstance(each, Grid):
-                raise TypeError(f"Expected a Grid, received {type(each).__name__}.")
+        self.grid, self.out_grid = check_grid(grid), check_grid(grid if out_grid is None else out_grid)
         self.order = check_count("order", order, 0)
-        radius = _default_radius(self.grid, self.out_grid, order) if radius is None else radius
         self._direction = _direction_at(self.out_grid, direction)
         zonal = not order or (
             not callable(direction) and np.ndim(direction) == 1 and not np.asarray(direction)[:2].any()
         )
         self._on_rings = zonal and len(grid.shape) == 2 and grid.shape[1:] == self.out_grid.shape[1:]
-        self._set_scale(radius)
+        self._set_scale(_default_radius(self.grid, self.out_grid, order) if radius is None else radius)
         fan_in = (2 + 2 * order) * in_channels
         self.weight = nn.Parameter(torch.randn(out_channels, fan_in) * (2 / fan_in) ** 0.5)
         self.bias = nn.Parameter(torch.zeros(out_channels))

@@ -89,14 +89,14 @@ class GreenOperator(nn.Module, ABC):
         batch = coefficients.shape[:-2]
         stacked = coefficients.movedim(-1, 0).reshape(self.n_coefficients, -1, self.in_channels)
         stacked = stacked.contiguous()
-        first, *others = (kernel(stacked, self.even) for kernel in self._checked_kernels())
+        first, *others = (kernel(stacked, self.even) for kernel in self._valid_kernels())
         result = sum(others, first).view(self.n_coefficients, *batch, self.out_channels).movedim(0, -1)
         return result if last_axis_is_outermost(coefficients) else result.contiguous()
 
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.out_channels}, lmax={self.lmax}, even={self.even}"
 
-    def _checked_kernels(self) -> list[Kernel]:
+    def _valid_kernels(self) -> list[Kernel]:
         sizes = len(self.degrees), self.n_coefficients, (self.out_channels, self.in_channels)
         return [check_kernel(kernel, *sizes) for kernel in self.kernels()]
 

@@ -72,7 +72,7 @@ class SphericalUNet(nn.Module):
         ):
             self.entries.append(local(before, width, source, out_grid=grid))
             for way in self.down, self.up:
-                way.append(nn.Sequential(*(_Block(local(width, 2 * width, grid)) for _ in range(count))))
+                way.append(nn.Sequential(*(_LocalBlock(local(width, 2 * width, grid)) for _ in range(count))))
         self.returns = nn.ModuleList(nn.Linear(coarse, fine) for fine, coarse in pairwise(widths))
         self.interpolations = nn.ModuleList(Interpolation(coarse, fine) for fine, coarse in pairwise(grids))
         self.output = nn.Linear(widths[0], check_count("out_channels", out_channels, 1))
@@ -98,7 +98,7 @@ class SphericalUNet(nn.Module):
         return self.output(values.movedim(-1, 0)).movedim(0, -1)
 
 
-class _Block(nn.Module):
+class _LocalBlock(nn.Module):
     def __init__(self, local: LocalOperator) -> None:
         super().__init__()
         self.local, self.mix = local, nn.Linear(local.out_channels, local.in_channels)

@@ -45,11 +45,11 @@ class FixedMatrix(ABC):
             or torch.func.debug_unwrap(tensor) is not tensor
             or forward_ad.unpack_dual(tensor).tangent is not None
         ):
-            return _Product.apply(tensor, self, transposed)
+            return _MatrixProduct.apply(tensor, self, transposed)
         return self.multiply(tensor, transposed)  # autograd would cost as much as a small transform
 
 
-class _Product(torch.autograd.Function):
+class _MatrixProduct(torch.autograd.Function):
     @staticmethod
     def forward(tensor: Tensor, matrix: FixedMatrix, transposed: bool) -> Tensor:
         return matrix.multiply(tensor, transposed)
@@ -64,16 +64,16 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor) -> Tensor:
-        return _Product.apply(tangents[0], ctx.matrix, ctx.transposed)
+        return _MatrixProduct.apply(tangents[0], ctx.matrix, ctx.transposed)
 
     @staticmethod
     def vmap(info: Any, in_dims: tuple[Any, ...], *inputs: Any) -> tuple[Tensor, int]:
         other_end = 0 if inputs[1].axis else inputs[0].ndim - 1
-        return _Product.apply(inputs[0].movedim(in_dims[0], other_end), *inputs[1:]), other_end
+        return _MatrixProduct.apply(inputs[0].movedim(in_dims[0], other_end), *inputs[1:]), other_end
 
 
 # torch reads this signature on every call; working it out each time takes as long as a small transform.
-_Product.forward.__signature__ = inspect.signature(_Product.forward)  # type: ignore[attr-defined]
+_MatrixProduct.forward.__signature__ = inspect.signature(_MatrixProduct.forward)  # type: ignore[attr-defined]
 
 
 @torch.library.custom_op("neurosphere::product", mutates_args=())

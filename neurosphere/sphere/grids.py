@@ -282,6 +282,12 @@ class Grid:
         return (isqrt(8 * len(self) + 1) - 3) // 4 * 2 if even else isqrt(len(self)) - 1
 
 
+def check_grid(grid: Grid) -> Grid:
+    if not isinstance(grid, Grid):
+        raise TypeError(f"Expected a Grid, such as Grid.from_points(xyz), received {type(grid).__name__}.")
+    return grid
+
+
 def unit_vectors(points: ArrayLike, name: str = "points") -> NDArray[np.float64]:
     """Check an (n, 3) array of directions and scale each to length one."""
     points = np.asarray(points, dtype=np.float64)

@@ -126,11 +126,12 @@ def orders(lmax: int, *, even: bool = False) -> NDArray[np.int64]:
     return np.concatenate([np.arange(-degree, degree + 1) for degree in kept_degrees(lmax, even=even)])
 
 
-def harmonics_by_order(x: Any, y: Any, z: Any, lmax: int) -> Iterator[tuple[int, int, Any]]:
-    """Yield (l, m, Y_lm) for arrays or tensors of coordinates.
+def list_harmonics(x: Any, y: Any, z: Any, lmax: int, *, even: bool = False) -> list[Any]:
+    """Give each harmonic, in the order of the coefficients, at arrays or tensors of coordinates.
 
     Only sums and products are used, so autograd can differentiate the values, at the poles too.
     """
+    basis = [z] * n_coefficients(lmax, even=even)
     cosine, sine = z * 0 + (4 * np.pi) ** -0.5, z * 0
     for m in range(lmax + 1):
         if m:
@@ -140,9 +141,10 @@ def harmonics_by_order(x: Any, y: Any, z: Any, lmax: int) -> Iterator[tuple[int,
         for degree in range(m, lmax + 1):
             if degree > m:
                 before, current = current, legendre_step(degree, m, z, current, before)
-            yield degree, m, current * cosine
-            if m:
-                yield degree, -m, current * sine
+            if not (even and degree % 2):
+                centre = degree * (degree + 1) // (2 if even else 1)
+                basis[centre - m], basis[centre + m] = current * sine, current * cosine
+    return basis
 
 
 def legendre_step(degree: Any, m: Any, z: Any, previous: Any, before: Any) -> Any:
@@ -179,8 +181,4 @@ def real_harmonics(points: ArrayLike, lmax: int, *, even: bool = False) -> NDArr
     if points.shape[-1:] != (3,):
         raise ValueError(f"Expected points of shape (..., 3), received {points.shape}.")
     x, y, z = np.ascontiguousarray(np.moveaxis(points, -1, 0))
-    basis = np.empty((n_coefficients(lmax, even=even), *points.shape[:-1]))
-    for degree, m, values in harmonics_by_order(x, y, z, lmax):
-        if not (even and degree % 2):
-            basis[degree * (degree + 1) // (2 if even else 1) + m] = values
-    return np.ascontiguousarray(np.moveaxis(basis, 0, -1))
+    return np.ascontiguousarray(np.moveaxis(np.array(list_harmonics(x, y, z, lmax, even=even)), 0, -1))

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from ._separable import SeparableTransform
 from ._tensors import Constant, check_tensor, multiply
-from .grids import Grid
+from .grids import Grid, check_grid
 from .harmonics import kept_degrees, n_coefficients, real_harmonics
 
 __all__ = ["SphericalTransform"]
@@ -50,11 +50,7 @@ class SphericalTransform(nn.Module):
 
     def __init__(self, grid: Grid, lmax: int, *, even: bool = False) -> None:
         super().__init__()
-        if not isinstance(grid, Grid):
-            raise TypeError(
-                f"Expected a Grid, such as Grid.from_points(xyz), received {type(grid).__name__}."
-            )
-        if kept_degrees(lmax, even=even)[-1] > (limit := grid.max_degree(even=even)):
+        if kept_degrees(lmax, even=even)[-1] > (limit := check_grid(grid).max_degree(even=even)):
             raise ValueError(f"Expected lmax of at most {limit} on {grid} with {even=}, received {lmax}.")
         self.grid, self.lmax, self.even = grid, lmax, even
         self.n_coefficients = n_coefficients(lmax, even=even)

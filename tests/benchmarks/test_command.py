@@ -7,6 +7,7 @@ from hashlib import sha256
 import numpy as np
 import pytest
 
+from neurosphere.io.records import RECORD
 from neurosphere.training import loop
 from neurosphere.training.checkpoints import RunState
 from tests.commands import bench, names
@@ -71,7 +72,7 @@ def test_a_run_does_not_resume_on_other_data_nor_touch_other_files(data, tmp_pat
     assert (out / "unfinished/thesis.txt").exists()
     (out / "results.json").unlink()
     assert "earth-laplacian.png already exists" in bench.invoke(*command).output
-    assert names(out) == {"unfinished", "earth-laplacian.png"}
+    assert names(out) == {"unfinished", "earth-laplacian.png"} | {RECORD}
 
 
 @pytest.mark.parametrize(
@@ -104,3 +105,14 @@ def test_a_missing_or_cut_file_is_named_with_its_origin(data, tmp_path, name, fi
     (tmp_path / name).mkdir()
     (tmp_path / name / file).write_bytes((data / "benchmarks" / name / file).read_bytes()[:5000])
     bench.assert_refused([name, "--data", tmp_path], tmp_path / "out", file, origin)
+
+
+@pytest.mark.parametrize("recorded", [True, False])
+def test_a_forced_run_removes_the_earlier_figures_and_none_of_the_user(data, tmp_path, recorded):
+    options = "--preset", "smoke", "--data", data / "benchmarks", "-o", tmp_path, "--force"
+    bench.run("qm7", *options, "--set", "models=['MLP']")
+    (tmp_path / "qm7-mine.png").touch()
+    if not recorded:
+        (tmp_path / RECORD).unlink()
+    bench.run("mnist", *options, "--set", "models=['CNN']")
+    assert names(tmp_path) == {"results.json", "mnist-digits.png", "qm7-mine.png", RECORD}

@@ -52,5 +52,5 @@ def test_the_stated_protocol_is_a_setting(tmp_path, monkeypatch, changes, first)
     monkeypatch.setattr(frequency, "EXPERIMENTS", frequency.EXPERIMENTS[::5])
     monkeypatch.setattr(frequency, "_histories", lambda *_: None)
     bench = Bench(tmp_path, None, 0, "cpu", lambda *_: None)
-    metrics = frequency.run(frequency.Setup(epochs=1, seeds=1, **changes), bench, None).metrics
+    metrics = frequency.run(frequency.FrequencySetup(epochs=1, seeds=1, **changes), bench, None).metrics
     assert [entry["without_biases"][0]["parameters"] for entry in metrics.values()] == [first, 400]

@@ -104,7 +104,7 @@ def test_no_energy_depends_on_how_a_molecule_lies(name):
     charges, positions = np.array([6, 1, 8, 1]), np.array([[0, 0, 0], [2, 0, 0], [0, 2, 2], [-1, -2, 0.0]])
     order, rotation = rng.permutation(4), Rotation.random(rng=rng)
     first, moved, stretched = (
-        network(*qm7.described(*molecule), torch.ones(1, 4)).item()
+        network(*qm7.describe_molecule(*molecule), torch.ones(1, 4)).item()
         for molecule in [
             (charges, positions),
             (charges[order], rotation.apply(positions[order]) + 1),
@@ -137,7 +137,7 @@ def test_the_batch_solver_follows_the_librarys():
     torch.manual_seed(0)
     single = ShallowWaterSolver(24, 48, 150.0, lmax=8, mmax=8)
     starts = [single.random_initial_condition(mach=0.2) for _ in range(2)]
-    found = BatchSolver(24).advanced(torch.stack(starts, dim=1), 30)
+    found = BatchSolver(24).advance(torch.stack(starts, dim=1), 30)
     assert_allclose(found[:, 1], single.timestep(starts[1], 30), rtol=1e-6, atol=1e-14)
 
 

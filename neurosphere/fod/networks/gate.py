@@ -30,7 +30,7 @@ _KIND_STARTS = np.searchsorted(_KIND[_BY_KIND], range(5))
 _ONE, _SATURATED = np.float32(1), np.float32(20)
 
 
-def gated(sphere: SphericalTransform, value: Tensor, gate: Tensor) -> Tensor:
+def apply_gate(sphere: SphericalTransform, value: Tensor, gate: Tensor) -> Tensor:
     """The coefficients (45, ...) of ``value`` times the SiLU of ``gate``. ``sphere`` is on `GRID`."""
     if value.shape != gate.shape or value.shape[0] != N_COEFFS:
         raise ValueError(
@@ -52,7 +52,7 @@ class _CompiledGate(torch.autograd.Function):
     def forward(ctx: Any, value: Tensor, gate: Tensor) -> Tensor:
         ctx.save_for_backward(value, gate)
         result = torch.empty_like(value)
-        _apply_gate(*_flat(value, gate, result), *_tables(), *_scratch())
+        _gate_values(*_flat(value, gate, result), *_tables(), *_scratch())
         return result
 
     @staticmethod
@@ -145,7 +145,7 @@ def _sigmoid(x: np.float32) -> np.float32:
 
 
 @bare_kernel
-def _apply_gate(
+def _gate_values(
     value: np.ndarray,
     gate: np.ndarray,
     result: np.ndarray,

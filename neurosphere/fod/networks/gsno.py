@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from neurosphere.fod.csd.responses import LMAX, N_COEFFS, SQRT_4PI
 from neurosphere.fod.networks.features import PROTOCOL_SCALARS, SCALARS
-from neurosphere.fod.networks.gate import GRID, gated
+from neurosphere.fod.networks.gate import GRID, apply_gate
 from neurosphere.fod.voxels import STEPS
 from neurosphere.nn.directional import DirectionSelectiveOperator
 from neurosphere.nn.fused import FusedOperator
@@ -117,7 +117,7 @@ class Block(nn.Module):
         ):
             halves.append(half * (0.5 * factor))
             halves[-1][0] += SQRT_4PI * constant  # on the sphere, at a hundredth of the cost
-        return state + spectral(self.contract, gated(self.sphere, *halves)), context
+        return state + spectral(self.contract, apply_gate(self.sphere, *halves)), context
 
 
 class FodNetwork(nn.Module):

@@ -20,7 +20,7 @@ def test_it_gives_the_values_and_gradients_of_the_plain_operations(shape, size, 
     results = []
     for dtype in torch.float32, torch.float64:
         inputs = [each.to(dtype).requires_grad_() for each in given]
-        output = gate.gated(SPHERE, *inputs)
+        output = gate.apply_gate(SPHERE, *inputs)
         assert ("Compiled" in output.grad_fn.name()) == (dtype == torch.float32)
         results.append([output.detach(), *torch.autograd.grad(output, inputs, gradient.to(dtype))])
     for compiled, plain in zip(*results, strict=True):
@@ -30,17 +30,17 @@ def test_it_gives_the_values_and_gradients_of_the_plain_operations(shape, size, 
 def test_nan_stays_in_its_own_voxel():
     value, opening = torch.randn(2, 45, 7, 24)
     opening[3, 2, 5] = torch.nan
-    spoilt = gate.gated(SPHERE, value, opening).isnan().any(dim=0)
+    spoilt = gate.apply_gate(SPHERE, value, opening).isnan().any(dim=0)
     assert spoilt.nonzero().tolist() == [[2, 5]]
 
 
 def test_shapes_that_the_loops_would_overrun_are_refused():
     for shapes in [(45, 90), (45, 1)], [(15, 3), (15, 3)]:
         with pytest.raises(ValueError, match="two tensors of shape"):
-            gate.gated(SPHERE, *map(torch.ones, shapes))
+            gate.apply_gate(SPHERE, *map(torch.ones, shapes))
 
 
 def test_a_traced_gate_follows_its_input():
     example, other = torch.randn(2, 2, 45, 7)
-    traced = make_fx(lambda value, opening: gate.gated(SPHERE, value, opening))(*example)
-    assert relative_error(traced(*other), gate.gated(SPHERE, *other)) < 1e-5
+    traced = make_fx(lambda value, opening: gate.apply_gate(SPHERE, value, opening))(*example)
+    assert relative_error(traced(*other), gate.apply_gate(SPHERE, *other)) < 1e-5
