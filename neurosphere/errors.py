@@ -12,7 +12,11 @@ _NO_GPU_MEMORY = ("error: out of memory", "_ALLOC_FAILED")
 _NO_MEMORY = ("allocate memory", "bad_alloc", "failed to map segment", "can't start new thread")
 
 
-class GpuWarning(UserWarning):
+class Notice(UserWarning):
+    """A warning from deep in the library, which a command prints as one of its own."""
+
+
+class GpuWarning(Notice):
     """A GPU is there, but cannot be used."""
 
 

@@ -1,46 +1,49 @@
-"""Train the network that predicts the FOD alone, its ablations and its baselines alike, and score them.
+"""Train a small FOD network, its ablations and its baselines alike, and score them.
 
     NEUROSPHERE_DATA=... python -m validation.ablation SIMULATED REAL -o FOLDER [--steps 1000] [--seeds 2]
 
-SIMULATED and REAL are the pairs that pipelines/shipped.sh makes. Models that FOLDER already holds are kept.
+SIMULATED and REAL are the pairs that models/multitissue.sh makes. Models that FOLDER already holds are kept.
 """
 
 from pathlib import Path
 
 import numpy as np
 
-from neurosphere.fod.networks.store import TrainedModel, load_model
+from neurosphere.fod.networks.store import TrainedFodModel, load_model
 from neurosphere.fod.training.run import settle_recipe, train
 from neurosphere.parallel import Workers
 from neurosphere.training.processes import ProcessGroup
-from neurosphere.training.runs import Run
+from neurosphere.training.runs import TrainingRun
 from validation.accuracy import CASES, Case
 from validation.common import parser_for, print_table, real_data
 
 RECIPE = {
-    "data": {"shares": [0.75, 0.25]},
+    "data": {"fractions": [0.75, 0.25]},
     "split": {"validation": [f"sim-0-{number:04d}" for number in range(20)]},
 }
+BRANCHES = ("equivariant", "invariant", "anisotropic")
+SMALL = {"channels": 24, "hidden": 24, "blocks": 3, "branches": BRANCHES}
 NETWORKS = {
-    "GSNO": {},
-    "without the equivariant branch": {"branches": ["invariant", "anisotropic"]},
-    "without the invariant branch": {"branches": ["equivariant", "anisotropic"]},
-    "without the anisotropic branch": {"branches": ["equivariant", "invariant"]},
-    "without neighbours": {"heads": 0},
-    "without the signal": {"signal": False},
+    "GSNO": SMALL,
+    **{
+        f"without the {name} branch": SMALL | {"branches": [each for each in BRANCHES if each != name]}
+        for name in BRANCHES
+    },
+    "without neighbours": SMALL | {"heads": 0},
+    "without the signal": SMALL | {"signal": False},
     # The baselines read the signal too, and are narrowed to about the cost of a step of ours.
-    "Stacked GSNO": {"kind": "stacked", "signal": True, "channels": 24},
-    "Stacked, equivariant only": {"kind": "equivariant", "signal": True, "channels": 24},
-    "FOD-Net style": {"kind": "fodnet", "signal": True, "channels": 48, "patch": 5},
+    "Stacked GSNO": {"backbone": "stacked", "signal": True, "channels": 24},
+    "Stacked, equivariant only": {"backbone": "equivariant", "signal": True, "channels": 24},
+    "FOD-Net style": {"backbone": "fodnet", "signal": True, "channels": 48, "patch": 5},
 }
 
 
-def trained(name: str, seed: int, steps: int, data: list[Path], output: Path) -> TrainedModel:
+def train_or_load(name: str, seed: int, steps: int, data: list[Path], output: Path) -> TrainedFodModel:
     folder = output / f"{name.replace(',', '').replace(' ', '-').lower()}-{seed}"
     if not (folder / "model.safetensors").exists():
         tables = RECIPE | {"training": {"steps": steps, "seed": seed, "learning_rate": 0.004}}
         recipe, _ = settle_recipe(tables | {"network": NETWORKS[name]}, None, name)
-        train(data, recipe, Run(folder, ProcessGroup()), Workers(1))
+        train(data, recipe, TrainingRun(folder, ProcessGroup()), Workers(1))
     return load_model(folder)
 
 
@@ -64,7 +67,8 @@ def main() -> None:
     ]
     for name in NETWORKS:
         models = [
-            trained(name, seed, options.steps, options.data, options.output) for seed in range(options.seeds)
+            train_or_load(name, seed, options.steps, options.data, options.output)
+            for seed in range(options.seeds)
         ]
         scores = [[case.scores(case.predict(model).fod) for model in models] for case in cases]
         size = models[0].training[-1]["parameters"]

@@ -17,7 +17,7 @@ from scipy.stats import spearmanr
 from neurosphere.fod.analysis.metrics import acc, compare, white_matter
 from neurosphere.fod.csd.responses import LMAX
 from neurosphere.fod.deconvolution import deconvolve_scan
-from neurosphere.fod.networks.store import VERSION_1_SCAN_MODEL, TrainedModel, load_model
+from neurosphere.fod.networks.store import TrainedFodModel, load_model
 from neurosphere.fod.pipeline import Prediction, enhance, run
 from neurosphere.fod.voxels import on_grid
 from neurosphere.io import read_on_grid, read_scan
@@ -47,7 +47,7 @@ class Case:
         smooth = gaussian_filter(on_grid(self.ss3t, self.mask), (0.6, 0.6, 0.6, 0))[self.mask]
         return smooth * np.exp(-0.008 * degree * (degree + 1))
 
-    def predict(self, model: TrainedModel) -> Prediction:
+    def predict(self, model: TrainedFodModel) -> Prediction:
         alone = replace(self.voxels, measurements=None)
         return enhance(self.voxels if model.network.signal else alone, model, ALL_CORES)
 
@@ -73,7 +73,7 @@ class Placed:
     affine: np.ndarray
 
     @classmethod
-    def of(cls, folder: Path, model: TrainedModel) -> "Placed":
+    def of(cls, folder: Path, model: TrainedFodModel) -> "Placed":
         scan = read_scan(folder).single_shell()
         return cls(run(scan, model=model).prediction, scan.affine)
 
@@ -103,11 +103,7 @@ def main() -> None:
     parser.add_argument("--fod-model", type=Path, help="the same for --from-fod")
     options, data = parser.parse_args(), real_data()
     model, fod_model = load_model(options.model), load_model(options.fod_model, signal=False)
-    models = {
-        "`--from-fod`": fod_model,
-        "`--model scan`": load_model(VERSION_1_SCAN_MODEL),
-        "`predict`": model,
-    }
+    models = {"`--from-fod`": fod_model, "`predict`": model}
     scores, calibrations = [], []
     for name in CASES:
         case = Case(data / name)

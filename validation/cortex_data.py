@@ -1,6 +1,7 @@
 """The labelled cortices under NEUROSPHERE_DATA, and a cache that registers each hemisphere only once."""
 
 import pickle
+import re
 import zlib
 from functools import cache
 from pathlib import Path
@@ -9,11 +10,12 @@ import numpy as np
 
 from neurosphere.cortex import Hemisphere
 from neurosphere.cortex.analysis.metrics import plain_name
-from neurosphere.cortex.networks.store import UNetModel
+from neurosphere.cortex.networks.maps import SharedSphere
+from neurosphere.cortex.networks.store import ParcellationModel
 from neurosphere.cortex.registration.fsaverage import register_to_fsaverage
 from neurosphere.cortex.surfaces.hemisphere import HEMIS
 from neurosphere.cortex.surfaces.islands import remove_islands
-from neurosphere.cortex.training.unet.examples import Example, example_at
+from neurosphere.cortex.training.examples import Example, example_at
 from neurosphere.io.meshes.labels import Labels, read_labels
 from neurosphere.io.meshes.maps import read_vertex_map
 from neurosphere.io.meshes.surfaces import Mesh, read_mesh
@@ -33,6 +35,23 @@ HELD_OUT = {
         *("HLN-12-5", "HLN-12-10"),
     ),
 }
+
+
+# The Desikan-Killiany regions of each of the template's lobes.
+LOBES = (
+    "frontal|^pars|precentral|paracentral",
+    "parietal|supramarginal|postcentral|precuneus",
+    "temporal|bankssts|fusiform|entorhinal|parahippocampal",
+    "occipital|lingual|^cuneus|pericalcarine",
+    "cingulate",
+    "insula",
+)
+
+
+def in_lobes(labels: Labels) -> np.ndarray:
+    """Masks (lobes, vertices)."""
+    rows = [[bool(re.search(lobe, plain_name(name))) for name in labels.names] for lobe in LOBES]
+    return np.array(rows)[:, labels.indices]
 
 
 @cache
@@ -123,35 +142,37 @@ class Cache:
         self._folder, self._loaded = folder, dict[Path, Example]()
         folder.mkdir(parents=True, exist_ok=True)
 
-    def registered(self, hemisphere: Hemisphere) -> tuple[np.ndarray, np.ndarray | None]:
-        """Its vertices on fsaverage, and their misfit."""
-        if (name := hemisphere.sources["sphere"]).startswith("hcp39"):
+    def points(self, hemisphere: Hemisphere, frame: SharedSphere) -> tuple[np.ndarray, np.ndarray | None]:
+        """Its vertices on the shared sphere, and their misfit."""
+        if (name := hemisphere.sources["sphere"]).startswith("hcp39") or not frame.registered:
             return hemisphere.sphere.vertices, None
         if not (path := self._folder / f"{name}.npz").exists():
             found = register_to_fsaverage(hemisphere)
             np.savez(path, vertices=found.sphere.vertices, misfit=found.misfit)
         return np.load(path)["vertices"], np.load(path)["misfit"]
 
-    def example(self, hemisphere: Hemisphere) -> Example:
-        path = (
-            self._folder / f"{hemisphere.sources['sphere']}.{zlib.crc32(hemisphere.labels.indices):x}.pickle"
-        )
+    def example(self, hemisphere: Hemisphere, frame: SharedSphere) -> Example:
+        name = f"{hemisphere.sources['sphere']}.{zlib.crc32(hemisphere.labels.indices):x}"
+        path = self._folder / f"{name}.{frame.nside}.{frame.registered}.pickle"
         if not path.exists():
-            path.write_bytes(pickle.dumps(example_at(hemisphere, *self.registered(hemisphere))))
+            path.write_bytes(pickle.dumps(example_at(hemisphere, frame, *self.points(hemisphere, frame))))
         if path not in self._loaded:
             self._loaded[path] = pickle.loads(path.read_bytes())
         return self._loaded[path]
 
     def labelling(
-        self, hemisphere: Hemisphere, model: UNetModel, *, prior: bool = False
+        self, hemisphere: Hemisphere, model: ParcellationModel, *, prior: bool = False
     ) -> tuple[Labels, np.ndarray]:
         """What `predict` gives, with its confidence; or the model's prior alone."""
-        (network, table), (points, misfit) = model.for_hemi(hemisphere.hemi), self.registered(hemisphere)
+        network, table = model.network, model.table(hemisphere.hemi)
+        points, misfit = self.points(hemisphere, network.frame)
         if prior:
             logits = (network.frequencies(hemisphere.hemi) + 1e-3).log()
         else:
-            logits = network.averaged_logits(self.example(hemisphere).maps)
-        probabilities = model.at_vertices(logits, hemisphere.hemi, points)
+            logits = network.mean_logits(self.example(hemisphere, network.frame).maps)
+        probabilities = np.zeros((len(points), len(table.names)), np.float32)
+        logits = logits / model.description.temperature
+        probabilities[:, table.regions] = network.at_vertices(logits, hemisphere.hemi, points)
         indices = remove_islands(probabilities.argmax(axis=1).astype(np.int32), hemisphere.sphere)
-        confidence = probabilities[np.arange(len(indices)), indices] * (1 - misfit)
+        confidence = probabilities[np.arange(len(indices)), indices] * (1 if misfit is None else 1 - misfit)
         return Labels(indices, table.names, table.colours), confidence

@@ -20,7 +20,7 @@ from neurosphere.fod.csd.deconvolve import msmt_csd
 from neurosphere.fod.csd.directions import spread_axes
 from neurosphere.fod.csd.microstructure import zeppelin
 from neurosphere.fod.csd.responses import SQRT_4PI, Responses
-from neurosphere.fod.networks.store import TrainedModel, load_model
+from neurosphere.fod.networks.store import TrainedFodModel, load_model
 from neurosphere.fod.pipeline import run
 from neurosphere.fod.simulation.acquisition import shell_scheme
 from neurosphere.io import Gradients, Scan
@@ -86,7 +86,7 @@ def resolution(fibres: np.ndarray, fods: np.ndarray) -> tuple[np.ndarray, np.nda
     return (nearest[:, 0] != nearest[:, 1]) & (errors < 20).all(axis=1), errors
 
 
-def outcomes(scan: Scan, fibres: np.ndarray, model: TrainedModel) -> tuple[Outcome, Outcome]:
+def outcomes(scan: Scan, fibres: np.ndarray, model: TrainedFodModel) -> tuple[Outcome, Outcome]:
     """Those of SS3T-CSD and of the model."""
     prediction = run(scan, model=model).prediction
     slab, fibres = prediction.voxels.positions[:, 2] // _PATCH, fibres.reshape(-1, 2, 3)

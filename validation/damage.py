@@ -18,7 +18,7 @@ from neurosphere.fod.preprocess.findings import Fault, ScanFindings
 from neurosphere.fod.preprocess.masking import scan_mask
 from neurosphere.fod.preprocess.stage import preprocess
 from neurosphere.fod.simulation.acquisition import compartments, measure, shell_scheme
-from neurosphere.fod.simulation.anatomy import Anatomy, random_anatomy
+from neurosphere.fod.simulation.anatomy import SimulatedAnatomy, random_anatomy
 from neurosphere.io import Gradients, Scan, read_image, read_scan
 from validation.common import parser_for, print_table, real_data
 
@@ -138,12 +138,12 @@ DAMAGE: dict[str, Damage] = {
 }
 
 
-def simulated_tissue(seed: int) -> Anatomy:
+def simulated_tissue(seed: int) -> SimulatedAnatomy:
     return random_anatomy((18, 18, 8), np.full(3, 2.5), np.random.default_rng([1, seed]))
 
 
 def simulated_scan(
-    anatomy: Anatomy, directions: int, rng: np.random.Generator, *, plain: bool = False
+    anatomy: SimulatedAnatomy, directions: int, rng: np.random.Generator, *, plain: bool = False
 ) -> Scan:
     """At b=1000 to 3000 and SNR 15 to 50, or ``plain`` at 1000 and 40.
 

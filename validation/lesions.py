@@ -16,7 +16,7 @@ from neurosphere.fod.analysis.peaks import search_grid
 from neurosphere.fod.csd.deconvolve import msmt_csd
 from neurosphere.fod.csd.responses import SQRT_4PI, TISSUES, read_responses, shell_numbers
 from neurosphere.fod.networks.features import residual_basis
-from neurosphere.fod.networks.store import VERSION_1_SCAN_MODEL, TrainedModel, load_model
+from neurosphere.fod.networks.store import TrainedFodModel, load_model
 from neurosphere.fod.options import FodOptions
 from neurosphere.fod.pipeline import run
 from neurosphere.fod.training.preparation import Protocol, input_volumes, rows_for
@@ -34,7 +34,7 @@ LESIONS = {
 }
 
 
-def lesion_scores(folder: Path, model: TrainedModel) -> dict[str, list[tuple[float, float]]]:
+def lesion_scores(folder: Path, model: TrainedFodModel) -> dict[str, list[tuple[float, float]]]:
     """For each lesion, the relative density and trackable fraction of MSMT-CSD, SS3T-CSD and the model."""
     scan = read_scan(folder / "multi_shell")
     responses = read_responses(
@@ -77,14 +77,10 @@ def main() -> None:
     options = parser.parse_args()
     rows = []
     for case in options.cases:
-        first, second = (
-            lesion_scores(real_data() / case, load_model(path))
-            for path in (VERSION_1_SCAN_MODEL, options.model)
-        )
-        for name, scores in first.items():
-            cells = [f"{density:.2f}, {tracked:.0%}" for density, tracked in (*scores, second[name][-1])]
+        for name, scores in lesion_scores(real_data() / case, load_model(options.model)).items():
+            cells = [f"{density:.2f}, {tracked:.0%}" for density, tracked in scores]
             rows.append([f"`{case}`, {name}", f"{1 - LESIONS[name][1]:.2f}", *cells])
-    print_table(["", "True", "MSMT-CSD", "SS3T-CSD", "`--model scan`", "neurosphere"], rows)
+    print_table(["", "True", "MSMT-CSD", "SS3T-CSD", "neurosphere"], rows)
 
 
 if __name__ == "__main__":

@@ -16,52 +16,50 @@ import numpy as np
 
 from neurosphere.cortex import Hemisphere
 from neurosphere.cortex.analysis.metrics import compare
-from neurosphere.cortex.networks.config import UNetRecipe
-from neurosphere.cortex.networks.labelling import parcellate
 from neurosphere.cortex.training.run import settle_recipe, train
 from neurosphere.parallel import silent
 from neurosphere.training.processes import ProcessGroup
-from neurosphere.training.runs import Run
+from neurosphere.training.runs import TrainingRun
 from neurosphere.training.settings import read_tables
 from validation.common import parser_for, print_table
 from validation.cortex_data import MANUAL, Cache, packed
 
 RECORD = Path(__file__).with_name("results") / "mindboggle.json"
-PIPELINES = Path(__file__).parents[1] / "pipelines"
 #: The paper's networks at half their resolution and width, on left hemispheres, for a CPU's sake.
-REDUCED = ["network.nside=32", "network.channels=32", "training.learning_rate=0.02"]
+PAPER = [
+    *("network.backbone=gsno", "network.registration=none", "network.prior=false", "network.white=false"),
+    *("network.channels=32", "augmentation.warp=0", "augmentation.maps=0", "training.learning_rate=0.02"),
+]
 METHODS = {
-    "unet": (None, []),
-    "gsno": ("mindboggle-gsno-64.toml", [*REDUCED, "network.degrees=[36, 24, 20]"]),
-    "equivariant": ("mindboggle-equivariant.toml", [*REDUCED, "network.degrees=[40, 40, 20, 10, 20, 40]"]),
-    "five-subjects": (None, ["unet.start=aparc"]),
-    "isotropic": (None, ["unet.order=0"]),
-    "one-scale": (None, ["unet.widths=[16]", "unet.blocks=4"]),
-    "no-prior": (None, ["unet.prior=false"]),
-    "no-white": (None, ["unet.white=false"]),
-    "no-augmentation": (None, ["augmentation.warp=0", "augmentation.maps=0"]),
+    "unet": [],
+    "gsno": [*PAPER, "network.degrees=[36, 24, 20]"],
+    "equivariant": [*PAPER, "network.degrees=[40, 40, 20, 10, 20, 40]", "network.branches=[equivariant]"],
+    "five-subjects": ["training.init=aparc"],
+    "isotropic": ["network.order=0"],
+    "one-scale": ["network.widths=[16]", "network.blocks=4"],
+    "no-prior": ["network.prior=false"],
+    "no-white": ["network.white=false"],
+    "no-augmentation": ["augmentation.warp=0", "augmentation.maps=0"],
 }
 
 
 def scores(
     method: str, study: Sequence[Hemisphere], test: set[str], steps: int, folder: Path, cache: Cache
 ) -> dict:
-    name, changes = METHODS[method]
-    changes = [*([] if name else ["unet.start=none"]), *changes, "split.validation=0"]
-    recipe = settle_recipe(read_tables(name and PIPELINES / name, changes, steps=steps), name)
-    study = [each for each in study if not name or each.hemi == "lh"]
+    changes = ["training.init=none", *METHODS[method], "split.validation=0"]
+    recipe = settle_recipe(read_tables(None, changes, steps=steps), method)
+    study = [each for each in study if recipe.network.backbone == "unet" or each.hemi == "lh"]
     training = [each for each in study if each.subject not in test]
     if method == "five-subjects":
         five = np.random.default_rng(0).choice(sorted({each.subject for each in training}), 5, replace=False)
         training = [each for each in training if each.subject in five]
-    model, summary = train(training, "DKT", recipe, Run(folder, ProcessGroup("cpu")), silent, cache.example)
+    model, summary = train(
+        training, "DKT", recipe, TrainingRun(folder, ProcessGroup("cpu")), silent, cache.example
+    )
     found = {}
     for each in (each for each in study if each.subject in test and (method == "unet" or each.hemi == "lh")):
-        if isinstance(recipe, UNetRecipe):
-            labels, confidence = cache.labelling(each, model)
-            extras = {"confidence": float(confidence[labels.indices > 0].mean())}
-        else:
-            labels, extras = parcellate(each, model).labels, {}
+        labels, confidence = cache.labelling(each, model)
+        extras = {"confidence": float(confidence[labels.indices > 0].mean())}
         if method in ("unet", "five-subjects"):
             prior = compare(cache.labelling(each, model, prior=True)[0], each.labels)
             extras |= {"prior dice": prior.dice, "prior accuracy": prior.accuracy}

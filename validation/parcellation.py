@@ -19,7 +19,7 @@ from scipy.spatial.transform import Rotation
 from neurosphere.cortex import Hemisphere, read_hemisphere
 from neurosphere.cortex.analysis.metrics import compare
 from neurosphere.cortex.networks.labelling import parcellate
-from neurosphere.cortex.networks.store import SHIPPED_ATLASES, Model, choose_model
+from neurosphere.cortex.networks.store import SHIPPED_ATLASES, ParcellationModel, choose_model
 from neurosphere.cortex.surfaces.hemisphere import HEMIS, known_labels
 from neurosphere.io.meshes.labels import Labels
 from neurosphere.io.meshes.maps import read_vertex_map
@@ -39,7 +39,7 @@ from validation.cortex_data import (
 RECORD = Path(__file__).with_name("results") / "parcellation.json"
 
 
-def dice(hemisphere: Hemisphere, model: Model) -> float:
+def dice(hemisphere: Hemisphere, model: ParcellationModel) -> float:
     return compare(parcellate(hemisphere, model).labels, known_labels(hemisphere)).dice
 
 

@@ -64,10 +64,9 @@ def main() -> None:
             ]
         ]
         for name, each in ("tiled `cube`", scan), ("`philips-32`", read_scan(cube.parent / "philips-32")):
-            for model in "multitissue", "scan":
-                count, wall, memory = predict(each, Path(scratch, str(len(rows))), options.threads, model)
-                ratio = f"{peer * count / wall:.1f}" if each is scan else ""
-                rows.append([f"`{model}`, {name}", *cells(count, wall), ratio, f"{memory:.2f}"])
+            count, wall, memory = predict(each, Path(scratch, str(len(rows))), options.threads, "multitissue")
+            ratio = f"{peer * count / wall:.1f}" if each is scan else ""
+            rows.append([f"`multitissue`, {name}", *cells(count, wall), ratio, f"{memory:.2f}"])
     print_table(["", "Voxels", "Wall, s", "µs a voxel", "Times as fast", "Peak memory, GiB"], rows)
 
 

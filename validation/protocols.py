@@ -9,7 +9,7 @@ import numpy as np
 
 from neurosphere.fod.analysis.metrics import acc
 from neurosphere.fod.deconvolution import deconvolve_scan
-from neurosphere.fod.networks.store import TrainedModel, load_model
+from neurosphere.fod.networks.store import TrainedFodModel, load_model
 from neurosphere.fod.pipeline import enhance
 from neurosphere.fod.training.preparation import Protocol, input_volumes
 from neurosphere.io import read_scan
@@ -27,7 +27,7 @@ PROTOCOLS = {
 }
 
 
-def protocol_scores(folder: Path, protocol: Protocol, model: TrainedModel) -> tuple[float, float]:
+def protocol_scores(folder: Path, protocol: Protocol, model: TrainedFodModel) -> tuple[float, float]:
     """The white-matter ACC of the subset's own CSD fit, and of the prediction from it."""
     case, scan = Case(folder), read_scan(folder / "multi_shell")
     start = deconvolve_scan(scan.select(input_volumes(scan, protocol)))
@@ -36,7 +36,7 @@ def protocol_scores(folder: Path, protocol: Protocol, model: TrainedModel) -> tu
     return before, after
 
 
-def fraction_errors(folder: Path, model: TrainedModel) -> tuple[np.ndarray, np.ndarray]:
+def fraction_errors(folder: Path, model: TrainedFodModel) -> tuple[np.ndarray, np.ndarray]:
     """The mean absolute error of the WM, GM and CSF fractions against MSMT-CSD, before and after."""
     case, true = Case(folder), deconvolve_scan(read_scan(folder / "multi_shell")).tissues.fractions
     fits = case.voxels.lar, case.predict(model).tissues

@@ -28,8 +28,8 @@ from neurosphere.cortex.surfaces.topology import signed_volumes
 from neurosphere.io.meshes.labels import Labels
 from neurosphere.io.meshes.scanner import open_volume, scanner_frames
 from neurosphere.io.meshes.surfaces import Mesh, read_mesh
-from pipelines.fsaverage_template import in_lobes
 from validation.common import parser_for, print_table, real_data, timed_command
+from validation.cortex_data import in_lobes
 
 LESIONS = {"frontal": 0, "parietal": 1, "temporal": 2, "occipital": 3}
 

@@ -21,7 +21,7 @@ from dipy.tracking.utils import random_seeds_from_mask
 from nibabel.affines import apply_affine
 from scipy.ndimage import distance_transform_edt, label
 
-from neurosphere.fod.networks.store import TrainedModel, load_model
+from neurosphere.fod.networks.store import TrainedFodModel, load_model
 from neurosphere.fod.pipeline import run
 from neurosphere.fod.simulation.phantom import RADIUS, phantom_bundles, phantom_points, phantom_tissues
 from neurosphere.fod.voxels import on_grid
@@ -60,7 +60,7 @@ class Phantom:
             tissue = tensor_signal(self.gradients, (diffusivity,) * 3, np.eye(3)[:1])
             self.signal += fraction[..., None] * brightness * tissue
 
-    def fods(self, snr: float, model: TrainedModel) -> tuple[np.ndarray, np.ndarray]:
+    def fods(self, snr: float, model: TrainedFodModel) -> tuple[np.ndarray, np.ndarray]:
         """Images of SS3T-CSD's FODs and the model's."""
         found = run(noisy_scan(self.signal, self.gradients, snr, self.disc), model=model)
         return on_grid(found.lar.wm, self.disc), on_grid(found.fod, self.disc)

@@ -23,8 +23,8 @@ from neurosphere.diagnostics import FrequencyMonitor
 from neurosphere.errors import mended_by
 from neurosphere.io.outputs import check_output, staged_file, staged_output
 from neurosphere.parallel import Progress
-from neurosphere.training.checkpoints import RunState
-from neurosphere.training.loop import Task, fit
+from neurosphere.training.checkpoints import TrainingState
+from neurosphere.training.loop import TrainingTask, fit
 from neurosphere.training.processes import ProcessGroup
 from neurosphere.training.settings import Schedule, Settings
 
@@ -148,18 +148,18 @@ class Bench:
         return np.load(path, mmap_mode="r+")
 
     def train(
-        self, name: str, build: Callable[[], nn.Module], task: Task, budget: Budget, repeat: int = 0
+        self, name: str, build: Callable[[], nn.Module], task: TrainingTask, budget: Budget, repeat: int = 0
     ) -> tuple[nn.Module, dict[str, Any]]:
         """Give the network, on the CPU, and its record. ``task`` validates to an ``error``.
 
         A ``repeat`` has another seed, and the learning rate that the first chose.
         """
 
-        def fit_network(label: str, rate: float, steps: int, seed: int) -> RunState:
+        def fit_network(label: str, rate: float, steps: int, seed: int) -> TrainingState:
             torch.manual_seed(seed)
             network, path = build(), self._path(label, "safetensors")
             optimiser = torch.optim.AdamW(network.parameters(), rate, weight_decay=budget.weight_decay)
-            state = RunState("benchmark", {}, network, optimiser, FrequencyMonitor(0))
+            state = TrainingState("benchmark", {}, network, optimiser, FrequencyMonitor(0))
             if path.exists():
                 state.restore(path)
             schedule = budget.schedule(rate, seed, steps)

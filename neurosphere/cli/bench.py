@@ -72,7 +72,7 @@ def bench(
 
         from neurosphere.benchmarks.runs import RESULTS_FILE, Bench
         from neurosphere.training.devices import choose_device
-        from neurosphere.training.settings import checked, typed_value
+        from neurosphere.training.settings import check_settings, parse_value
 
         choose_device(device)
         experiment = importlib.import_module(f"neurosphere.benchmarks.{name}")
@@ -81,9 +81,9 @@ def bench(
             key, equals, text = (part.strip() for part in change.partition("="))
             if not equals:
                 raise ValueError(f"--set expects KEY=VALUE, such as steps=500; got {change!r}.")
-            changed[key] = typed_value(text)
+            changed[key] = parse_value(text)
         base = experiment.PRESETS[preset]
-        setup = checked(type(base), dict(base) | changed, "--set")
+        setup = check_settings(type(base), dict(base) | changed, "--set")
         place = Bench(output, data, seed, device, terminal.progress)
         loaded = experiment.load(setup, place)
         table = place.run(name, preset, setup, lambda: experiment.run(setup, place, loaded), force).table

@@ -18,7 +18,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from typer.core import TyperCommand
 
-from neurosphere.errors import GpuWarning, explained, settings_of
+from neurosphere.errors import Notice, explained, settings_of
 from neurosphere.parallel import allocated_cpus, available_threads, limit_threads
 
 USER_ERRORS = (ValueError, OSError)
@@ -126,13 +126,13 @@ def _own_warnings_on(terminal: Terminal) -> Iterator[None]:
     usual, shown = warnings.showwarning, set()
 
     def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
-        if category is not GpuWarning:
+        if not issubclass(category, Notice):
             usual(message, category, *place, **more)
         elif str(message) not in shown:
             shown.add(str(message))
             terminal.warn([str(message)])
 
-    with warnings.catch_warnings(action="always", category=GpuWarning):
+    with warnings.catch_warnings(action="always", category=Notice):
         warnings.showwarning = show
         yield
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from neurosphere.cortex.networks.store import SHIPPED_ATLASES, Model, choose_model
+from neurosphere.cortex.networks.store import SHIPPED_ATLASES, ParcellationModel, choose_model
 from neurosphere.cortex.registration.atlases import AtlasReader, FileAtlas
 from neurosphere.errors import mended_by
 
-Atlas = Model | FileAtlas
+Atlas = ParcellationModel | FileAtlas
 
 
 def choose_atlases(
@@ -21,7 +21,7 @@ def choose_atlases(
     atlases: dict[str, Atlas] = {}
     if model or not words:
         own = choose_model(model, words[0] if len(words) == 1 and not files else None, device)
-        atlases[own.description.atlas] = own
+        atlases[own.atlas] = own
     for word in words:
         if word in files:
             atlas: Atlas = reader.read(Path(word))

@@ -17,9 +17,9 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from neurosphere.cortex.analysis.metrics import dice
-from neurosphere.cortex.networks.config import Recipe, UNetRecipe
+from neurosphere.cortex.networks.config import CortexRecipe
 from neurosphere.cortex.networks.labelling import Parcellation
-from neurosphere.cortex.networks.store import Model, load_model, save_model, shipped_path
+from neurosphere.cortex.networks.store import ParcellationModel, load_model, shipped_path
 from neurosphere.cortex.pipeline import Options, run
 from neurosphere.cortex.surfaces.anatomy import Anatomy
 from neurosphere.cortex.surfaces.hemisphere import HEMIS, Hemisphere, checked_on, known_labels
@@ -112,7 +112,7 @@ class Parcellator(BaseEstimator):
             Fitted.
         """
         # Its own recipe names the stages and the held-out people of its making.
-        return cls.load(shipped_path(atlas), device=device).set_params(recipe={"unet": {"start": atlas}})
+        return cls.load(shipped_path(atlas), device=device).set_params(recipe={"training": {"init": atlas}})
 
     @classmethod
     @torch.inference_mode(False)  # its tables are shared with the registration, which needs gradients
@@ -133,9 +133,7 @@ class Parcellator(BaseEstimator):
         """
         model = load_model(Path(path), device)
         runs = model.description.training
-        return cls(
-            model.description.atlas, recipe=runs[-1]["recipe"] if runs else None, device=device
-        )._adopt(model)
+        return cls(model.atlas, recipe=runs[-1]["recipe"] if runs else None, device=device)._adopt(model)
 
     def save(self, path: PathLike) -> None:
         """Write a model file, which ``neurosphere-cortex predict`` takes too.
@@ -146,7 +144,7 @@ class Parcellator(BaseEstimator):
             Usually ending in ``.safetensors``.
         """
         check_is_fitted(self)
-        save_model(Path(path), self._model)
+        self._model.save(Path(path))
 
     @torch.inference_mode(False)
     def fit(self, X: Hemispheres, y: Targets = None) -> Self:
@@ -167,12 +165,12 @@ class Parcellator(BaseEstimator):
         """
         from neurosphere.cortex.training.run import train
         from neurosphere.training.processes import ProcessGroup
-        from neurosphere.training.runs import Run
+        from neurosphere.training.runs import TrainingRun
 
-        recipe, hemispheres = self._settled_recipe(), self._labelled(X, y)
+        recipe, hemispheres = self._settle_recipe(), self._labelled(X, y)
         group = ProcessGroup(self.device, mixed_precision=recipe.training.mixed_precision)
         with tempfile.TemporaryDirectory() as folder:
-            model, _ = train(hemispheres, self.atlas, recipe, Run(Path(folder), group), silent)
+            model, _ = train(hemispheres, self.atlas, recipe, TrainingRun(Path(folder), group), silent)
         return self._adopt(model)
 
     def predict(self, X: Hemispheres) -> list[np.ndarray]:
@@ -228,9 +226,9 @@ class Parcellator(BaseEstimator):
         tags.input_tags.two_d_array = False
         return tags
 
-    def _adopt(self, model: Model) -> Self:
+    def _adopt(self, model: ParcellationModel) -> Self:
         self._model = model
-        self.names_ = {name: list(table.names) for name, table in model.description.sides.items()}
+        self.names_ = {name: list(table.names) for name, table in model.tables.items()}
         return self
 
     def _parcellate(self, hemisphere: Hemisphere) -> Parcellation:
@@ -241,7 +239,7 @@ class Parcellator(BaseEstimator):
             warn(warning, stacklevel=3)
         return found
 
-    def _settled_recipe(self) -> Recipe | UNetRecipe:
+    def _settle_recipe(self) -> CortexRecipe:
         from neurosphere.cortex.training.run import settle_recipe
 
         if isinstance(self.recipe, Mapping):

@@ -78,7 +78,7 @@ def _check(anatomy: Anatomy, options: Options) -> None:
     hemi, known = anatomy.files.hemi, {*anatomy.surfaces, *anatomy.maps}
     for atlas in options.atlases.values():
         if not isinstance(atlas, FileAtlas):
-            atlas.for_hemi(hemi)
+            atlas.table(hemi)
     if options.reference and not ("white" in known and known & {"pial", "thickness"}):
         cause = f"filling the ribbon needs {hemi}.white, and {hemi}.pial or its thickness."
         raise mended_by(ValueError(" ".join([cause, *anatomy.warnings[:1]])), "volume")

@@ -11,7 +11,7 @@ from neurosphere.fod.analysis.metrics import white_matter
 from neurosphere.fod.csd.engines import choose_engine
 from neurosphere.fod.csd.group_responses import group_responses_for
 from neurosphere.fod.csd.responses import TISSUES, Responses, read_responses
-from neurosphere.fod.networks.store import TrainedModel, load_model
+from neurosphere.fod.networks.store import TrainedFodModel, load_model
 from neurosphere.fod.options import FodOptions
 from neurosphere.fod.outputs.files import BASIS, write_result
 from neurosphere.fod.outputs.names import output_names
@@ -60,10 +60,10 @@ class FodPipeline(TrainedPipeline):
         super().check()
         choose_engine(self.options.engine)
 
-    def load(self, device: str) -> TrainedModel:
+    def load(self, device: str) -> TrainedFodModel:
         return load_model(self.model, device=device)
 
-    def process(self, model: TrainedModel, threads: int, task: Task, folder: Path) -> dict[str, Any]:
+    def process(self, model: TrainedFodModel, threads: int, task: Task, folder: Path) -> dict[str, Any]:
         options, workers = self.options, Workers(threads)
         scan = read_listed_scan(task.inputs, options.bvec_rule, options.b0_threshold)
         scan = shells_for(scan, options.shell if len(scan.gradients.shells) > 2 else None, model)

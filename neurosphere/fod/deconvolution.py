@@ -1,7 +1,6 @@
 """The classical stage: responses, and the three-tissue fit."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -10,15 +9,10 @@ from neurosphere.fod.csd.engines import choose_engine
 from neurosphere.fod.csd.responses import Responses, intensity_scale
 from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.options import DEFAULTS, FodOptions
-from neurosphere.fod.preprocess.masking import scan_mask as mask_of  # noqa: F401
 from neurosphere.fod.preprocess.stage import PreprocessedScan, preprocess
 from neurosphere.fod.voxels import Measurements, Voxels
 from neurosphere.io.diffusion.scans import Scan
 from neurosphere.parallel import ALL_CORES, Workers
-
-
-def Method(quality: str = "repair", **options: Any) -> FodOptions:
-    return FodOptions(preprocess=quality != "skip", **options)
 
 
 @dataclass(frozen=True, eq=False)

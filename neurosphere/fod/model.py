@@ -26,7 +26,7 @@ from neurosphere.io.files import PathLike
 from neurosphere.parallel import Workers
 
 if TYPE_CHECKING:
-    from neurosphere.fod.networks.store import TrainedModel
+    from neurosphere.fod.networks.store import TrainedFodModel
 
 __all__ = ["CsdModel", "FodModel"]
 
@@ -35,7 +35,7 @@ class _TissueModel(ReconstModel):
     """Turns arrays into scans and runs the pipeline on them, in the frame of ``gtab``."""
 
     _workers: Workers
-    _trained: "TrainedModel | None" = None
+    _trained: "TrainedFodModel | None" = None
 
     def _set_up(
         self,

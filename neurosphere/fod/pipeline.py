@@ -18,7 +18,7 @@ from neurosphere.io.diffusion.scans import MIN_DIRECTIONS, Scan
 from neurosphere.parallel import ALL_CORES, Workers
 
 if TYPE_CHECKING:  # so that CSD alone needs no torch
-    from neurosphere.fod.networks.store import TrainedModel
+    from neurosphere.fod.networks.store import TrainedFodModel
 
 _MOST_TISSUE = 20  # times what was fitted in the voxel and in a typical one
 _FEWEST_FOR_NOISE = 8  # directions; six fit a tensor exactly
@@ -28,7 +28,7 @@ _FEWEST_FOR_NOISE = 8  # directions; six fit a tensor exactly
 class Prediction:
     """``tissues`` and their FOD's expected ACC, in the rows of ``voxels``; ``scan`` is `describe_scan`'s."""
 
-    model: "TrainedModel"
+    model: "TrainedFodModel"
     voxels: Voxels
     tissues: Tissues
     confidence: np.ndarray
@@ -73,7 +73,7 @@ class FodResult:
 def run(
     source: Scan | FodImage,
     options: FodOptions = DEFAULTS,
-    model: "TrainedModel | None" = None,
+    model: "TrainedFodModel | None" = None,
     workers: Workers = ALL_CORES,
 ) -> FodResult:
     """Pass a scan, whose shells are chosen, through every stage. Without a ``model`` the result is CSD's."""
@@ -92,7 +92,7 @@ def run(
         tissues = prediction.tissues
     if fit and options.normalise:
         # Beside a FOD that is predicted alone, the fitted GM and CSF sum to nothing in particular.
-        whole = tissues if model and model.any_protocol else lar
+        whole = tissues if model and model.predicts_tissues else lar
         bias = choose_engine(options.engine).bias(whole, fit.source.masked, fit.source.bias_region, workers)
         tissues, lar = tissues / bias, lar / bias
     if options.peaks:
@@ -101,11 +101,11 @@ def run(
     return FodResult(options, source.affine, start.mask, tissues, lar, fit, prediction, bias, peaks)
 
 
-def predict_scan(scan: Scan, model: "TrainedModel", workers: Workers) -> FodResult:
+def predict_scan(scan: Scan, model: "TrainedFodModel", workers: Workers) -> FodResult:
     return run(scan, DEFAULTS, model, workers)
 
 
-def shells_for(scan: Scan, bvals: list[float] | None, model: "TrainedModel | None") -> Scan:
+def shells_for(scan: Scan, bvals: list[float] | None, model: "TrainedFodModel | None") -> Scan:
     """The shells at ``bvals``; by default all, or the only one for a model that reads no more."""
     if model is None:
         return choose_shells(scan, bvals)
@@ -124,9 +124,8 @@ def shells_for(scan: Scan, bvals: list[float] | None, model: "TrainedModel | Non
     return replace(scan, warnings=(*scan.warnings, warning))
 
 
-def enhance(voxels: Voxels, model: "TrainedModel", workers: Workers, *, check: bool = True) -> Prediction:
+def enhance(voxels: Voxels, model: "TrainedFodModel", workers: Workers, *, check: bool = True) -> Prediction:
     """Run the network on deconvolved voxels. The result stays in the frame of their LAR-FODs."""
-    from neurosphere.fod.networks.inference import predict_voxels
 
     # A scan's voxels have been judged already.
     warnings, seen = [] if voxels.measurements else voxel_warnings(voxels.axes), voxels
@@ -144,7 +143,7 @@ def enhance(voxels: Voxels, model: "TrainedModel", workers: Workers, *, check: b
 
     tissues = Tissues(np.zeros_like(voxels.lar.coefficients, np.float32))
     confidence = np.zeros(len(voxels), np.float32)
-    found, confidence[~empty], scan = predict_voxels(model, seen, np.flatnonzero(~empty), workers)
+    found, confidence[~empty], scan = model.predict(seen, np.flatnonzero(~empty), workers)
     tissues.coefficients[~empty] = found.coefficients
     fitted = voxels.lar.total
     absurd = ~(np.abs(tissues.coefficients).max(axis=1) <= _MOST_TISSUE * (fitted + np.quantile(fitted, 0.9)))

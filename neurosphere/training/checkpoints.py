@@ -13,7 +13,7 @@ from neurosphere.training.files import read_stored, write_stored
 
 
 @dataclass(eq=False)
-class RunState:
+class TrainingState:
     """A run after ``step`` steps. ``identity`` holds whatever must not change when it is resumed."""
 
     task: str

@@ -15,9 +15,10 @@ from torch import nn
 
 from neurosphere import __version__
 from neurosphere.io.files import refuse_stand_in
+from neurosphere.training.devices import choose_device
+from neurosphere.training.migrations import FORMAT_VERSION, migrate_file
+from neurosphere.training.settings import Settings
 
-#: A file is written under the oldest version that can hold it, which its description may raise.
-FORMAT_VERSION, NEWEST_VERSION = 1, 2
 MODEL_FILE = "model.safetensors"
 _KEY = "neurosphere"
 
@@ -26,15 +27,15 @@ Network = TypeVar("Network", bound=nn.Module)
 
 
 @dataclass(frozen=True, eq=False)
-class Stored:
-    """A file's content. ``checksum`` is the SHA-256 of its arrays."""
+class StoredFile:
+    """A file's content in today's form. ``checksum`` is the SHA-256 of its arrays as they were stored."""
 
     path: Path
     description: dict[str, Any]
     arrays: dict[str, np.ndarray]
     checksum: str
 
-    def network(self, build: Callable[[], Network]) -> Network:
+    def network(self, build: Callable[[], Network], device: str) -> Network:
         """Build a model's network and give it these weights, leaving the caller's random state alone."""
         with torch.random.fork_rng(devices=[]):
             network = build()
@@ -42,8 +43,7 @@ class Stored:
             network.load_state_dict({name: torch.tensor(array) for name, array in self.arrays.items()})
         except RuntimeError:
             raise ValueError(f"{self.path} is corrupt: its weights do not fit its architecture.") from None
-        network.eval()
-        return network
+        return network.eval().to(choose_device(device))
 
 
 def write_stored(
@@ -52,23 +52,23 @@ def write_stored(
     """Replace ``path`` in one step, so that a kill leaves the old file or the new."""
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     header = {"format_version": FORMAT_VERSION, "kind": kind, "task": task, "written_by": __version__}
-    metadata = {_KEY: json.dumps({**header, "checksum": _checksum(arrays), **description})}
+    metadata = {_KEY: json.dumps({**description, **header, "checksum": _checksum(arrays)})}
     partial = path.with_name(f".{path.name}.partial")
     partial.write_bytes(save(arrays, metadata))
     partial.replace(path)
 
 
-def write_model(path: Path, task: str, description: Mapping[str, Any], network: nn.Module) -> None:
+def write_model(path: Path, task: str, description: Settings, network: nn.Module) -> None:
     arrays = {name: value.cpu().numpy() for name, value in network.state_dict().items()}
-    write_stored(path, "model", task, description, arrays)
+    write_stored(path, "model", task, description.model_dump(mode="json", exclude_none=True), arrays)
 
 
-def read_model(path: Path, task: str) -> Stored:
+def read_model(path: Path, task: str) -> StoredFile:
     """Read a file, or the one in a folder that `train` wrote."""
     return read_stored(path / MODEL_FILE if path.is_dir() else path, "model", task)
 
 
-def read_stored(path: Path, kind: Kind, task: str) -> Stored:
+def read_stored(path: Path, kind: Kind, task: str) -> StoredFile:
     """Read a file without running anything in it, and refuse one that is not the ``kind`` for ``task``."""
     if not path.is_file():
         raise FileNotFoundError(f"{path} is not a file; give a {kind} that `train` wrote.")
@@ -79,27 +79,25 @@ def read_stored(path: Path, kind: Kind, task: str) -> Stored:
             if _KEY not in metadata:
                 raise ValueError(f"{path} is not a neurosphere {kind}; give one that `train` wrote.")
             description = json.loads(metadata[_KEY])
-            _check_header(path, description, kind, task)
+            _check_header(path, description, task)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        intact = _checksum(arrays) == description["checksum"]
-    except (SafetensorError, json.JSONDecodeError, KeyError, TypeError) as error:
+        if _checksum(arrays) != description["checksum"]:
+            raise ValueError(f"{path} is corrupt: its weights do not match their checksum.")
+        arrays = migrate_file(description, arrays)
+        if (found := description["kind"]) != kind:
+            raise ValueError(f"{path} is a {found}, not a {kind}; give the {kind} that `train` wrote.")
+    except (SafetensorError, json.JSONDecodeError, KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} is corrupt or not a safetensors {kind} ({error}).") from None
-    if not intact:
-        raise ValueError(f"{path} is corrupt: its weights do not match their checksum.")
-    return Stored(path, description, arrays, description["checksum"])
+    return StoredFile(path, description, arrays, description["checksum"])
 
 
-def _check_header(path: Path, description: dict[str, Any], kind: Kind, task: str) -> None:
-    if (version := description["format_version"]) > NEWEST_VERSION:
+def _check_header(path: Path, description: dict[str, Any], task: str) -> None:
+    if (version := description["format_version"]) > FORMAT_VERSION:
         raise ValueError(
-            f"{path} has format version {version}, newer than {NEWEST_VERSION}; upgrade neurosphere."
+            f"{path} has format version {version}, newer than {FORMAT_VERSION}; upgrade neurosphere."
         )
     if description["task"] != task:
         raise ValueError(f"{path} is meant for the task {description['task']!r}, not {task!r}.")
-    if description["kind"] != kind:
-        raise ValueError(
-            f"{path} is a {description['kind']}, not a {kind}; give the {kind} that `train` wrote."
-        )
 
 
 def _checksum(arrays: Mapping[str, np.ndarray]) -> str:

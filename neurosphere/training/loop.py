@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from neurosphere.parallel import Progress
-from neurosphere.training.checkpoints import RunState
+from neurosphere.training.checkpoints import TrainingState
 from neurosphere.training.processes import ProcessGroup
 from neurosphere.training.settings import Schedule
 
@@ -18,10 +19,10 @@ CHECKPOINT_SECONDS = 30.0
 _VALIDATIONS = 12
 
 
-class Task(Protocol):
+class TrainingTask(Protocol):
     """What is particular to a task."""
 
-    def batch(self, rng: np.random.Generator) -> tuple[list[Tensor], Any]:
+    def batch(self, rng: np.random.Generator) -> tuple[Sequence[Any], Any]:
         """Draw a network's arguments and the targets."""
 
     def loss(self, output: Any, targets: Any) -> Tensor: ...
@@ -31,8 +32,8 @@ class Task(Protocol):
 
 
 def fit(
-    state: RunState,
-    task: Task,
+    state: TrainingState,
+    task: TrainingTask,
     schedule: Schedule,
     checkpoint: Path,
     group: ProcessGroup,

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_SMALLEST_SIDE = 8
+_SHORTEST_AXIS = 8
 
 
 class Muon(torch.optim.Optimizer):
@@ -30,7 +30,7 @@ class Muon(torch.optim.Optimizer):
                     state.update(step=0, mean=torch.zeros_like(weight), square=torch.zeros_like(weight))
                 state["step"] += 1
                 state["mean"].lerp_(weight.grad, 0.07)
-                if weight.ndim in (2, 3) and min(weight.shape[-2:]) >= _SMALLEST_SIDE:
+                if weight.ndim in (2, 3) and min(weight.shape[-2:]) >= _SHORTEST_AXIS:
                     ahead = weight.grad.lerp(state["mean"], 0.93).reshape(-1, *weight.shape[-2:])
                     shapes.setdefault(weight.shape[-2:], []).append((weight, ahead))
                     continue
@@ -39,17 +39,17 @@ class Muon(torch.optim.Optimizer):
                 weight.addcdiv_(state["mean"], size, value=-group["lr"] / (1 - 0.93 ** state["step"]))
             for shape, members in shapes.items():
                 weights, momenta = zip(*members, strict=True)
-                steps = _orthogonalised(torch.cat(momenta)).split([len(each) for each in momenta])
+                steps = _orthogonalise(torch.cat(momenta)).split([len(each) for each in momenta])
                 for weight, step in zip(weights, steps, strict=True):
                     weight.mul_(1 - group["lr"] * group["weight_decay"])
                     weight.add_(step.reshape(weight.shape), alpha=-0.2 * max(shape) ** 0.5 * group["lr"])
         return loss
 
 
-def _orthogonalised(matrices: Tensor) -> Tensor:
+def _orthogonalise(matrices: Tensor) -> Tensor:
     """Bring every singular value near 1 by a Newton-Schulz iteration."""
     if matrices.shape[1] > matrices.shape[2]:
-        return _orthogonalised(matrices.mT).mT
+        return _orthogonalise(matrices.mT).mT
     result = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
     for _ in range(5):
         gram = result @ result.mT

@@ -1,26 +1,41 @@
 """A request to train, and the folder that takes its checkpoint and its results."""
 
 import json
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from neurosphere.io.outputs import check_output, staged_output
-from neurosphere.training.checkpoints import RunState
-from neurosphere.training.files import MODEL_FILE
+from torch import nn
+
+from neurosphere.diagnostics import FrequencyMonitor
+from neurosphere.errors import Notice
+from neurosphere.io.outputs import check_output, staged_file, staged_output
+from neurosphere.training.checkpoints import TrainingState
+from neurosphere.training.files import MODEL_FILE, read_stored, write_stored
+from neurosphere.training.muon import Muon
 from neurosphere.training.processes import ProcessGroup
-from neurosphere.training.settings import Settings
+from neurosphere.training.settings import Recipe
 
 FORMAT_VERSION = 1
 CHECKPOINT_FILE = "checkpoint.safetensors"
+LEGACY_MODEL_FILE = "checkpoint-model.safetensors"
 SUMMARY_FILE = "training.json"
 RESULT_FILES = (MODEL_FILE, SUMMARY_FILE, "frequency.json", "frequency.png")
 
 
+def initial_state(
+    task: str, network: nn.Module, recipe: Recipe, data: dict[str, Any], monitor: FrequencyMonitor
+) -> TrainingState:
+    """``data`` tells a resumed run whether it has the same examples and the same starting model."""
+    optimiser = Muon(network.parameters(), recipe.training.learning_rate, recipe.training.weight_decay)
+    return TrainingState(task, recipe.model_dump(mode="json") | data, network, optimiser, monitor)
+
+
 @dataclass(frozen=True)
-class Run:
+class TrainingRun:
     """``force`` replaces results, and a checkpoint of another run. This run's own is always resumed."""
 
     folder: Path
@@ -35,26 +50,44 @@ class Run:
         # In every rank, or the others would wait for one that has given up.
         check_output(self.folder, force=self.force, names=RESULT_FILES)
 
-    def resume(self, state: RunState) -> None:
-        if self.checkpoint.exists():
+    def resume(self, state: TrainingState, labels: Mapping[str, Any] = {}) -> None:
+        """``labels`` is what a model of this data would say of it, and a checkpoint does not."""
+        if self.checkpoint.exists() and not self._keep_as_model(state, labels):
             with suppress(ValueError) if self.force else nullcontext():
                 state.restore(self.checkpoint)
 
-    def finish(self, state: RunState, summary: dict[str, Any], save_model: Callable[[Path], None]) -> None:
+    def finish(self, state: TrainingState, summary: dict[str, Any], save: Callable[[Path], None]) -> None:
         with staged_output(self.folder, force=self.force, names=RESULT_FILES) as staging:
-            save_model(staging / MODEL_FILE)
+            save(staging / MODEL_FILE)
             (staging / SUMMARY_FILE).write_text(json.dumps(summary, indent=1), encoding="utf-8")
             state.monitor.save(staging)
         self.checkpoint.unlink()
 
+    def _keep_as_model(self, state: TrainingState, labels: Mapping[str, Any]) -> bool:
+        """Save the checkpoint of a network that no longer trains, which this run's would overwrite."""
+        try:
+            stored = read_stored(self.checkpoint, "model", state.task)
+        except ValueError:
+            return False
+        if self.group.is_rank_zero:
+            description, path = stored.description, self.folder / LEGACY_MODEL_FILE
+            identity = description.pop("identity", {})  # it names the subjects
+            if all(identity.get(key) == state.identity[key] for key in ("set of data", "split")):
+                description |= labels
+            with staged_file(path, force=True) as staging:
+                write_stored(staging, "model", state.task, description, stored.arrays)
+            cause = f"{self.checkpoint} is of a network that no longer trains"
+            warnings.warn(f"{cause}. It is kept as the model {path}, and today's starts anew.", Notice, 2)
+        return True
+
 
 def describe_run(
-    state: RunState, recipe: Settings, split: dict[str, list[str]], parameters: int | dict[str, int]
+    state: TrainingState, recipe: Recipe, split: dict[str, list[str]]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Give the record that the model keeps, and the summary. Only the latter names subjects."""
     record = {
         "recipe": recipe.model_dump(mode="json", exclude={"split"}),
-        "parameters": parameters,
+        "parameters": sum(each.numel() for each in state.network.parameters()),
         "subjects": {part: len(names) for part, names in split.items()},
         "validated_on": "validation" if split["validation"] else "train",
         "last_validation": state.history[-1],

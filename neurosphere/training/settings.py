@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Discriminator, Field, ValidationError, model_validator
 
 from neurosphere.errors import mended_by
 from neurosphere.io.files import reading
 
 Branches = Annotated[tuple[Literal["equivariant", "invariant", "anisotropic"], ...], Field(min_length=1)]
 Width = Annotated[int, Field(ge=4, le=1024)]
+Amount = Annotated[float, Field(ge=0)]
 
 
 class _UnknownKey(ValueError):
@@ -50,7 +51,43 @@ class Schedule(Settings):
         return self.learning_rate * min(1, rise, fall)
 
 
+class Split(Settings):
+    """Subjects to hold out: their names, their number, or below 1 their fraction, rounded down."""
+
+    validation: Amount | tuple[str, ...] = 0.2
+    test: Amount | tuple[str, ...] = 0
+    seed: int = Field(default=0, ge=0)
+
+
+class Recipe(Settings):
+    """The tables that both pipelines' recipes have."""
+
+    split: Split = Split()
+    training: Schedule = Schedule()
+
+
 Schema = TypeVar("Schema", bound=Settings)
+
+
+def by_backbone(*names: str) -> Discriminator:
+    """Choose a ``network`` table's schema by its backbone, which is the first of ``names`` unless set."""
+    return Discriminator(
+        lambda table: (
+            table.get("backbone", names[0]) if isinstance(table, dict) else getattr(table, "backbone", None)
+        ),
+        custom_error_type="backbone",
+        custom_error_message=f"backbone should be one of {', '.join(map(repr, names))}",
+    )
+
+
+def inherit_network(asked: Schema, start: Schema, name: str, free: Sequence[str]) -> Schema:
+    """The network of the starting model ``name``, of which a recipe may change only the keys ``free``."""
+    changes = asked.model_dump(exclude_unset=True)
+    for key, value in changes.items():
+        if key not in free and value != (found := getattr(start, key, None)):
+            cause = f"network.{key} is {value}, but the starting model {name} has {found}"
+            raise mended_by(ValueError(f"{cause}; match it, or train from scratch."), "init")
+    return start.model_copy(update=changes)
 
 
 def read_tables(
@@ -72,14 +109,16 @@ def read_tables(
         if not (equals and dot and isinstance(tables.setdefault(table, {}), dict)):
             error = ValueError(f"expected TABLE.KEY=VALUE, such as training.steps=500; got {change!r}.")
             raise mended_by(error, "set")
-        tables[table][key] = typed_value(text)
+        # Moved to the end, where it overrides any older spelling of the key.
+        others = {name: value for name, value in tables.pop(table).items() if name != key}
+        tables[table] = others | {key: parse_value(text)}
     return tables
 
 
-def typed_value(text: str) -> Any:
+def parse_value(text: str) -> Any:
     """Read a TOML value from a command line, where a shell may have stripped the quotes from its words.
 
-    >>> typed_value("0.5"), typed_value("gsno"), typed_value("[sub-01, sub-02]")
+    >>> parse_value("0.5"), parse_value("gsno"), parse_value("[sub-01, sub-02]")
     (0.5, 'gsno', ['sub-01', 'sub-02'])
     """
     try:
@@ -90,7 +129,7 @@ def typed_value(text: str) -> Any:
         return text
 
 
-def checked(schema: type[Schema], tables: Any, source: object) -> Schema:
+def check_settings(schema: type[Schema], tables: Any, source: object) -> Schema:
     """Build settings, or say in one line what is wrong with those from ``source``."""
     try:
         return schema.model_validate(tables)

@@ -1,29 +1,11 @@
 """Which subjects train, validate and test."""
 
 from collections.abc import Iterable
-from typing import Annotated
 
 import numpy as np
-from pydantic import Field
 
 from neurosphere.io.files import listing
-from neurosphere.training.settings import Settings
-
-Amount = Annotated[float, Field(ge=0)]
-
-
-class Split(Settings):
-    """Subjects to hold out: their names, their number, or below 1 their fraction, rounded down."""
-
-    validation: Amount | tuple[str, ...] = 0.2
-    test: Amount | tuple[str, ...] = 0
-    seed: int = Field(default=0, ge=0)
-
-    def without(self, skipped: set[str]) -> "Split":
-        """The same, less the names of subjects that the data has but this run cannot use."""
-        named = {part: names for part, names in self if isinstance(names, tuple)}
-        kept = {part: tuple(name for name in names if name not in skipped) for part, names in named.items()}
-        return self.model_copy(update=kept)
+from neurosphere.training.settings import Split
 
 
 def split_subjects(subjects: Iterable[str], split: Split) -> dict[str, list[str]]:

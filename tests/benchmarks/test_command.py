@@ -9,7 +9,7 @@ import pytest
 
 from neurosphere.io.records import RECORD
 from neurosphere.training import loop
-from neurosphere.training.checkpoints import RunState
+from neurosphere.training.checkpoints import TrainingState
 from tests.commands import bench, names
 
 pytest.importorskip("torch_harmonics")
@@ -32,7 +32,7 @@ def test_each_writes_its_results_and_figures(data, tmp_path, name):
 def test_a_killed_run_resumes_to_the_same_results(data, tmp_path, monkeypatch):
     command = ["mnist", "--preset", "smoke", "--data", data / "benchmarks", "--set", "models=['CNN', 'SFNO']"]
     bench.run(*command, "-o", tmp_path / "whole")
-    save, saves = RunState.save, []
+    save, saves = TrainingState.save, []
 
     def dying(state, path):
         save(state, path)
@@ -41,7 +41,7 @@ def test_a_killed_run_resumes_to_the_same_results(data, tmp_path, monkeypatch):
             raise ValueError("killed")
 
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", -1)
-    monkeypatch.setattr(RunState, "save", dying)
+    monkeypatch.setattr(TrainingState, "save", dying)
     assert bench.invoke(*command, "-o", tmp_path / "broken").exit_code == 1
     assert names(tmp_path / "broken") == {"neurosphere-unfinished"}
     assert "other settings or data" in bench.invoke(*command, "--seed", 1, "-o", tmp_path / "broken").output
@@ -63,7 +63,7 @@ def test_a_run_does_not_resume_on_other_data_nor_touch_other_files(data, tmp_pat
 
     save(1)
     with monkeypatch.context() as patch:
-        patch.setattr(RunState, "save", lambda *_: sys.exit(137))
+        patch.setattr(TrainingState, "save", lambda *_: sys.exit(137))
         assert bench.invoke(*command).exit_code == 137
     save(-1)
     assert "other settings or data" in bench.invoke(*command).output

@@ -12,18 +12,19 @@ from numpy.testing import assert_array_equal
 from safetensors.numpy import load_file
 
 from neurosphere.cortex.demo import fsaverage5
-from neurosphere.cortex.networks.config import Recipe
-from neurosphere.cortex.networks.gsno import HemisphereNetwork
 from neurosphere.cortex.networks.labelling import parcellate
+from neurosphere.cortex.networks.network import CortexNetwork
 from neurosphere.cortex.networks.store import choose_model, load_model
-from neurosphere.cortex.registration.warps import random_displacement, warp_points
+from neurosphere.cortex.registration.warps import warp_points
+from neurosphere.cortex.training.run import settle_recipe
 from neurosphere.io.meshes.labels import write_labels
 from neurosphere.io.meshes.maps import write_vertex_map
 from neurosphere.training import loop
-from neurosphere.training.checkpoints import RunState
+from neurosphere.training.checkpoints import TrainingState
 from neurosphere.training.runs import RESULT_FILES
-from neurosphere.training.settings import checked, read_tables
+from neurosphere.training.settings import read_tables
 from tests.commands import cortex, names
+from tests.cortex.warps import random_displacement
 from tests.training.exits import run_in_two_processes
 
 PIPELINES = Path(__file__).parents[2] / "pipelines"
@@ -34,8 +35,9 @@ def settings(*changes):
     return [word for change in changes for word in ("--set", change)]
 
 
-SMALL = ["--atlas", ATLAS, *settings("network.nside=16", "network.channels=16", "network.degrees=[16, 8]")]
-UNALIGNED = [*SMALL, *settings("alignment.method=none", "augmentation.copies=0"), "--hemi", "lh"]
+GSNO = "network.backbone=gsno", "network.nside=16", "network.channels=16", "network.degrees=[16, 8]"
+SMALL = ["--atlas", ATLAS, *settings(*GSNO)]
+UNALIGNED = [*SMALL, *settings("network.registration=none", "augmentation.warp=0"), "--hemi", "lh"]
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +78,7 @@ def summary(folder):
 
 
 def test_a_model_trained_from_a_manifest_labels_a_new_subject(study, tmp_path):
-    changes = settings("alignment.template_steps=200", "augmentation.copies=1", "split.test=['person-3']")
+    changes = settings("split.test=['person-3']")
     model = tmp_path / "model"
     cortex.run("train", manifest(study, tmp_path / "m.tsv"), *SMALL, *changes, "--steps", 10, "-o", model)
     assert names(model) == set(RESULT_FILES)
@@ -91,9 +93,19 @@ def test_a_model_trained_from_a_manifest_labels_a_new_subject(study, tmp_path):
 
 def test_the_network_learns_without_a_prior(study, tmp_path):
     changes = settings("network.prior=false", "training.learning_rate=0.03", "training.warmup=5")
+    changes += settings("augmentation.maps=0")
     cortex.run("train", study, *UNALIGNED, *changes, "--steps", 120, "-o", tmp_path)
     first, *_, last = summary(tmp_path)["history"]
     assert first["dice"] < 0.1 < 0.7 < last["dice"]
+
+
+def test_the_unet_labels_both_hemispheres_without_registration(study, tmp_path):
+    changes = settings(
+        "network.registration=none", "network.nside=16", "network.widths=[8, 8]", "split.test=1"
+    )
+    cortex.run("train", study, "--atlas", ATLAS, *changes, "--steps", 2, "-o", tmp_path)
+    assert summary(tmp_path)["test"]["dice"]["mean"] > 0.6
+    assert (load_model(tmp_path).uses_registration, set(load_model(tmp_path).tables)) == (False, {"lh", "rh"})
 
 
 def test_by_default_it_starts_from_the_shipped_network_and_is_calibrated(study, tmp_path):
@@ -103,16 +115,18 @@ def test_by_default_it_starts_from_the_shipped_network_and_is_calibrated(study, 
     model, shipped = load_model(tmp_path / "model"), choose_model(None, "aparc", "cpu")
     assert model.description.training[:-1] == shipped.description.training
     assert model.description.temperature != 1
-    assert torch.allclose(model.network.body.output.weight, shipped.network.body.output.weight, atol=0.01)
+    assert torch.allclose(
+        *(each.network.members[0].backbone.output.weight for each in (model, shipped)), atol=0.01
+    )
     stored = Path(__file__).parents[1] / "release/stored/version-1/cortex.safetensors"
-    cortex.assert_refused([*command, "--set", f"unet.start={stored}"], tmp_path / "out", "version 1")
-    cortex.assert_refused([*command, "--set", "unet.widths=[8]"], tmp_path / "out", "unet.start=none")
+    cortex.assert_refused([*command, "--init", stored], tmp_path / "out", "no longer trains")
+    cortex.assert_refused([*command, "--set", "network.widths=[8]"], tmp_path / "out", "widths", "--init")
 
 
 @pytest.mark.parametrize("method", [UNALIGNED, []], ids=["GSNO", "U-Net"])
 def test_a_killed_run_resumes_to_the_same_weights(study, tmp_path, monkeypatch, method):
     command = ["train", manifest(study, tmp_path / "m.tsv", [1]), *method, "--steps", 4, "--device", "cpu"]
-    save = RunState.save
+    save = TrainingState.save
     cortex.run(*command, "-o", tmp_path / "whole")
 
     def save_and_die(state, path):
@@ -121,7 +135,7 @@ def test_a_killed_run_resumes_to_the_same_weights(study, tmp_path, monkeypatch, 
             sys.exit(137)
 
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", -1)
-    monkeypatch.setattr(RunState, "save", save_and_die)
+    monkeypatch.setattr(TrainingState, "save", save_and_die)
     assert cortex.invoke(*command, "-o", tmp_path / "broken").exit_code == 137
     cortex.run(*command, "-o", tmp_path / "broken")
     whole, broken = (load_file(tmp_path / name / "model.safetensors") for name in ("whole", "broken"))
@@ -144,7 +158,7 @@ def test_it_trains_in_two_processes(study, tmp_path, method):
 @pytest.mark.parametrize(("name", "millions"), [("gsno-64", 1.03), ("gsno-128", 2.85), ("equivariant", 1.10)])
 def test_the_papers_recipes_have_its_sizes_and_run(study, tmp_path, name, millions):
     path = PIPELINES / f"mindboggle-{name}.toml"
-    network = HemisphereNetwork(checked(Recipe, read_tables(path), path).network, 32, registered=False)
+    network = CortexNetwork([settle_recipe(read_tables(path), path).network], {"lh": range(32)})
     assert sum(each.numel() for each in network.parameters()) / 1e6 == pytest.approx(millions, rel=0.05)
     cortex.run(
         "train", manifest(study, tmp_path / "m.tsv"), *SMALL, "--recipe", path, "--steps", 1, "-o", tmp_path

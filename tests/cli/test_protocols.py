@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose
 
 from neurosphere.fod import FodModel
 from neurosphere.fod.csd.directions import choose_spread
-from neurosphere.fod.networks.store import VERSION_1_SCAN_MODEL
 from neurosphere.io import write_scan
 from tests.commands import assert_refused, run, stored
+from tests.release.stored import ONE_SHELL_MODEL
 from validation.bids_study import FOD, add_scan, describe
 from validation.groups import Group, subject
 
@@ -64,7 +64,7 @@ def test_all_shells_are_used_by_every_entry(scan, tmp_path):
 
 def test_a_version_1_model_needs_one_shell(scan, tmp_path):
     write_scan(scan, tmp_path / "in")
-    words = ["predict", tmp_path / "in", "--model", VERSION_1_SCAN_MODEL]
+    words = ["predict", tmp_path / "in", "--model", ONE_SHELL_MODEL]
     assert_refused(words, tmp_path / "out", "several shells", "--shell")
     assert_refused([*words, "--shell", 1000, "--shell", 2000], tmp_path / "out", "one shell", "1000, 2000")
 
@@ -73,6 +73,6 @@ def test_six_directions_are_taken_with_a_warning(scan, tmp_path):
     shell = scan.gradients.shells[1].volumes
     write_scan(scan.select([0, *shell[choose_spread(scan.gradients.directions[shell], 6)]]), tmp_path / "in")
     words = ["predict", tmp_path / "in"]
-    assert_refused([*words, "--model", VERSION_1_SCAN_MODEL], tmp_path / "out", "too few directions (6)")
+    assert_refused([*words, "--model", ONE_SHELL_MODEL], tmp_path / "out", "too few directions (6)")
     assert "Only 6 directions" in run(*words, "-o", tmp_path / "out")
     assert stored(tmp_path / "out/wmfod.nii.gz")[..., 0].max() > 0.15

@@ -12,13 +12,13 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import load_file
 
-from neurosphere.fod.networks.store import VERSION_1_SCAN_MODEL, load_model
+from neurosphere.fod.networks.store import load_model
 from neurosphere.fod.training.pairs import find_pairs, read_pair
 from neurosphere.fod.training.run import settle_recipe
 from neurosphere.io import read_scan, write_image, write_scan
 from neurosphere.training import loop
-from neurosphere.training.checkpoints import RunState
-from neurosphere.training.runs import RESULT_FILES, Run
+from neurosphere.training.checkpoints import TrainingState
+from neurosphere.training.runs import RESULT_FILES
 from tests.commands import assert_refused, invoke, names, run, stored
 
 PIPELINES = Path(__file__).parents[2] / "pipelines"
@@ -60,12 +60,14 @@ def test_simulation_depends_on_the_seed_alone_and_keeps_what_exists(pairs, tmp_p
         )
 
 
-def test_a_split_may_name_a_subject_whose_shells_the_network_cannot_read(tmp_path):
+def test_with_no_recipe_it_trains_the_shipped_network_on_pairs_of_any_shells(tmp_path):
     run("simulate", "--subjects", 3, "--size", 11, "-o", tmp_path / "pairs")
     assert [read_pair(each).single_shell for each in find_pairs(tmp_path / "pairs")] == [True, True, False]
-    words = ["train", tmp_path / "pairs", "--steps", 2, *SMALL, "--set"]
-    run(*words, "split.validation=['sim-0-0001', 'sim-0-0002']", "-o", tmp_path / "out")
-    assert summary(tmp_path / "out")["split"]["validation"] == ["sim-0-0001"]
+    words = ["train", tmp_path / "pairs", "--steps", 2, "--set"]
+    run(*words, "split.validation=['sim-0-0001']", "-o", tmp_path / "out")
+    assert summary(tmp_path / "out")["split"]["train"] == ["sim-0-0000", "sim-0-0002"]
+    model = load_model(tmp_path / "out")
+    assert model.predicts_tissues and model.network.architecture == load_model(None).network.architecture
     assert_refused([*words, "split.validation=['sim-0-0003']"], tmp_path / "other", "sim-0-0003")
 
 
@@ -96,34 +98,25 @@ def test_prepare_outlives_a_bad_subject(hcp, tmp_path):
     assert_refused(["prepare", study / "good", "--directions", 91], tmp_path / "out", "90 directions", "91")
 
 
-@pytest.mark.parametrize("kind", ["gsno", "multitissue"])
-def test_training_from_scratch_learns_and_its_model_predicts(pairs, hcp, tmp_path, kind):
-    run(
-        "train",
-        pairs,
-        *SMALL,
-        "--set",
-        f"network.kind={kind}",
-        "--steps",
-        60,
-        "--set",
-        "training.learning_rate=0.01",
-        "-o",
-        tmp_path / "run",
-    )
+@pytest.mark.parametrize("signal", ["true", "false"])
+def test_training_from_scratch_learns_and_its_model_predicts(pairs, hcp, tmp_path, signal):
+    changes = "--set", f"network.signal={signal}", "--set", "training.learning_rate=0.01"
+    run("train", pairs, *SMALL, *changes, "--steps", 60, "-o", tmp_path / "run")
     assert names(tmp_path / "run") == set(RESULT_FILES)
     found = summary(tmp_path / "run")
     assert found["history"][-1]["acc_wm"] > max(0.6, found["history"][0]["acc_wm"] + 0.1)
     assert [len(found["split"][part]) for part in ("train", "validation", "test")] == [4, 1, 0]
     run("predict", hcp / "stand-in-00", "--shell", 1000, "--model", tmp_path / "run", "-o", tmp_path / "out")
     assert json.loads((tmp_path / "out/wmfod.json").read_bytes())["model"]["name"].startswith(str(tmp_path))
+    again = ["predict", tmp_path / "out/lar_wmfod.nii.gz", "--from-fod", "--model", tmp_path / "run"]
+    assert invoke(*again, "-o", tmp_path / "again").exit_code == (1 if signal == "true" else 0)
 
 
 def test_a_killed_run_resumes_to_the_same_weights(pairs, tmp_path, monkeypatch):
     command = ["train", pairs, *SMALL, "--steps", 8, "--device", "cpu"]
     run(*command, "-o", tmp_path / "whole")
     run(*command, "--seed", 1, "-o", tmp_path / "other")
-    save, steps = RunState.save, []
+    save, steps = TrainingState.save, []
 
     def save_and_die(state, path):
         save(state, path)
@@ -132,7 +125,7 @@ def test_a_killed_run_resumes_to_the_same_weights(pairs, tmp_path, monkeypatch):
             sys.exit(137)
 
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", -1)
-    monkeypatch.setattr(RunState, "save", save_and_die)
+    monkeypatch.setattr(TrainingState, "save", save_and_die)
     assert invoke(*command, "-o", tmp_path / "broken").exit_code == 137
     changed = invoke(*command, "--seed", 1, "-o", tmp_path / "broken")
     assert (changed.exit_code, "another training.seed" in changed.output) == (1, True)
@@ -160,30 +153,20 @@ def test_fine_tuning_starts_from_the_shipped_model(pairs, tmp_path):
     assert_refused(["train", pairs, "--init", "shipped", *SMALL], tmp_path / "out", "network.", "shipped")
 
 
-@pytest.mark.parametrize("signal", [True, False])
-def test_a_committees_recipe_starts_from_the_shipped_committee_of_its_input(signal):
-    shipped = load_model(VERSION_1_SCAN_MODEL if signal else None, signal=signal)
-    _, start = settle_recipe({"network": shipped.architecture.model_dump(mode="json")}, "shipped", "recipe")
-    assert start.checksum == shipped.checksum
+def test_the_shipped_network_can_be_tuned_with_the_signal_hidden():
+    recipe, start = settle_recipe({"network": {"signal": False}}, "shipped", "recipe")
+    assert (recipe.network.signal, start.checksum) == (False, load_model(None).checksum)
 
 
-def test_tuning_begun_from_the_first_releases_model_resumes_as_shipped(pairs, tmp_path, monkeypatch):
-    command = ["train", pairs, "--steps", 1, "--set", "data.scans=1", "-o", tmp_path, "--init"]
-    with monkeypatch.context() as patch:
-        patch.setattr(Run, "finish", lambda *_: sys.exit(137))
-        assert invoke(*command, "scan").exit_code == 137
-    run(*command, "shipped")
-    assert summary(tmp_path)["recipe"]["network"]["kind"] == "committee"
-
-
-@pytest.mark.parametrize("kind", ["stacked", "equivariant", "fodnet"])
-def test_the_hcp_recipe_runs_on_a_stand_in(hcp, tmp_path, kind):
-    changes = [f"network.kind={kind}", "network.channels=8", "data.scans=2", "data.voxels=4"]
-    changes += ["network.patch=3"] * (kind == "fodnet")
+@pytest.mark.parametrize("key", ["backbone=stacked", "backbone=equivariant", "kind=fodnet"])
+def test_the_hcp_recipe_runs_on_a_stand_in(hcp, tmp_path, key):
+    changes = [f"network.{key}", "network.channels=8", "data.scans=2", "data.voxels=4"]
+    changes += ["network.patch=3"] if "fodnet" in key else []
     options = [word for change in changes for word in ("--set", change)]
     recipe = ["--recipe", PIPELINES / "hcp.toml", "--steps", 2]
     assert "±" in run("train", hcp.with_name("pairs"), *recipe, *options, "-o", tmp_path)
     found = summary(tmp_path)
+    assert found["recipe"]["network"]["backbone"] == key.partition("=")[2]
     assert found["subjects"] == {"train": 20, "validation": 5, "test": 5}
     assert {name for part in found["split"].values() for name in part} == names(hcp)
     assert list(found["test"]["model"]["subjects"]) == found["split"]["test"]
@@ -196,10 +179,10 @@ def test_the_hcp_recipe_runs_on_a_stand_in(hcp, tmp_path, kind):
             "[training]\nstepz = 5",
             "training.stepz: there is no such setting; choose from steps, learning_rate",
         ),
-        ("[network]\nwidth = 5", "width: there is no such setting; choose from kind, signal"),
+        ("[network]\nwidth = 5", "width: there is no such setting; choose from backbone, signal"),
         ("[training]\nsteps = 0", "training.steps"),
         ("[training\n", "not a TOML recipe"),
-        ("[network]\nkind = 'unet'", "'fodnet'"),
+        ("[network]\nbackbone = 'unet'", "'fodnet'"),
     ],
 )
 def test_a_bad_recipe_is_refused(pairs, tmp_path, recipe, cause):

@@ -16,10 +16,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from neurosphere.fod import CsdModel, FodModel
 from neurosphere.fod.analysis.metrics import acc
-from neurosphere.fod.networks.store import VERSION_1_SCAN_MODEL
 from neurosphere.fod.simulation.phantom import demo_phantom
 from neurosphere.io import read_image, read_scan
 from neurosphere.sphere.conversion import to_dipy
+from tests.release.stored import ONE_SHELL_MODEL
 
 SCAN, TRUTH = demo_phantom()
 GTAB = gradient_table(SCAN.gradients.bvals, bvecs=SCAN.gradients.directions)
@@ -107,7 +107,7 @@ def test_one_of_several_shells_can_be_chosen(model):
         np.append(GTAB.bvals, 3 * GTAB.bvals[1:]), bvecs=np.vstack([GTAB.bvecs, GTAB.bvecs[1:]])
     )
     with pytest.raises(ValueError, match="several shells"):
-        FodModel(both, weights=VERSION_1_SCAN_MODEL)
+        FodModel(both, weights=ONE_SHELL_MODEL)
     found = FodModel(both, shell=1000).fit(np.append(CROSSING, np.ones(30)))
     assert_allclose(found.shm_coeff, model.fit(CROSSING).shm_coeff, atol=1e-4)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from safetensors import safe_open
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 from neurosphere.training.files import read_stored, write_stored
 
@@ -33,14 +33,14 @@ def test_round_trip(path):
     ("change", "cause"),
     [
         ({"task": "cortex"}, "meant for the task 'cortex'"),
-        ({"format_version": 3}, "version 3, newer than 2"),
+        ({"format_version": 4}, "version 4, newer than 3"),
         ({"kind": "checkpoint"}, "is a checkpoint"),
     ],
 )
 def test_another_kind_of_file_is_refused(path, change, cause):
     with safe_open(path, "numpy") as file:
         description = json.loads(file.metadata()["neurosphere"])
-    save_file({"other": np.ones(3)}, path, {"neurosphere": json.dumps(description | change)})
+    save_file(load_file(path), path, {"neurosphere": json.dumps(description | change)})
     assert_refused(path, cause)
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from neurosphere.diagnostics import FrequencyMonitor
-from neurosphere.training.checkpoints import RunState
+from neurosphere.training.checkpoints import TrainingState
 from neurosphere.training.loop import fit
 from neurosphere.training.muon import Muon
 from neurosphere.training.processes import ProcessGroup
@@ -34,7 +34,7 @@ class Task:
 def trained(task, folder, group, steps=300):
     torch.manual_seed(0)
     network = torch.nn.Linear(9, 9)
-    state = RunState("test", {}, network, Muon(network.parameters(), 0.05), FrequencyMonitor(2))
+    state = TrainingState("test", {}, network, Muon(network.parameters(), 0.05), FrequencyMonitor(2))
     schedule = Schedule(steps=steps, learning_rate=0.05)
     fit(state, task, schedule, folder / "checkpoint", group, lambda *_: None)
     return state

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from neurosphere.fod.training.datasets import find_subjects
-from neurosphere.training.splitting import Split, split_subjects
+from neurosphere.training.settings import Split
+from neurosphere.training.splitting import split_subjects
 
 NAMES = [f"sub-{number:02d}" for number in range(10)]
 

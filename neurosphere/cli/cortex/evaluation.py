@@ -70,8 +70,8 @@ def evaluate(
                 from neurosphere.cortex.surfaces.subjects import read_study
 
                 trained = choose_model(model, None if model else atlas, device)
-                hemis = [each for each in hemi.hemis if each in trained.description.sides] or hemi.hemis
-                study = read_study(source, atlas or trained.description.atlas, hemis, terminal.progress)
+                hemis = [each for each in hemi.hemis if each in trained.tables] or hemi.hemis
+                study = read_study(source, atlas or trained.atlas, hemis, terminal.progress)
                 scores = score_hemispheres(study, trained, terminal.progress)
             if staging:
                 write_scores(staging, scores)

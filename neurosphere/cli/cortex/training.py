@@ -27,6 +27,10 @@ from neurosphere.parallel import threads_per_process
 Atlas = Annotated[
     str, typer.Option(metavar="NAME", help="The labels, label/?h.NAME.annot, and the name that outputs get.")
 ]
+Init = Annotated[
+    str | None,
+    typer.Option(metavar="shipped|ATLAS|FILE|none", help="Start from these weights. [default: shipped]"),
+]
 
 
 def train(
@@ -34,9 +38,10 @@ def train(
     output: Output,
     atlas: Atlas = "aparc",
     hemi: HemiOption = Hemi.both,
+    init: Init = None,
+    steps: Steps = None,
     recipe: RecipeFile = None,
     changes: Changes = None,
-    steps: Steps = None,
     seed: TrainingSeed = None,
     processes: Processes = None,
     nodes: Nodes = None,
@@ -63,13 +68,15 @@ def train(
         from neurosphere.cortex.surfaces.subjects import read_study
         from neurosphere.cortex.training import run as training
         from neurosphere.training.processes import ProcessGroup
-        from neurosphere.training.runs import Run
+        from neurosphere.training.runs import TrainingRun
         from neurosphere.training.settings import read_tables
 
         check_atlas_name(atlas)
         tables = read_tables(recipe, changes or [], steps=steps, seed=seed)
-        settings = training.settle_recipe(tables, recipe, None if force else output)
-        run = Run(output, ProcessGroup(device, processes, nodes, settings.training.mixed_precision), force)
+        settings = training.settle_recipe(tables, recipe, init)
+        run = TrainingRun(
+            output, ProcessGroup(device, processes, nodes, settings.training.mixed_precision), force
+        )
         hemispheres = read_study(study, atlas, hemi.hemis, terminal.progress)
         terminal.warn([warning for each in hemispheres for warning in each.warnings])
         _, summary = training.train(hemispheres, atlas, settings, run, terminal.progress)
@@ -84,9 +91,10 @@ def crossval(
     folds: Annotated[
         int, typer.Option(min=2, metavar="N", help="Into how many groups to split the subjects.")
     ] = 9,
+    init: Init = None,
+    steps: Steps = None,
     recipe: RecipeFile = None,
     changes: Changes = None,
-    steps: Steps = None,
     seed: TrainingSeed = None,
     threads: Threads = None,
     device: Device = "auto",
@@ -111,13 +119,15 @@ def crossval(
         from neurosphere.cortex.training.run import settle_recipe
         from neurosphere.io.outputs import staged_output
         from neurosphere.training.processes import ProcessGroup
-        from neurosphere.training.runs import Run
+        from neurosphere.training.runs import TrainingRun
         from neurosphere.training.settings import read_tables
 
         check_atlas_name(atlas)
         tables = read_tables(recipe, changes or [], steps=steps, seed=seed)
-        settings = settle_recipe(tables, recipe, None if force else output / "fold-1")
-        run = Run(output, ProcessGroup(device, mixed_precision=settings.training.mixed_precision), force)
+        settings = settle_recipe(tables, recipe, init)
+        run = TrainingRun(
+            output, ProcessGroup(device, mixed_precision=settings.training.mixed_precision), force
+        )
         with staged_output(output, force=force, names=SCORE_FILES) as staging:
             hemispheres = read_study(study, atlas, hemi.hemis, terminal.progress)
             terminal.warn([warning for each in hemispheres for warning in each.warnings])

@@ -9,7 +9,7 @@ from neurosphere.parallel import Workers
 
 if TYPE_CHECKING:
     from neurosphere.fod.images import FodImage
-    from neurosphere.fod.networks.store import TrainedModel
+    from neurosphere.fod.networks.store import TrainedFodModel
     from neurosphere.fod.pipeline import FodResult
     from neurosphere.io import Scan
 
@@ -39,7 +39,7 @@ def run_and_write(
     start: "Scan | FodImage",
     files: ScanFiles,
     options: FodOptions,
-    model: "TrainedModel | None",
+    model: "TrainedFodModel | None",
     workers: Workers,
 ) -> "FodResult":
     from neurosphere.fod.csd.responses import read_responses

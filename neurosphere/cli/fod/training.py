@@ -127,13 +127,13 @@ def simulate(
 def train(
     data: Annotated[list[Path], typer.Argument(help="Folders that `prepare` or `simulate` wrote.")],
     output: Output,
-    recipe: RecipeFile = None,
-    changes: Changes = None,
     init: Annotated[
         str | None,
         typer.Option(metavar="shipped|FILE", help="Start from these weights. [default: from scratch]"),
     ] = None,
     steps: Steps = None,
+    recipe: RecipeFile = None,
+    changes: Changes = None,
     seed: TrainingSeed = None,
     processes: Processes = None,
     nodes: Nodes = None,
@@ -151,7 +151,7 @@ def train(
     \b
     Examples:
       neurosphere-fod train pairs --init shipped -o tuned
-      neurosphere-fod train pairs --recipe pipelines/hcp.toml --set network.kind=fodnet -o baseline
+      neurosphere-fod train pairs --recipe pipelines/hcp.toml --set network.backbone=fodnet -o baseline
     """
     threads = threads or threads_per_process(processes)
     with session(threads, device, quiet, holds=folder_to_hold(output, processes, nodes)) as terminal:
@@ -162,10 +162,12 @@ def train(
         from neurosphere.fod.training import run as training
         from neurosphere.parallel import Workers
         from neurosphere.training.processes import ProcessGroup
-        from neurosphere.training.runs import Run
+        from neurosphere.training.runs import TrainingRun
 
-        settings, start = training.settle_recipe(tables, init, recipe or "--set", output)
-        run = Run(output, ProcessGroup(device, processes, nodes, settings.training.mixed_precision), force)
+        settings, start = training.settle_recipe(tables, init, recipe or "--set")
+        run = TrainingRun(
+            output, ProcessGroup(device, processes, nodes, settings.training.mixed_precision), force
+        )
         summary = training.train(data, settings, run, Workers(threads, terminal.progress), start)
         labels = {"acc_wm": "ACC in white matter", "acc_brain": "ACC in the whole brain"}
         report_training(terminal, summary, labels, score_table, output)

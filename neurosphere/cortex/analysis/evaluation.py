@@ -16,7 +16,7 @@ from neurosphere.io.tsv import write_tsv
 from neurosphere.parallel import Progress
 
 if TYPE_CHECKING:
-    from neurosphere.cortex.networks.store import Model
+    from neurosphere.cortex.networks.store import ParcellationModel
 
 FORMAT_VERSION = 1
 SCORE_FILES = ("scores.json", "dice.tsv", "confusion.tsv")
@@ -53,7 +53,7 @@ def score_files(found: Path, true: Path, atlas: str, hemis: Sequence[str]) -> di
 
 
 def score_hemispheres(
-    hemispheres: Sequence[Hemisphere], model: "Model", progress: Progress
+    hemispheres: Sequence[Hemisphere], model: "ParcellationModel", progress: Progress
 ) -> dict[str, Scores]:
     from neurosphere.cortex.networks.labelling import parcellate  # scoring files needs no torch
 

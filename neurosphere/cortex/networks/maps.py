@@ -1,4 +1,4 @@
-"""What the U-Net reads: a registered hemisphere's folding and shape, on the left fsaverage sphere."""
+"""What the network reads: a hemisphere's folding and shape, on a sphere that both hemispheres share."""
 
 import math
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 import torch
+from scipy.sparse import csr_array
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -13,27 +14,45 @@ from neurosphere.cortex.registration.fields import healpix_points
 from neurosphere.cortex.surfaces.hemisphere import Hemisphere
 from neurosphere.nn.local import Stencil, local_fit
 from neurosphere.sphere import Grid, MeshResampler, SphericalTransform, n_coefficients
+from neurosphere.sphere.meshes import triangulate
 
-NSIDE = 32
-N_FEATURES = 16
-GRID = Grid.healpix(NSIDE)
+#: The number of inputs of each kind, in their order.
+FEATURES = {"folding": 2, "position": 5, "hemisphere": 1, "white surface": 8}
+N_FEATURES = sum(FEATURES.values())
 MIRROR_LMAX = 16
 _ROWS = 181
 _MEDIAL_WALL = np.array([0.815, 0.258, -0.519]) / np.linalg.norm([0.815, 0.258, -0.519])
 _SATURATION = 2.5  # in standard deviations
-_SHAPE_UNIT = 5.0  # mm
+_OFFSET_UNIT, _POSITION_UNIT = 5.0, 30.0  # mm, of the white surface from the template's, or from its centre
+
+healpix = cache(Grid.healpix)
 
 
 def anterior(points: np.ndarray) -> np.ndarray:
-    """The field that steers the kernels. Any is singular somewhere; this one only in the medial wall."""
+    """The field that orients the kernels. Any is singular somewhere; this one only in the medial wall."""
     forward = np.array([0, 1, 0]) - _MEDIAL_WALL[1] * _MEDIAL_WALL
     return forward - (points @ forward / (1 - points @ _MEDIAL_WALL))[:, None] * (points - _MEDIAL_WALL)
 
 
 @cache
-def derivatives() -> Stencil:
+def derivatives(pixels: int) -> Stencil:
     """Maps (pixels, ...) to the local value, Laplacian and two slopes, (pixels, 4, ...)."""
-    return local_fit(GRID, GRID, None, 1, anterior)
+    grid = healpix(math.isqrt(pixels // 12))
+    return local_fit(grid, grid, None, 1, anterior)
+
+
+def interpolation_matrix(
+    places: np.ndarray, targets: np.ndarray, faces: np.ndarray | None = None
+) -> csr_array:
+    """From the pixels of a HEALPix grid that has been moved to ``places``, to unit vectors."""
+    found = MeshResampler(places, targets, faces=_faces(len(places)) if faces is None else faces)
+    rows, weights = np.arange(0, found.weights.size + 1, 3), found.weights.ravel().astype(np.float32)
+    return csr_array((weights, found.vertices.ravel(), rows), shape=(len(targets), len(places)))
+
+
+@cache
+def _faces(pixels: int) -> np.ndarray:
+    return triangulate(healpix(math.isqrt(pixels // 12)).points)
 
 
 @cache
@@ -64,56 +83,58 @@ class Maps:
     has_white: bool
 
 
-class Frame(nn.Module):
+class SharedSphere(nn.Module):
     """The sphere that both hemispheres share, so that one network learns from both.
 
     ``template`` holds the channels of `Maps` for the left fsaverage, (pixels, 5). ``mirror`` holds the
-    harmonics of the smooth map from a left place to the corresponding right one.
+    harmonics of the smooth map from a left place to the corresponding right one. Unless ``registered``,
+    the right sphere is only reflected, and no input tells the network where on the sphere a pixel lies.
     """
 
     template: Tensor
     mirror: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, nside: int, *, registered: bool) -> None:
         super().__init__()
-        self.register_buffer("template", torch.zeros(len(GRID), 5))
+        self.nside, self.registered = nside, registered
+        self.register_buffer("template", torch.zeros(12 * nside**2, 5))
         self.register_buffer("mirror", torch.zeros(3, n_coefficients(MIRROR_LMAX)))
 
     def places(self, grid: Grid, hemi: str) -> np.ndarray:
-        """Where the points of ``grid`` lie on the fsaverage sphere of ``hemi``."""
+        """Where the points of ``grid`` lie on the sphere of ``hemi``."""
         if hemi == "lh":
             return grid.points
+        if not self.registered:
+            return grid.points * [-1, 1, 1]
         return SphericalTransform(grid, MIRROR_LMAX).synthesis(self.mirror.cpu().double()).T.numpy()
 
-    def resampler(self, hemisphere: Hemisphere, registered: np.ndarray) -> MeshResampler:
-        """From the vertices, which lie at ``registered`` on fsaverage, to the points of an image."""
+    def resampler(self, hemisphere: Hemisphere, points: np.ndarray) -> MeshResampler:
+        """From the vertices, which lie at ``points`` on the sphere, to an image."""
         places = self.places(_image_grid(), hemisphere.hemi)
-        return MeshResampler(registered, places, faces=hemisphere.sphere.faces)
+        return MeshResampler(points, places, faces=hemisphere.sphere.faces)
 
     def maps(
         self, hemisphere: Hemisphere, resampler: MeshResampler, misfit: np.ndarray | None = None
     ) -> Maps:
         """Remove units, signs and pose. The folding fades to zero as ``misfit`` (vertices,) rises to 1."""
         white, template = hemisphere.white, self.template.cpu()
-        trust = np.ones(len(hemisphere)) if misfit is None else 1 - np.asarray(misfit, dtype=float)
+        weight = np.ones(len(hemisphere)) if misfit is None else 1 - np.asarray(misfit, dtype=float)
         shape = np.zeros((3, len(hemisphere))) if white is None else white.vertices.T
-        channels = np.vstack([hemisphere.sulc, hemisphere.curv, shape, trust]).astype(np.float32)
+        channels = np.vstack([hemisphere.sulc, hemisphere.curv, shape, weight]).astype(np.float32)
         image = as_image(resampler.values(channels))
-        values = read_image(image, healpix_points(NSIDE))
+        values = read_image(image, healpix_points(self.nside))
         if (sound := values[:, 5] > 0.5).float().mean() > 0.1:
             values, template = values[sound], template[sound]
         for channel in 0, 1:
             low, middle, high = values[:, channel].quantile(torch.tensor([0.16, 0.5, 0.84])).tolist()
             unit = _SATURATION * (high - low) / 2 or 1
-            unit = math.copysign(
-                unit, torch.tanh((values[:, channel] - middle) / unit) @ template[:, channel]
-            )
+            if torch.tanh((values[:, channel] - middle) / unit) @ template[:, channel] < 0:
+                unit = -unit
             image[channel] = _SATURATION * torch.tanh((image[channel] - middle) / unit) * image[5]
         if white is not None:
             centre, target = values[:, 2:5].mean(dim=0), template[:, 2:]
-            affine = np.linalg.lstsq(
-                (values[:, 2:5] - centre).numpy(), (target - target.mean(dim=0)).numpy()
-            )[0]
+            offsets = (values[:, 2:5] - centre).numpy(), (target - target.mean(dim=0)).numpy()
+            affine = np.linalg.lstsq(*offsets)[0] if self.registered else np.eye(3, dtype=np.float32)
             posed = (image[2:5].movedim(0, -1) - centre) @ torch.from_numpy(affine) + target.mean(dim=0)
             image[2:5] = posed.movedim(-1, 0)
         return Maps(hemisphere.hemi, image[:5].half(), white is not None)
@@ -124,14 +145,16 @@ class Frame(nn.Module):
         if has_white:
             normals = area_vectors(values[:, 2:])
             areas = normals.norm(dim=1, keepdim=True).clamp(min=1e-3)
-            offsets = ((values[:, 2:] - template[:, 2:]) / _SHAPE_UNIT).clamp(-4, 4)
+            unit = _OFFSET_UNIT if self.registered else _POSITION_UNIT
+            offsets = ((values[:, 2:] - template[:, 2:]) / unit).clamp(-4, 4)
             stretch = (areas / areas.mean()).log().clamp(-2, 2)
             shape = torch.cat([offsets, 1.5 * normals / areas, 2 * stretch, torch.ones_like(areas)], dim=1)
         flag = torch.full((len(values), 1), 0.5 if hemi == "lh" else -0.5)
-        return torch.cat([values[:, :2], template[:, :2], healpix_points(NSIDE), flag, shape], dim=1)
+        points = healpix_points(self.nside) if self.registered else torch.zeros(len(values), 3)
+        return torch.cat([values[:, :2], template[:, :2], points, flag, shape], dim=1)
 
 
 def area_vectors(coordinates: Tensor) -> Tensor:
     """The normals of a surface, (pixels, 3), with lengths in proportion to the pixels' areas on it."""
-    _, _, along, across = derivatives()(coordinates).unbind(1)
+    _, _, along, across = derivatives(len(coordinates))(coordinates).unbind(1)
     return torch.linalg.cross(along, across)

@@ -115,7 +115,7 @@ def _quality(result: Result) -> dict[str, Any]:
 
 def _describe(atlas: Atlas) -> dict[str, Any]:
     if not isinstance(atlas, FileAtlas):
-        return {"name": atlas.name, "weights_sha256": atlas.checksum, "version": atlas.version}
+        return {"name": atlas.name, "weights_sha256": atlas.checksum}
     files = {
         hemi: {"labels": str(each.path), "sphere": str(each.sphere_path)}
         for hemi, each in atlas.hemis.items()

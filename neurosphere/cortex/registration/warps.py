@@ -1,9 +1,8 @@
-"""Smooth warps of the sphere: fitted to a template, or drawn at random."""
+"""Smooth warps of the sphere, and their energy against a template."""
 
 import math
 from collections.abc import Callable
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -11,9 +10,6 @@ from torch.nn import functional
 from neurosphere.cortex.registration.fields import Field, healpix_points, healpix_transform
 from neurosphere.sphere import degrees
 
-# From coarse to fine: the blur in degrees, the HEALPix nside, and the warp's highest degree.
-_STAGES = ((8.0, 8, 8), (4.0, 16, 16), (2.0, 16, 32), (1.0, 32, 40))
-_ITERATIONS = 20
 _INVERSION_STEPS, _INVERSION_TOLERANCE = 100, 3e-5  # radians
 _CHANNEL_WEIGHTS = torch.tensor([[1.0], [0.5]])  # sulc, curv
 _VARIANCE_FLOOR = 0.1
@@ -44,38 +40,6 @@ def unwarp_points(places: Tensor, displacement: Field) -> Tensor:
         if not len(pending := pending[error.square().sum(dim=-1) > _INVERSION_TOLERANCE**2]):
             break
     return points
-
-
-def fit_rotation(moving: Field, mean: Field, variance: Field, start: Tensor) -> Tensor:
-    """Refine the matrix ``start``, which rotates ``moving`` onto the template."""
-    points = healpix_points(16)
-    misfit = folding_misfit(moving, mean, variance, points, 4.0)
-
-    def rotation(vector: Tensor) -> Tensor:
-        return torch.matrix_exp(torch.linalg.cross(0.1 * vector.expand(3, 3), torch.eye(3))) @ start
-
-    return rotation(_minimise(lambda vector: misfit(points @ rotation(vector)), torch.zeros(3)))
-
-
-def fit_displacement(
-    moving: Field, mean: Field, variance: Field, rotation: Tensor, stiffness: float
-) -> Field:
-    """Find how far (3 channels) each point of the template must move to meet its match in the rotated map."""
-    displacement = torch.zeros(3, 0)
-    for blur, nside, lmax in _STAGES:
-        misfit = folding_misfit(moving, mean, variance, healpix_points(nside), blur)
-        energy, unit = stage_energy(misfit, rotation, nside, warp_cost(lmax, stiffness))
-        displacement = unit * _minimise(energy, pad_harmonics(displacement, len(unit)) / unit)
-    return Field(displacement)
-
-
-def random_displacement(rng: np.random.Generator, size: float) -> Field:
-    """Draw displacements of ``size`` degrees (RMS), with about the spectrum of those between two brains."""
-    degree = degrees(_STAGES[-1][2])
-    spread = 1 / (1 + degree * (degree + 1) / 3)
-    # Two of the three components run along the sphere.
-    spread *= np.radians(size) * np.sqrt(4 * np.pi / (2 * np.square(spread).sum()))
-    return Field(torch.tensor(spread * rng.normal(size=(3, len(degree)))).float())
 
 
 def warp_cost(lmax: int, stiffness: float, smoothness: float = _SMOOTHNESS) -> Tensor:
@@ -116,19 +80,3 @@ def folding_misfit(
     spread = variance.blur(blur + 2)(points).clamp(min=0.02) + _VARIANCE_FLOOR
     weights = weights * _CHANNEL_WEIGHTS / spread
     return lambda places: (weights * (moving(places) - target).square()).sum(dim=0).mean()
-
-
-@torch.enable_grad()
-def _minimise(energy: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:
-    values = start.clone().requires_grad_()
-    optimiser = torch.optim.LBFGS(
-        [values], max_iter=_ITERATIONS, history_size=10, line_search_fn="strong_wolfe"
-    )
-
-    def evaluate() -> Tensor:
-        optimiser.zero_grad()
-        (loss := energy(values)).backward()
-        return loss
-
-    optimiser.step(evaluate)
-    return values.detach()

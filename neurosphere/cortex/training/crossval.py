@@ -9,21 +9,23 @@ import numpy as np
 
 from neurosphere.cortex.analysis.evaluation import score_hemispheres
 from neurosphere.cortex.analysis.metrics import Scores
-from neurosphere.cortex.networks.config import Recipe, UNetRecipe
-from neurosphere.cortex.networks.store import Model, load_model
+from neurosphere.cortex.networks.config import CortexRecipe
+from neurosphere.cortex.networks.store import TASK, ParcellationModel, load_model
 from neurosphere.cortex.surfaces.hemisphere import Hemisphere
+from neurosphere.cortex.training.examples import example_of
 from neurosphere.cortex.training.run import data_identity, train
-from neurosphere.cortex.training.unet.examples import example_of
 from neurosphere.errors import mended_by
 from neurosphere.parallel import Progress
-from neurosphere.training.runs import SUMMARY_FILE, Run
+from neurosphere.training.migrations import migrate_recipe
+from neurosphere.training.runs import SUMMARY_FILE, TrainingRun
+from neurosphere.training.settings import check_settings
 
 
 def cross_validate(
     hemispheres: Sequence[Hemisphere],
     atlas: str,
-    recipe: Recipe | UNetRecipe,
-    run: Run,
+    recipe: CortexRecipe,
+    run: TrainingRun,
     folds: int,
     progress: Progress,
 ) -> dict[str, Scores]:
@@ -41,17 +43,24 @@ def cross_validate(
         held_out = recipe.model_copy(update={"split": split})
         part = replace(run, folder=run.folder / f"fold-{number}")
         model = (
-            _finished(hemispheres, held_out, part)
+            _finished_model(hemispheres, held_out, part)
             or train(hemispheres, atlas, held_out, part, progress, sampler)[0]
         )
         scores |= score_hemispheres([each for each in hemispheres if each.subject in fold], model, progress)
     return dict(sorted(scores.items()))
 
 
-def _finished(hemispheres: Sequence[Hemisphere], recipe: Recipe | UNetRecipe, run: Run) -> Model | None:
+def _finished_model(
+    hemispheres: Sequence[Hemisphere], recipe: CortexRecipe, run: TrainingRun
+) -> ParcellationModel | None:
     if run.force or not (run.folder / SUMMARY_FILE).exists():
         return None
     summary = json.loads((run.folder / SUMMARY_FILE).read_bytes())
-    if summary["recipe"] != recipe.model_dump(mode="json") or summary["data"] != data_identity(hemispheres):
+    model = load_model(run.folder, run.group.device_name)
+    if (
+        model.description.legacy
+        or summary["data"] != data_identity(hemispheres)
+        or check_settings(CortexRecipe, migrate_recipe(summary["recipe"], TASK), run.folder) != recipe
+    ):
         raise mended_by(ValueError(f"{run.folder} comes from another recipe or other data."), "force")
-    return load_model(run.folder, run.group.device_name)
+    return model

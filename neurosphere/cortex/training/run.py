@@ -1,86 +1,91 @@
 """Train a parcellation model on labelled hemispheres."""
 
-import json
 import zlib
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from torch import nn
+import torch
 
 from neurosphere.cortex.analysis.evaluation import score_hemispheres
 from neurosphere.cortex.analysis.metrics import summarise
-from neurosphere.cortex.networks.config import Recipe, UNetRecipe
-from neurosphere.cortex.networks.store import TASK, Model, check_atlas_name, save_model
-from neurosphere.cortex.surfaces.hemisphere import Hemisphere, known_labels
-from neurosphere.cortex.training.gsno.task import fit_network, prepare_training_sets
-from neurosphere.cortex.training.tables import in_one_spelling
-from neurosphere.cortex.training.unet.examples import Sampler, example_of
-from neurosphere.cortex.training.unet.fitting import UNetTrainer, sized_as_start
+from neurosphere.cortex.networks import store
+from neurosphere.cortex.networks.config import CortexRecipe
+from neurosphere.cortex.networks.network import CortexNetwork
+from neurosphere.cortex.networks.store import SHIPPED_ATLASES, TASK, CortexDescription, ParcellationModel
+from neurosphere.cortex.surfaces.hemisphere import HEMIS, Hemisphere, known_labels
+from neurosphere.cortex.training.examples import Sampler, example_of, set_prior, shared_sphere, start_from
+from neurosphere.cortex.training.tables import in_one_spelling, joined_table
+from neurosphere.cortex.training.task import MONITORED_LMAX, CortexTask
+from neurosphere.diagnostics import FrequencyMonitor
 from neurosphere.parallel import Progress
-from neurosphere.training.files import read_stored
-from neurosphere.training.runs import CHECKPOINT_FILE, SUMMARY_FILE, Run, describe_run
-from neurosphere.training.settings import checked
+from neurosphere.training.loop import fit
+from neurosphere.training.migrations import migrate_recipe
+from neurosphere.training.runs import TrainingRun, describe_run, initial_state
+from neurosphere.training.settings import check_settings, inherit_network
 from neurosphere.training.splitting import split_subjects
 
 
-def settle_recipe(tables: dict[str, Any], source: object, folder: Path | None = None) -> Recipe | UNetRecipe:
-    """Choose the U-Net, unless the settings, or the run to be resumed in ``folder``, are of version 1.
+def settle_recipe(tables: dict[str, Any], source: object, init: str | None = None) -> CortexRecipe:
+    """Check a recipe, and give it the sizes of its starting model, which ``init`` may name.
 
-    ``source`` names the recipe, if the user wrote one. Without a ``unet`` table, that is of version 1.
+    By default, a network that reads what the shipped one does starts from that.
     """
-    copies = isinstance(table := tables.get("augmentation"), dict) and "copies" in table
-    first = source or copies or "alignment" in tables or "network" in tables
-    if "unet" not in tables and (first or (folder and _began_as_gsno(folder))):
-        return checked(Recipe, tables, source or "the settings")
-    return sized_as_start(checked(UNetRecipe, tables, source or "the settings"))
-
-
-def _began_as_gsno(folder: Path) -> bool:
-    if (path := folder / CHECKPOINT_FILE).exists():
-        return "network" in read_stored(path, "checkpoint", TASK).description["identity"]
-    return (path := folder / SUMMARY_FILE).exists() and "network" in json.loads(path.read_bytes())["recipe"]
+    recipe = check_settings(CortexRecipe, migrate_recipe(tables, TASK), source or "the settings")
+    network = recipe.network
+    as_shipped = (network.backbone, network.registration, network.nside) == ("unet", "fsaverage", 32)
+    init = init or recipe.training.init or ("shipped" if as_shipped else "none")
+    training = recipe.training.model_copy(update={"init": SHIPPED_ATLASES[0] if init == "shipped" else init})
+    if start := _starting_model(training.init):
+        theirs = start.network.sizes
+        free = ["prior", "white"] if theirs.backbone == "unet" else []
+        network = inherit_network(network, theirs, start.name, free)
+    return recipe.model_copy(update={"network": network, "training": training})
 
 
 def train(
     hemispheres: Sequence[Hemisphere],
     atlas: str,
-    recipe: Recipe | UNetRecipe,
-    run: Run,
+    recipe: CortexRecipe,
+    run: TrainingRun,
     progress: Progress,
     sampler: Sampler = example_of,
-) -> tuple[Model, dict[str, Any]]:
+) -> tuple[ParcellationModel, dict[str, Any]]:
     """Train and give the model. Rank 0 writes, and gives the summary too. ``sampler`` may be a cache."""
-    check_atlas_name(atlas)
+    store.check_atlas_name(atlas)
     split = split_subjects((each.subject for each in hemispheres), recipe.split)
+    start = _starting_model(recipe.training.init)
     run.check()
     run.group.launch()
     data, hemispheres = data_identity(hemispheres), in_one_spelling(hemispheres)
-    model: Any
-    parameters: int | dict[str, int]
-    if isinstance(recipe, UNetRecipe):
-        parts = [
-            [each for each in hemispheres if each.subject in split[part]] for part in ("train", "validation")
-        ]
-        model, state = UNetTrainer(recipe, sampler, progress).fit(parts[0], parts[1], atlas, run, data)
-        parameters = _count(model.network)
-    else:
-        training_sets = prepare_training_sets(hemispheres, split, recipe, progress)
-        model, state = fit_network(training_sets, atlas, recipe, run, data, progress)
-        parameters = {hemi: _count(network) for hemi, network in model.network.items()}
-    if not run.group.is_rank_zero:
-        return model, {}
+    hemis = {each.hemi for each in hemispheres if each.subject in split["train"]}
+    training, validation, test = (
+        [each for each in hemispheres if each.subject in part and each.hemi in hemis]
+        for part in split.values()
+    )
+    labels = {hemi: [known_labels(each) for each in training if each.hemi == hemi] for hemi in HEMIS}
+    tables = {hemi: joined_table(each) for hemi, each in labels.items() if each}
+    description = CortexDescription(atlas=atlas, tables=tables, members=(recipe.network,))
+    network, task = _set_up(description, recipe, training, validation, sampler, progress)
+    if start:
+        start_from(network, start.network)
 
-    record, summary = describe_run(state, recipe, split, parameters)
-    runs = [*model.description.training, record]
-    model = replace(model, description=model.description.model_copy(update={"training": runs}))
-    summary["data"] = data
-    hemis = model.description.sides
-    if test := [each for each in hemispheres if each.subject in split["test"] and each.hemi in hemis]:
+    identity = {"set of data": data, "starting model": start and start.checksum}
+    state = initial_state(TASK, network, recipe, identity, FrequencyMonitor(MONITORED_LMAX))
+    run.resume(state, description.model_dump(include={"atlas", "tables"}))
+    fit(state, task, recipe.training, run.checkpoint, run.group, progress)
+    if not run.group.is_rank_zero:
+        return ParcellationModel(network.eval(), description), {}
+
+    record, summary = describe_run(state, recipe, split)
+    learned = {
+        "temperature": task.temperature(network.eval()) if validation else 1.0,
+        "training": (*(start.description.training if start else ()), record),
+    }
+    model, summary["data"] = ParcellationModel(network.eval(), description.model_copy(update=learned)), data
+    if test:
         summary["test"] = summarise(score_hemispheres(test, model, progress))
-    run.finish(state, summary, partial(save_model, model=model))
+    run.finish(state, summary, model.save)
     return model, summary
 
 
@@ -92,5 +97,33 @@ def data_identity(hemispheres: Sequence[Hemisphere]) -> list[list[Any]]:
     ]
 
 
-def _count(network: nn.Module) -> int:
-    return sum(each.numel() for each in network.parameters() if each.requires_grad)
+def _starting_model(name: str | None) -> Any:
+    if name is None or name == "none":
+        return None
+    model = store.load_model(store.shipped_path(name) if name in SHIPPED_ATLASES else Path(name))
+    if model.description.legacy:
+        raise ValueError(f"the network of {name} predicts but no longer trains; start from 'shipped'.")
+    return model
+
+
+def _set_up(
+    description: CortexDescription,
+    recipe: CortexRecipe,
+    training: Sequence[Hemisphere],
+    validation: Sequence[Hemisphere],
+    sampler: Sampler,
+    progress: Progress,
+) -> tuple[CortexNetwork, CortexTask]:
+    """Make the examples, and an untrained network with their prior."""
+    frame, examples = shared_sphere(recipe.network.nside, recipe.network.registration), []
+    for each in (hemispheres := [*training, *validation]):
+        examples.append(sampler(each, frame))
+        progress("Registering" if frame.registered else "Resampling", len(examples), len(hemispheres))
+    examples, held_out = examples[: len(training)], examples[len(training) :]
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(recipe.training.seed)
+        network = description.build()
+    network.members[0].in_bfloat16 = recipe.training.bfloat16
+    network.frame.load_state_dict(frame.state_dict())
+    set_prior(network, examples, description.tables)
+    return network, CortexTask(network, description.tables, examples, held_out, recipe)

@@ -14,7 +14,7 @@ from neurosphere.parallel import Workers
 from neurosphere.training.scores import mean_and_sd
 
 if TYPE_CHECKING:
-    from neurosphere.fod.networks.store import TrainedModel
+    from neurosphere.fod.networks.store import TrainedFodModel
     from neurosphere.fod.training.pairs import Pair
 
 REGIONS = {"wm": "White matter", "brain": "Whole brain"}
@@ -53,9 +53,8 @@ def summarise(subjects: dict[str, list[Scores]]) -> dict[str, Any]:
     return {"summary": summary, "subjects": means}
 
 
-def score_pairs(pairs: Sequence["Pair"], model: "TrainedModel", workers: Workers) -> dict[str, Any]:
+def score_pairs(pairs: Sequence["Pair"], model: "TrainedFodModel", workers: Workers) -> dict[str, Any]:
     """Score a model, and the SS3T-CSD that it starts from, against the pairs' multi-shell references."""
-    from neurosphere.fod.networks.inference import predict_voxels  # scoring images needs no torch
 
     scores: dict[str, dict[str, list[Scores]]] = {"ss3t": {}, "model": {}}
     pairs = [
@@ -66,7 +65,7 @@ def score_pairs(pairs: Sequence["Pair"], model: "TrainedModel", workers: Workers
     if not pairs:
         raise ValueError(f"none of the pairs has a reference and an input that the model {model.name} reads.")
     for done, pair in enumerate(pairs, 1):
-        predicted, *_ = predict_voxels(model, pair.voxels, workers=Workers(workers.threads))
+        predicted, *_ = model.predict(pair.voxels, workers=Workers(workers.threads))
         for method, fods in ("ss3t", pair.voxels.lar.wm), ("model", predicted.wm):
             found = score_regions(fods, pair.har.wm, white_matter(pair.har))
             scores[method].setdefault(pair.subject, []).append(found)

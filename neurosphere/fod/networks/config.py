@@ -1,94 +1,53 @@
 """What a FOD recipe can set; docs/training.md explains each key."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import Discriminator, Field, Tag, model_validator
+from pydantic import Field, Tag
 
-from neurosphere.training.settings import Branches, Schedule, Settings, Width
-from neurosphere.training.splitting import Split
+from neurosphere.training.settings import Branches, Recipe, Settings, Width, by_backbone
 
 Weight = Annotated[float, Field(ge=0)]
 
 
-class Gsno(Settings):
-    kind: Literal["gsno"] = "gsno"
+class GsnoSizes(Settings):
+    """The shipped backbone, at the shipped sizes."""
+
+    backbone: Literal["gsno"] = "gsno"
     signal: bool = True
-    channels: Width = 24
-    hidden: Width = 24
-    blocks: int = Field(default=3, ge=1, le=32)
-    heads: int = Field(default=4, ge=0, le=16)
-    branches: Branches = ("equivariant", "invariant", "anisotropic")
-
-
-class Multitissue(Settings):
-    """Any protocol in, three tissues out."""
-
-    kind: Literal["multitissue"]
-    signal: Literal[True] = True
-    channels: Width = 24
-    hidden: Width = 24
-    blocks: int = Field(default=3, ge=1, le=32)
+    channels: Width = 32
+    hidden: Width = 32
+    blocks: int = Field(default=5, ge=1, le=32)
     heads: int = Field(default=4, ge=0, le=16)
     branches: Branches = ("equivariant",)
 
 
-class Ensemble(Settings):
-    """The mean of several GSNOs, which pipelines/committee.py joins after they have been trained apart."""
+class StackedSizes(Settings):
+    """The paper's backbone. This and its two baselines default to the paper's input and parameter counts."""
 
-    kind: Literal["committee"]
-    members: tuple[Gsno, ...] = Field(min_length=1, max_length=16)
-    softening: float = Field(default=0.0, ge=0, le=0.1)
-
-    @property
-    def signal(self) -> bool:
-        return self.members[0].signal
-
-    @model_validator(mode="after")
-    def _reads_one_input(self) -> Self:
-        if any(member.signal != self.signal for member in self.members):
-            raise ValueError("either all members read the signal, or none")
-        return self
-
-
-class Stacked(Settings):
-    """The paper's network. This and its two baselines default to about the paper's parameter counts."""
-
-    kind: Literal["stacked"]
+    backbone: Literal["stacked"] = "stacked"
     signal: bool = False
-    channels: Width = 40
+    channels: Width = 38
 
 
-class Equivariant(Settings):
-    kind: Literal["equivariant"]
+class EquivariantSizes(Settings):
+    backbone: Literal["equivariant"] = "equivariant"
     signal: bool = False
-    channels: Width = 130
+    channels: Width = 126
 
 
-class FodNet(Settings):
-    kind: Literal["fodnet"]
+class FodNetSizes(Settings):
+    backbone: Literal["fodnet"] = "fodnet"
     signal: bool = False
-    channels: Width = 318
+    channels: Width = 310
     patch: Literal[3, 5, 7, 9] = 9
 
 
-def _family(table: Any) -> Any:
-    return table.get("kind", "gsno") if isinstance(table, dict) else getattr(table, "kind", None)
-
-
-Architecture = Annotated[
-    Annotated[Gsno, Tag("gsno")]
-    | Annotated[Multitissue, Tag("multitissue")]
-    | Annotated[Ensemble, Tag("committee")]
-    | Annotated[Stacked, Tag("stacked")]
-    | Annotated[Equivariant, Tag("equivariant")]
-    | Annotated[FodNet, Tag("fodnet")],
-    Discriminator(
-        _family,
-        custom_error_type="kind",
-        custom_error_message=(
-            "kind should be 'multitissue', 'gsno', 'committee', 'stacked', 'equivariant' or 'fodnet'"
-        ),
-    ),
+FodArchitecture = Annotated[
+    Annotated[GsnoSizes, Tag("gsno")]
+    | Annotated[StackedSizes, Tag("stacked")]
+    | Annotated[EquivariantSizes, Tag("equivariant")]
+    | Annotated[FodNetSizes, Tag("fodnet")],
+    by_backbone("gsno", "stacked", "equivariant", "fodnet"),
 ]
 
 
@@ -105,17 +64,15 @@ class LossWeights(Settings):
     oedema: Weight = 5.0
 
 
-class Sampling(Settings):
-    """A batch holds ``voxels`` from each of ``scans`` pairs; ``shares`` has a weight for each data folder."""
+class VoxelSampling(Settings):
+    """A batch holds ``voxels`` from each of ``scans`` pairs; ``fractions`` has one for each data folder."""
 
     scans: int = Field(default=8, ge=1, le=1024)
     voxels: int = Field(default=31, ge=1, le=16384)
-    shares: tuple[Annotated[float, Field(gt=0)], ...] | None = None
+    fractions: tuple[Annotated[float, Field(gt=0)], ...] | None = None
 
 
-class Recipe(Settings):
-    network: Architecture = Gsno()
+class FodRecipe(Recipe):
+    network: FodArchitecture = GsnoSizes()
     loss: LossWeights = LossWeights()
-    data: Sampling = Sampling()
-    split: Split = Split()
-    training: Schedule = Schedule()
+    data: VoxelSampling = VoxelSampling()

@@ -29,7 +29,7 @@ def report_content(result: FodResult, title: str) -> ReportContent:
     if "snr" in prediction.scan:
         facts["Estimated SNR of white matter at b=0"] = f"{prediction.scan['snr']:.0f}"
     facts["Expected ACC, weighted by fibre density"] = f"{prediction.mean_confidence:.2f}"
-    products = ", with grey matter and CSF," if model.any_protocol else ""
+    products = ", with grey matter and CSF," if model.predicts_tissues else ""
     methods = [
         *(_classical_methods(fit, result.options) if fit else ()),
         f"Fibre orientation distributions (lmax {LMAX}) of a long multi-shell scan{products} were predicted "

@@ -11,7 +11,7 @@ from scipy.special import expit
 from neurosphere.fod.csd.directions import spread_axes
 from neurosphere.fod.csd.microstructure import zeppelin
 from neurosphere.fod.csd.responses import SQRT_4PI, convolution_matrix, shell_numbers
-from neurosphere.fod.simulation.anatomy import Anatomy
+from neurosphere.fod.simulation.anatomy import SimulatedAnatomy
 from neurosphere.fod.simulation.fields import RandomFields, unit
 from neurosphere.io.diffusion.gradients import Gradients
 
@@ -35,13 +35,13 @@ class Compartments:
     gm: np.ndarray
     csf: np.ndarray
 
-    def signals(self, anatomy: Anatomy) -> np.ndarray:
+    def signals(self, anatomy: SimulatedAnatomy) -> np.ndarray:
         """What WM, GM and CSF each add to the signal, (3, X, Y, Z, volumes)."""
         return np.stack([self.fibres, anatomy.gm[..., None] * self.gm, anatomy.csf[..., None] * self.csf])
 
 
 def compartments(
-    anatomy: Anatomy, gradients: Gradients, rng: np.random.Generator, *, infant: bool = False
+    anatomy: SimulatedAnatomy, gradients: Gradients, rng: np.random.Generator, *, infant: bool = False
 ) -> Compartments:
     """Draw a microstructure. White matter's signal is about 1 at b=0."""
     bvals, rows = np.array([shell.bval for shell in gradients.shells]), shell_numbers(gradients)
@@ -114,17 +114,17 @@ def measure(
     else:
         data = clean + sigma * rng.standard_normal(signal.shape, dtype=np.float32)
     if rng.random() < 0.35:
-        data = denoised(data, float(sigma.mean()))
+        data = denoise(data, float(sigma.mean()))
     tissues = tissues * bias
     if rng.random() < 0.6:
         for axis in -4, -3, -2:
-            side = rng.uniform(0, 0.14)
-            kernel = [side, 1 - 2 * side, side]
+            spill = rng.uniform(0, 0.14)
+            kernel = [spill, 1 - 2 * spill, spill]
             data, tissues = (convolve1d(each, kernel, axis=axis, mode="nearest") for each in (data, tissues))
     return data, tissues
 
 
-def denoised(data: np.ndarray, sigma: float) -> np.ndarray:
+def denoise(data: np.ndarray, sigma: float) -> np.ndarray:
     """Drop each block's principal components that lie within the Marchenko-Pastur bulk, as MP-PCA does."""
     result = np.empty_like(data)
     cuts = [np.array_split(np.arange(size), -(-size // _DENOISING_BLOCK)) for size in data.shape[:3]]

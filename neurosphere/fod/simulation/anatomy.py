@@ -15,7 +15,7 @@ _DEGREE = degrees(LMAX, even=True)
 
 
 @dataclass(frozen=True, eq=False)
-class Anatomy:
+class SimulatedAnatomy:
     """Volume fractions (X, Y, Z). That of fibres is the integral of ``fod`` (X, Y, Z, 45), in voxel axes.
 
     ``deep`` is how far a voxel's grey matter is that of a deep nucleus and not of the cortex, from 0 to 1.
@@ -51,7 +51,7 @@ def random_anatomy(
     *,
     fibre_loss: bool = False,
     atrophy: bool = False,
-) -> Anatomy:
+) -> SimulatedAnatomy:
     """Draw tissue for a grid of ``shape``. One draw in eight is as clean as a textbook phantom.
 
     With ``fibre_loss`` one bundle has degenerated along part of its course; ``atrophy`` widens CSF spaces.
@@ -87,12 +87,14 @@ def random_anatomy(
         course, radial.clip(0, 0.7 * layout.cortex), np.full(fields.shape, rng.uniform(0.01, 0.05))
     )
     # Stray fibres and cell processes run every way.
-    stray = disorder * rng.uniform(0, 0.15) * np.exp(0.4 * _pooled(fields.scalar(20)))
-    stray *= 1 - _pooled(fractions.max(axis=0)) ** 2
+    stray = disorder * rng.uniform(0, 0.15) * np.exp(0.4 * _voxel_means(fields.scalar(20)))
+    stray *= 1 - _voxel_means(fractions.max(axis=0)) ** 2
     fod *= 1 - stray[..., None]
-    fod[..., 0] += stray * _pooled(layout.bundles + 0.5 * layout.cortex) / SQRT_4PI
-    csf = _pooled(layout.csf)
-    return Anatomy(fod, (1 - csf - SQRT_4PI * fod[..., 0]).clip(0), csf, voxel_size, _pooled(layout.nuclei))
+    fod[..., 0] += stray * _voxel_means(layout.bundles + 0.5 * layout.cortex) / SQRT_4PI
+    csf = _voxel_means(layout.csf)
+    return SimulatedAnatomy(
+        fod, (1 - csf - SQRT_4PI * fod[..., 0]).clip(0), csf, voxel_size, _voxel_means(layout.nuclei)
+    )
 
 
 def _layout(fields: RandomFields, disorder: float, shrinkage: float) -> _Layout:
@@ -153,9 +155,9 @@ def _fibres(course: np.ndarray, fraction: np.ndarray, blur: np.ndarray) -> np.nd
     present = fraction > 0.01
     cells = np.zeros((*fraction.shape, N_COEFFS), dtype=np.float32)
     cells[present] = real_harmonics(course[present], LMAX, even=True) * fraction[present, None]
-    return _pooled(cells) * np.exp(-_pooled(blur)[..., None] * _DEGREE * (_DEGREE + 1))
+    return _voxel_means(cells) * np.exp(-_voxel_means(blur)[..., None] * _DEGREE * (_DEGREE + 1))
 
 
-def _pooled(cells: np.ndarray) -> np.ndarray:
+def _voxel_means(cells: np.ndarray) -> np.ndarray:
     x, y, z = (size // _CELLS for size in cells.shape[:3])
     return cells.reshape(x, _CELLS, y, _CELLS, z, _CELLS, *cells.shape[3:]).mean(axis=(1, 3, 5))

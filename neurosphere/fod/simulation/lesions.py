@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from neurosphere.fod.simulation.acquisition import Compartments
-from neurosphere.fod.simulation.anatomy import Anatomy
+from neurosphere.fod.simulation.anatomy import SimulatedAnatomy
 from neurosphere.fod.simulation.fields import RandomFields
 
 PARTS = ("wm", "gm", "csf", "cells")
@@ -27,8 +27,8 @@ def lesion_extent(kind: str, wm_fraction: np.ndarray, fields: RandomFields) -> n
 
 
 def with_lesion(
-    kind: str, anatomy: Anatomy, signals: np.ndarray, pure: Compartments, fields: RandomFields
-) -> tuple[Anatomy, np.ndarray]:
+    kind: str, anatomy: SimulatedAnatomy, signals: np.ndarray, pure: Compartments, fields: RandomFields
+) -> tuple[SimulatedAnatomy, np.ndarray]:
     """Add one of `LESIONS` to an anatomy and its `SimulatedSubject.signals`.
 
     Oedema counts as CSF, and the others as GM.

@@ -8,7 +8,7 @@ import numpy as np
 from neurosphere.fod.csd.microstructure import zeppelin
 from neurosphere.fod.csd.responses import LMAX, convolution_matrix
 from neurosphere.fod.simulation.acquisition import Compartments
-from neurosphere.fod.simulation.anatomy import Anatomy
+from neurosphere.fod.simulation.anatomy import SimulatedAnatomy
 from neurosphere.fod.simulation.fields import unit
 from neurosphere.io.diffusion.gradients import Gradients
 from neurosphere.sphere.harmonics import real_harmonics
@@ -28,7 +28,9 @@ _TILES = np.array(
 _USUAL_MIX = np.array([0.2, 0.45, 0.07, 0.1, 0.08, 0.05, 0.05])
 
 
-def random_mosaic(shape: tuple[int, ...], voxel_size: np.ndarray, rng: np.random.Generator) -> Anatomy:
+def random_mosaic(
+    shape: tuple[int, ...], voxel_size: np.ndarray, rng: np.random.Generator
+) -> SimulatedAnatomy:
     """Draw tiles of one to four voxels a side, whose fibres cross at 25° to 90°, beside a slab of GM."""
     edge = int(rng.choice([1, 1, 1, 2, 3, 4]))
     tiles = tuple(-(-size // edge) for size in shape)
@@ -46,10 +48,12 @@ def random_mosaic(shape: tuple[int, ...], voxel_size: np.ndarray, rng: np.random
     fod, gm, csf = fod[tile_of], fractions[tile_of][..., 3], fractions[tile_of][..., 4]
     slab = slice(rng.integers(shape[0] // 3 + 2))
     fod[slab], gm[slab], csf[slab] = 0, 1, 0
-    return Anatomy(fod, gm, csf, voxel_size)
+    return SimulatedAnatomy(fod, gm, csf, voxel_size)
 
 
-def textbook_compartments(anatomy: Anatomy, gradients: Gradients, rng: np.random.Generator) -> Compartments:
+def textbook_compartments(
+    anatomy: SimulatedAnatomy, gradients: Gradients, rng: np.random.Generator
+) -> Compartments:
     """Gaussian diffusion in each tissue. White matter's signal is 1 at b=0."""
     bvals = np.array([shell.bval for shell in gradients.shells])
     fibre = convolution_matrix(gradients, zeppelin(bvals, rng.uniform(1.3, 2.0), rng.uniform(0.15, 0.45)))

@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from neurosphere.fod.csd.responses import LMAX, SQRT_4PI
 from neurosphere.fod.simulation.acquisition import compartments, shell_scheme, with_rician_noise
-from neurosphere.fod.simulation.anatomy import Anatomy
+from neurosphere.fod.simulation.anatomy import SimulatedAnatomy
 from neurosphere.fod.simulation.fields import unit
 from neurosphere.io.diffusion.scans import Scan
 from neurosphere.sphere.harmonics import degrees, real_harmonics
@@ -59,7 +59,7 @@ def phantom_tissues(bundles: list[Bundle]) -> tuple[np.ndarray, np.ndarray, np.n
     )
 
 
-def demo_phantom() -> tuple[Scan, Anatomy]:
+def demo_phantom() -> tuple[Scan, SimulatedAnatomy]:
     """Give an ordinary single-shell scan of the phantom, and the truth behind it.
 
     The truth draws each fibre as about the narrowest lobe of degree 8 that stays positive, as CSD must.
@@ -71,7 +71,7 @@ def demo_phantom() -> tuple[Scan, Anatomy]:
         (fractions[..., None] * fibres).sum(axis=0) * np.exp(-0.01 * degree * (degree + 1)) * disc[..., None]
     )
     gm = (1 - csf - SQRT_4PI * fod[..., 0]).clip(0)
-    truth = Anatomy(fod, gm * disc, csf * disc, np.full(3, _VOXEL_SIZE))
+    truth = SimulatedAnatomy(fod, gm * disc, csf * disc, np.full(3, _VOXEL_SIZE))
     gradients = shell_scheme({_BVAL: _DIRECTIONS}, 1, rng)
     data = 1000 * with_rician_noise(
         compartments(truth, gradients, rng).signals(truth).sum(axis=0), 1 / _SNR, rng

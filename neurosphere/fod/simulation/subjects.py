@@ -1,12 +1,12 @@
 """Whole simulated subjects: a multi-shell scan, the truth behind it, and a shell to predict from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from neurosphere.fod.simulation.acquisition import compartments, measure, shell_scheme, with_rician_noise
-from neurosphere.fod.simulation.anatomy import Anatomy, random_anatomy
-from neurosphere.fod.simulation.fibre_maps import FibreMap
+from neurosphere.fod.simulation.anatomy import SimulatedAnatomy, random_anatomy
 from neurosphere.fod.simulation.fields import RandomFields, log_uniform
 from neurosphere.fod.simulation.lesions import LESIONS, with_lesion
 from neurosphere.fod.simulation.mosaic import random_mosaic, textbook_compartments
@@ -22,6 +22,9 @@ _B0_SIGNAL = 1000
 _MOSAIC, _FIBRE_LOSS, _ATROPHY, _INFANT = 0.12, 0.2, 0.1, 0.05
 _LESIONS = dict(zip(LESIONS, (0.4, 0.3, 0.08), strict=True))
 
+#: Draws tissue for a cube, from its edge in voxels and the voxel size.
+AnatomySource = Callable[[int, np.ndarray, np.random.Generator], SimulatedAnatomy]
+
 
 @dataclass(frozen=True, eq=False)
 class SimulatedSubject:
@@ -32,7 +35,7 @@ class SimulatedSubject:
     """
 
     scan: Scan
-    anatomy: Anatomy
+    anatomy: SimulatedAnatomy
     bval: float
     snr: float
     signals: np.ndarray
@@ -44,17 +47,17 @@ def simulated_name(seed: int, number: int) -> str:
 
 
 def random_subject(
-    rng: np.random.Generator, size: int = 14, fibre_map: FibreMap | None = None
+    rng: np.random.Generator, size: int = 14, source: AnatomySource | None = None
 ) -> SimulatedSubject:
     """Draw tissue, disease, a protocol and a noise level for a cube of ``size`` voxels a side."""
     shape, voxel_size = (size,) * 3, np.full(3, rng.triangular(VOXEL_SIZE[0], 2.3, VOXEL_SIZE[1] + 0.1))
-    if fibre_map:
+    if source:
         voxel_size = np.full(3, rng.uniform(1.8, 2.4))
     elif rng.random() < 0.15:
         voxel_size *= np.array([0.8, 0.8, 1.2]) ** rng.uniform(0.5, 1.5)
     bval, gradients = _random_protocol(rng)
     snr = float(np.exp(rng.triangular(*np.log([SNR[0], 14, SNR[1]]))))
-    if rng.random() < _MOSAIC and not fibre_map:
+    if rng.random() < _MOSAIC and not source:
         anatomy = random_mosaic(shape, voxel_size, rng)
         pure = textbook_compartments(anatomy, gradients, rng)
         signals = _without_cells(pure.signals(anatomy))
@@ -62,8 +65,8 @@ def random_subject(
     else:
         fibre_loss, atrophy, infant = rng.random(3) < [_FIBRE_LOSS, _ATROPHY, _INFANT]
         anatomy = (
-            fibre_map.random_crop(size, voxel_size, rng)
-            if fibre_map
+            source(size, voxel_size, rng)
+            if source
             else random_anatomy(shape, voxel_size, rng, fibre_loss=fibre_loss, atrophy=atrophy)
         )
         pure = compartments(anatomy, gradients, rng, infant=infant)

@@ -45,7 +45,7 @@ class Simulation:
 def find_subjects(sources: Sequence[Path]) -> list[Subject]:
     """Take each source as a subject, or if it holds no scan of its own, as a study of them."""
     paths = dict.fromkeys(path for source in sources for path in _expand(source))
-    subjects = [_named(path) for path in paths]
+    subjects = [_subject_at(path) for path in paths]
     label, count = Counter(subject.label for subject in subjects).most_common(1)[0]
     if count > 1:
         first, second, *_ = (subject.path for subject in subjects if subject.label == label)
@@ -79,7 +79,7 @@ def _holds_scan(folder: Path) -> bool:
     return True
 
 
-def _named(path: Path) -> Subject:
+def _subject_at(path: Path) -> Subject:
     folder = path.absolute().parent if path.is_file() else path.absolute()
     parts = [part for part in Path(normpath(folder)).parts[1:] if part.lower() not in _INNER_FOLDERS] or [
         "subject"
@@ -99,7 +99,9 @@ def prepare_subject(
 ) -> tuple[int, tuple[str, ...]]:
     """Write the pairs that are missing, or with ``force`` all; give their number and the scan's warnings."""
     folders = [output / subject.label / protocol.label for protocol in protocols]
-    wanted = [number for number, folder in enumerate(folders) if force or not _complete(folder, PAIR_FILES)]
+    wanted = [
+        number for number, folder in enumerate(folders) if force or not _is_complete(folder, PAIR_FILES)
+    ]
     if not wanted:
         return 0, ()
     scan = read_scan(subject.path, b0_threshold=b0_threshold)
@@ -114,7 +116,7 @@ def simulate_subjects(request: Simulation, output: Path, workers: Workers, force
     """Write the subjects that are missing, or with ``force`` all, and give their number."""
     names = _SCAN_FILES if request.as_scans else PAIR_FILES
     folders = [output / simulated_name(request.seed, number) for number in range(request.subjects)]
-    wanted = [number for number, folder in enumerate(folders) if force or not _complete(folder, names)]
+    wanted = [number for number, folder in enumerate(folders) if force or not _is_complete(folder, names)]
 
     def work(part: slice) -> None:
         number = wanted[part.start]
@@ -130,5 +132,5 @@ def simulate_subjects(request: Simulation, output: Path, workers: Workers, force
     return len(wanted)
 
 
-def _complete(folder: Path, names: Sequence[str]) -> bool:
+def _is_complete(folder: Path, names: Sequence[str]) -> bool:
     return all((folder / name).exists() for name in names)

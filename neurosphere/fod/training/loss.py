@@ -35,8 +35,7 @@ class Targets(NamedTuple):
 
 
 def batch_loss(found: Tensor, confidence: Tensor, targets: Targets, weights: LossWeights) -> Tensor:
-    """The mean over scans, for FODs (scans, voxels, 45) or three tissues (scans, voxels, 47)."""
-    loss = fod_loss if found.shape[-1] == N_COEFFS else tissue_loss
+    """The mean over scans, for tissues (scans, voxels, 47)."""
     total = 0 * confidence.sum()  # keeps every weight in the graph, as several processes need
     known = [number for number, view in enumerate(targets.hidden) if view is None]
     for distilled in False, True:
@@ -44,7 +43,7 @@ def batch_loss(found: Tensor, confidence: Tensor, targets: Targets, weights: Los
             rows, logits, reference = (
                 each[chosen].flatten(0, 1) for each in (found, confidence, targets.tissues)
             )
-            terms = loss(rows, logits, reference, weights, distilled=distilled)
+            terms = tissue_loss(rows, logits, reference, weights, distilled=distilled)
             total = total + len(chosen) * torch.stack(list(terms.values())).sum()
     for fods, target, view in zip(found, targets.tissues, targets.hidden, strict=True):
         if view is not None:
@@ -58,37 +57,16 @@ def batch_loss(found: Tensor, confidence: Tensor, targets: Targets, weights: Los
 def tissue_loss(
     tissues: Tensor, confidence: Tensor, reference: Tensor, weights: LossWeights, *, distilled: bool = False
 ) -> dict[str, Tensor]:
-    """As `fod_loss`, for three ``tissues`` (V, 47). The FOD's shape is judged apart from its density."""
-    found, true = Tissues(tissues), Tissues(reference)
-    density = true.density.clamp(min=0.1)[:, None]
-    shape, true_shape = (each.wm / each.density.clamp(min=1e-9)[:, None] * density for each in (found, true))
-    # Without its CSF, white matter in oedema counts as much as any other.
-    dry = torch.cat([true_shape, true.gm[:, None], 0.2 * true.csf[:, None]], dim=1)
-    terms = fod_loss(shape, confidence, dry, weights, distilled=distilled)
-    # Where there is little but CSF, the network's unit is small.
-    unit = (true.total / 3).clamp(min=0.8).sqrt()
-    wm, gm, csf = (
-        functional.smooth_l1_loss(
-            getattr(found, name) / unit, getattr(true, name) / unit, beta=0.05, reduction="none"
-        )
-        for name in ("density", "gm", "csf")
-    )
-    # One shell can hardly tell fibres in much water from cortex by CSF. To lose them is the worse error.
-    tissue = (true.density + true.gm).clamp(min=1e-6)
-    oedema = (true.csf / tissue).clamp(max=1) ** 2 * (true.density / tissue) ** 3
-    care = 1 + weights.oedema * oedema * (found.density < true.density)
-    return terms | {"density": weights.density * (care * (wm + 0.2 * (gm + csf))).mean()}
-
-
-def fod_loss(
-    fod: Tensor, confidence: Tensor, reference: Tensor, weights: LossWeights, *, distilled: bool = False
-) -> dict[str, Tensor]:
-    """The terms to sum, for ``fod`` (V, 45), ACC logits (V,) and a three-tissue ``reference`` (V, 47).
+    """The terms to sum, for ``tissues`` and their ``reference`` (V, 47) and ACC logits (V,).
 
     A ``distilled`` reference has had its lobes weighed already, and agreeing with it earns no confidence.
     """
-    true = Tissues(reference)
-    target, fraction = true.wm, true.density / true.total.clamp(min=1e-6)
+    found, true = Tissues(tissues), Tissues(reference)
+    # The FOD's shape is judged apart from its density.
+    density = true.density.clamp(min=0.1)[:, None]
+    fod, target = (each.wm / each.density.clamp(min=1e-9)[:, None] * density for each in (found, true))
+    # With little weight on its CSF, white matter in oedema counts as much as any other.
+    fraction = target[:, 0] / (target[:, 0] + true.gm + 0.2 * true.csf).clamp(min=1e-6)
     fibrous = (target[:, 0] * FOD_UNIT * SQRT_4PI > 0.003).float()
     care = fibrous * (0.25 + fraction)
     acc = functional.cosine_similarity(fod[:, 1:], target[:, 1:], dim=1, eps=1e-5)
@@ -98,7 +76,7 @@ def fod_loss(
         "squared": weights.squared * torch.log1p((fod - target).square().sum(dim=1) / 2).mean(),
         "sharpness": weights.sharpness
         * (care * functional.smooth_l1_loss(size, true_size, beta=0.3, reduction="none")).mean(),
-        "density": weights.density * functional.smooth_l1_loss(fod[:, 0], target[:, 0], beta=0.03),
+        "density": weights.density * _amount_error(found, true, weights.oedema),
     }
     if distilled:
         return terms | {"acc": weights.distilled * terms["acc"]}
@@ -114,6 +92,22 @@ def fod_loss(
         "confidence": 0.1
         * functional.binary_cross_entropy_with_logits(confidence, (1 + acc.detach()) / 2, weight=fibrous),
     }
+
+
+def _amount_error(found: Tissues, true: Tissues, oedema_weight: float) -> Tensor:
+    # Where there is little but CSF, the network's unit is small.
+    unit = (true.total / 3).clamp(min=0.8).sqrt()
+    wm, gm, csf = (
+        functional.smooth_l1_loss(
+            getattr(found, name) / unit, getattr(true, name) / unit, beta=0.05, reduction="none"
+        )
+        for name in ("density", "gm", "csf")
+    )
+    # One shell can hardly tell fibres in much water from cortex by CSF. To lose them is the worse error.
+    tissue = (true.density + true.gm).clamp(min=1e-6)
+    oedema = (true.csf / tissue).clamp(max=1) ** 2 * (true.density / tissue) ** 3
+    care = 1 + oedema_weight * oedema * (found.density < true.density)
+    return (care * (wm + 0.2 * (gm + csf))).mean()
 
 
 def _lobe_errors(values: Tensor, true_values: Tensor) -> tuple[Tensor, Tensor]:

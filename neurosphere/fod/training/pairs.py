@@ -16,8 +16,8 @@ from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.voxels import Measurements, Voxels
 from neurosphere.io.diffusion.gradients import Gradients
 from neurosphere.io.files import refuse_stand_in
+from neurosphere.training.migrations import PAIR_VERSION, migrate_pair
 
-FORMAT_VERSION = 2
 PAIR_FILES = ("pair.json", "voxels.npy", "index.npy")
 
 
@@ -28,14 +28,14 @@ class Pair:
     Attributes
     ----------
     subject : str
-        Pairs of one subject stay on one side of a split.
+        Pairs of one subject stay in one part of a split.
     har : Tissues
         The high-angular-resolution fit by MSMT-CSD, each tissue in units of the input's response.
     hidden : ndarray, shape (directions, 44), optional
         Where there is no reference: what is known of the FOD's shape, as a linear map of degrees 2 to 8, such
         as to the signal of directions that the input lacks. ``har`` is then only some FOD that agrees there.
     distilled : bool
-        Whether ``har`` is another model's prediction, and so tells nothing of how far that can be trusted.
+        Whether ``har`` is another model's prediction, and so tells nothing of how good that is.
     """
 
     subject: str
@@ -65,9 +65,8 @@ def write_pair(folder: Path, pair: Pair) -> None:
     table = np.empty(len(voxels), dtype=kinds)
     for name, values in columns.items():
         table[name] = values
-    plain = pair.single_shell and pair.hidden is None and not pair.distilled
     description = {
-        "format_version": 1 if plain else FORMAT_VERSION,
+        "format_version": PAIR_VERSION,
         "subject": pair.subject,
         "axes": voxels.axes.tolist(),
         "directions": measured.gradients.directions.tolist(),
@@ -90,14 +89,14 @@ def read_pair(folder: Path) -> Pair:
     try:
         description = json.loads((folder / "pair.json").read_bytes())
         version = description["format_version"]
-        if version <= FORMAT_VERSION:
-            return _pair(folder, description)
+        if version <= PAIR_VERSION:
+            return _pair(folder, migrate_pair(description))
     except (FileNotFoundError, ValueError, KeyError, TypeError, EOFError) as error:
         raise ValueError(
             f"{folder} is damaged ({type(error).__name__}: {error}); prepare it again."
         ) from None
     raise ValueError(
-        f"{folder} has format version {version}, newer than {FORMAT_VERSION}; upgrade neurosphere."
+        f"{folder} has format version {version}, newer than {PAIR_VERSION}; upgrade neurosphere."
     )
 
 
@@ -139,7 +138,5 @@ def _pair(folder: Path, description: dict[str, Any]) -> Pair:
     responses = Responses(**{tissue: np.array(rows) for tissue, rows in description["responses"].items()})
     measured = Measurements(table["signal"], gradients, responses)
     voxels = Voxels(table["position"], index, np.array(description["axes"]), Tissues(table["lar"]), measured)
-    hidden = np.array(description["hidden"]) if description.get("hidden") else None
-    return Pair(
-        description["subject"], voxels, Tissues(table["har"]), hidden, bool(description.get("distilled"))
-    )
+    hidden = np.array(description["hidden"]) if description["hidden"] else None
+    return Pair(description["subject"], voxels, Tissues(table["har"]), hidden, description["distilled"])

@@ -7,16 +7,18 @@ import numpy as np
 
 from neurosphere.errors import mended_by
 from neurosphere.fod.csd.directions import choose_spread
-from neurosphere.fod.csd.responses import N_COEFFS, Responses, convolution_matrix
+from neurosphere.fod.csd.responses import N_COEFFS, Responses
 from neurosphere.fod.csd.tissues import Tissues
-from neurosphere.fod.deconvolution import Deconvolution, Method, deconvolve_scan, mask_of
+from neurosphere.fod.deconvolution import Deconvolution, deconvolve_scan
+from neurosphere.fod.options import FodOptions
+from neurosphere.fod.preprocess.masking import scan_mask
 from neurosphere.fod.training.pairs import Pair
 from neurosphere.io.diffusion.gradients import Gradients
 from neurosphere.io.diffusion.scans import Scan
 from neurosphere.parallel import ALL_CORES, Workers
 
 #: Repairs could give an input and its reference different masks.
-AS_GIVEN = Method(quality="skip")
+AS_GIVEN = FodOptions(preprocess=False)
 
 
 @dataclass(frozen=True)
@@ -56,13 +58,13 @@ def training_pairs(
     if len(scan.gradients.shells) < 3:
         raise ValueError(f"{scan.name} has one shell, and the targets to train on need two or more.")
     subsets = [input_volumes(scan, protocol, variant) for variant, protocol in protocols.items()]
-    scan = replace(scan, mask=mask_of(scan))
+    scan = replace(scan, mask=scan_mask(scan))
     reference = deconvolve_scan(scan, AS_GIVEN, workers)
     for volumes in subsets:
-        yield paired(subject, deconvolve_scan(scan.select(volumes), AS_GIVEN, workers), reference)
+        yield make_pair(subject, deconvolve_scan(scan.select(volumes), AS_GIVEN, workers), reference)
 
 
-def paired(subject: str, start: Deconvolution, reference: Deconvolution) -> Pair:
+def make_pair(subject: str, start: Deconvolution, reference: Deconvolution) -> Pair:
     """Bring the reference to the units of the input's responses.
 
     The two estimates pick different voxels, and under a bias field those differ in intensity.
@@ -83,15 +85,3 @@ def rows_for(responses: Responses, whole: Gradients, part: Gradients) -> Respons
     bvals = np.array([shell.bval for shell in whole.shells])
     rows = [abs(bvals - shell.bval).argmin() for shell in part.shells]
     return Responses(*(response[rows] for response in responses.by_tissue().values()))
-
-
-def hidden_direction_pair(subject: str, scan: Scan, shown: np.ndarray, workers: Workers = ALL_CORES) -> Pair:
-    """A pair from a single-shell scan alone: the volumes ``shown`` must predict the signal of the others."""
-    start = deconvolve_scan(scan.select(shown), AS_GIVEN, workers)
-    hidden = np.setdiff1d(scan.gradients.shells[1].volumes, shown)
-    design = convolution_matrix(scan.gradients, start.responses.wm)[hidden, 1:]
-    design -= design.mean(axis=0)  # the mean is the isotropic tissues' too
-    shapes = scan.data[start.mask][:, hidden] @ np.linalg.pinv(design, rtol=1e-3).T
-    lar = start.tissues
-    target = Tissues.of(np.column_stack([lar.density, shapes]).astype(np.float32), lar.gm, lar.csf)
-    return Pair(subject, start.voxels(), target, design / np.linalg.norm(design, 2))

@@ -9,11 +9,15 @@ from neurosphere.fod.csd.dhollander import estimate_responses
 from neurosphere.fod.csd.directions import choose_spread
 from neurosphere.fod.csd.responses import SQRT_4PI, Responses
 from neurosphere.fod.csd.tissues import Tissues
-from neurosphere.fod.deconvolution import Deconvolution, Method, deconvolve_scan
-from neurosphere.fod.simulation.fibre_maps import FibreMap
+from neurosphere.fod.deconvolution import Deconvolution, deconvolve_scan
 from neurosphere.fod.simulation.fields import log_uniform
 from neurosphere.fod.simulation.lesions import PARTS
-from neurosphere.fod.simulation.subjects import SimulatedSubject, random_subject, simulated_name
+from neurosphere.fod.simulation.subjects import (
+    AnatomySource,
+    SimulatedSubject,
+    random_subject,
+    simulated_name,
+)
 from neurosphere.fod.training.pairs import Pair
 from neurosphere.fod.training.preparation import AS_GIVEN, rows_for
 from neurosphere.parallel import Workers
@@ -25,11 +29,11 @@ _ALONE = Workers(1)
 
 
 def simulated_pair(
-    seed: int, number: int, size: int, fibre_map: FibreMap | None = None, *, few_directions: bool = False
+    seed: int, number: int, size: int, source: AnatomySource | None = None, *, few_directions: bool = False
 ) -> Pair:
     """Simulate one subject, the same for the same arguments, and prepare it as a real one would be."""
     rng = np.random.default_rng([seed, number])
-    subject = random_subject(rng, size, fibre_map)
+    subject = random_subject(rng, size, source)
     reference = deconvolve_scan(subject.scan, AS_GIVEN, _ALONE)
     volumes = _random_volumes(subject, rng, few_directions)
     start = _input_fit(volumes, reference, rng)
@@ -112,11 +116,11 @@ def _input_fit(volumes: np.ndarray, whole: Deconvolution, rng: np.random.Generat
     else:
         responses, _ = estimate_responses(scan, whole.mask, workers=_ALONE)
     if rng.random() < 0.3:
-        responses = impure(responses, rng)
-    return deconvolve_scan(scan, Method(responses=responses, response_scaling="none", quality="skip"), _ALONE)
+        responses = with_impure_gm(responses, rng)
+    return deconvolve_scan(scan, replace(AS_GIVEN, responses=responses, response_scaling="none"), _ALONE)
 
 
-def impure(responses: Responses, rng: np.random.Generator) -> Responses:
+def with_impure_gm(responses: Responses, rng: np.random.Generator) -> Responses:
     """In real scans one shell often picks grey matter that holds some CSF."""
     impurity = rng.uniform(0.02, 0.2)
     mixed = rng.uniform(0.7, 1) * ((1 - impurity) * responses.gm + impurity * responses.csf)

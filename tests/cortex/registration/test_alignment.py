@@ -7,13 +7,14 @@ from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
 from neurosphere.cortex.demo import fsaverage5
-from neurosphere.cortex.networks.config import Alignment
-from neurosphere.cortex.registration.alignment import register, register_group
+from neurosphere.cortex.networks.config import Augmentation
+from neurosphere.cortex.networks.legacy import register
 from neurosphere.cortex.registration.fields import Field, healpix_points
 from neurosphere.cortex.registration.folding import folding_of
-from neurosphere.cortex.registration.template import Template, moments
-from neurosphere.cortex.registration.warps import random_displacement, warp_points
+from neurosphere.cortex.registration.warps import warp_points
+from neurosphere.cortex.training.augmentation import Augmenter
 from neurosphere.sphere import real_harmonics, rotate
+from tests.cortex.warps import random_displacement
 
 POINTS = healpix_points(32)
 VARIANCE = Field.from_healpix(torch.full((2, len(POINTS)), 0.3))
@@ -54,7 +55,7 @@ def test_a_field_is_its_series_at_the_poles_and_the_seam_too():
 )
 def test_any_rotation_and_either_sign_is_recovered(folding, rotation, sign):
     moved = Field(sign * rotate(folding.coefficients, rotation))
-    registration = register(moved, (folding, VARIANCE), Alignment(method="rigid"))
+    registration = register(moved, folding, VARIANCE, None)
     assert np.degrees((Rotation.from_matrix(registration.rotation.numpy()) * rotation).magnitude()) < 0.1
     assert (registration.negated, registration.match > 0.9) == (sign < 0, True)
 
@@ -63,29 +64,13 @@ def test_any_rotation_and_either_sign_is_recovered(folding, rotation, sign):
 def test_a_known_warp_is_undone(folding, seed):
     moved, origin = distorted(folding, seed)
     rigid, nonrigid = (
-        degrees_between(
-            origin(register(moved, (folding, VARIANCE), Alignment(method=method)).places(POINTS)), POINTS
-        ).mean()
-        for method in ("rigid", "nonrigid")
+        degrees_between(origin(register(moved, folding, VARIANCE, stiffness).places(POINTS)), POINTS).mean()
+        for stiffness in (None, 3)
     )
     assert nonrigid < min(1.5, 0.6 * rigid)
 
 
 def test_random_warps_have_the_size_asked_for():
-    rng = np.random.default_rng(0)
-    moves = [degrees_between(warp_points(POINTS, random_displacement(rng, 3)), POINTS) for _ in range(30)]
+    rng, augmenter = np.random.default_rng(0), Augmenter(Augmentation(warp=3), 32)
+    moves = [degrees_between(augmenter.points(rng), POINTS) for _ in range(60)]
     assert np.sqrt(np.square(moves).mean()) == pytest.approx(3, rel=0.1)
-
-
-def test_a_group_is_brought_into_one_frame_whatever_its_signs(folding):
-    group = [Field((-1) ** seed * distorted(folding, seed)[0].coefficients) for seed in range(4)]
-    maps = register_group(group, Alignment(), lambda *_: None)
-    assert np.corrcoef([each[0] for each in maps]).min() > 0.95
-
-
-def test_a_template_holds_the_mean_between_its_pixels(folding):
-    smooth = folding.blur(6)
-    maps = [factor * smooth(POINTS) for factor in (0.5, 1.5)]
-    template, between = Template().fit(maps, 200, 0), healpix_points(7)
-    assert (template(between)[:, :2].T - smooth(between)).std() < 0.15 * smooth(between).std()
-    assert (template.fields[1](POINTS) - moments(maps)[2:]).abs().mean() < 0.02

@@ -17,7 +17,7 @@ from neurosphere.cortex.networks.labelling import parcellate
 from neurosphere.cortex.networks.store import choose_model
 from neurosphere.cortex.surfaces.standard import fsaverage5_file
 from neurosphere.io.meshes.surfaces import read_mesh
-from pipelines.fsaverage_template import in_lobes
+from validation.cortex_data import in_lobes
 from validation.registration import add_lesion, degrees_between, dice_over
 
 AVERAGE, WHITE = fsaverage5("lh"), read_mesh(fsaverage5_file("lh", "white"))

@@ -1,5 +1,6 @@
-"""The networks before training, and what training minimises."""
+"""The network and its backbones, and what training minimises."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,11 +8,19 @@ import pytest
 import torch
 from scipy.spatial.transform import Rotation
 
-from neurosphere.fod.networks.config import Equivariant, FodNet, Gsno, LossWeights, Multitissue, Stacked
-from neurosphere.fod.networks.features import FOD_UNIT, Features
-from neurosphere.fod.networks.inference import features_for, run_network, stack_inputs
-from neurosphere.fod.networks.store import build_network
-from neurosphere.fod.training.loss import fod_loss
+from neurosphere.fod.csd.tissues import Tissues
+from neurosphere.fod.networks.config import (
+    EquivariantSizes,
+    FodNetSizes,
+    GsnoSizes,
+    LossWeights,
+    StackedSizes,
+)
+from neurosphere.fod.networks.features import FOD_UNIT
+from neurosphere.fod.networks.inference import run_network, stack_inputs
+from neurosphere.fod.networks.network import FodNetwork
+from neurosphere.fod.networks.store import load_model
+from neurosphere.fod.training.loss import tissue_loss
 from neurosphere.fod.training.pairs import read_pair
 from neurosphere.sphere import rotate
 from neurosphere.sphere.harmonics import degrees, real_harmonics
@@ -24,56 +33,75 @@ def voxels():
     return read_pair(Path(__file__).with_name("pair")).voxels
 
 
-def built(architecture):
+def build(architecture):
     torch.manual_seed(0)
-    return build_network(architecture).eval()
+    return FodNetwork(architecture).eval()
 
 
-def equivariance_error(network, voxels, *, offsets_too):
-    features = Features(voxels, signal=False, steps=network.steps)
+def equivariance_errors(network, voxels, rotation, *, offsets_too=True):
+    """Of the FODs' degrees 2 to 8, and of the three amounts, which no rotation should change."""
+    features = network.features(voxels)
     inputs, _ = features(features.around(np.arange(100, 200)))
-    rotation = Rotation.random(rng=1).as_matrix()
+    rotation = rotation.as_matrix()
     rotated = inputs._replace(fods=rotate(inputs.fods, rotation, even=True).astype(np.float32))
+    resolution = rotate(rotate(inputs.resolution, rotation, even=True).T, rotation, even=True).T
+    rotated = rotated._replace(resolution=resolution.astype(np.float32))
     if offsets_too:
         rotated = rotated._replace(offsets=(inputs.offsets @ rotation.T).astype(np.float32))
     with torch.no_grad():
-        before, after = (network(*stack_inputs([each]))[0] for each in (inputs, rotated))
-    return relative_error(after, rotate(before, rotation, even=True))
+        before, after = (Tissues(network(stack_inputs([each]))[0].numpy()) for each in (inputs, rotated))
+    expected = rotate(before.wm, rotation, even=True)
+    return relative_error(after.wm[..., 1:], expected[..., 1:]), relative_error(after.amounts, before.amounts)
 
 
-def test_the_network_is_equivariant_and_minds_where_neighbours_lie(voxels):
+@pytest.fixture(scope="module", params=["shipped", "all branches, no signal"])
+def network(request):
+    sizes = GsnoSizes(signal=False, blocks=3, branches=("equivariant", "invariant", "anisotropic"))
+    return load_model(None).network if request.param == "shipped" else build(sizes)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_network_is_equivariant(network, voxels, seed):
     """The gate is sampled on a grid, so the network is not exact as its operators are."""
-    network = built(Gsno(signal=False))
-    assert equivariance_error(network, voxels, offsets_too=True) < 0.07
-    assert equivariance_error(network, voxels, offsets_too=False) > 0.2
+    shape, amounts = equivariance_errors(network, voxels, Rotation.random(rng=seed))
+    assert shape < 0.03 and amounts < 0.005
+
+
+def test_the_network_minds_where_neighbours_lie(network, voxels):
+    """A quarter turn about z takes the gate's grid to itself, so nothing else differs."""
+    turn = Rotation.from_euler("z", 90, degrees=True)
+    assert max(equivariance_errors(network, voxels, turn)) < 1e-5
+    assert min(equivariance_errors(network, voxels, turn, offsets_too=False)) > 1e-3
 
 
 def test_a_3d_convolution_is_not_equivariant(voxels):
-    assert (
-        equivariance_error(built(FodNet(kind="fodnet", channels=8, patch=9)), voxels, offsets_too=True) > 0.1
-    )
+    assert equivariance_errors(build(FodNetSizes(channels=8)), voxels, Rotation.random(rng=1))[0] > 0.1
 
 
-@pytest.mark.parametrize("architecture", [Gsno(), Multitissue(kind="multitissue")])
-def test_a_voxels_result_does_not_depend_on_its_chunk(voxels, architecture):
-    features = features_for(network := built(architecture), voxels)
-    rows = np.random.default_rng(0).permutation(len(voxels))[:50]
-    assert (
-        relative_error(run_network(network, features, rows)[0].wm, run_network(network, features)[0].wm[rows])
-        < 1e-5
-    )
+@pytest.mark.parametrize("signal", [True, False], ids=["shipped", "from_fod"])
+def test_a_voxels_result_does_not_depend_on_its_chunk(voxels, signal):
+    model, rows = load_model(None, signal=signal), np.random.default_rng(0).permutation(len(voxels))[:50]
+    assert relative_error(model.predict(voxels, rows)[0].wm, model.predict(voxels)[0].wm[rows]) < 1e-5
+
+
+@pytest.mark.parametrize("signal", [True, False])
+def test_with_the_signal_hidden_it_needs_nothing_but_the_fods(voxels, signal):
+    network = build(GsnoSizes(signal=signal, blocks=1))
+    bare = replace(voxels, lar=Tissues.of(voxels.lar.wm), measurements=None)
+    found, from_fods = (run_network(network, network.features(each))[0] for each in (voxels, bare))
+    assert np.array_equal(found.wm, from_fods.wm) != signal
+    assert np.array_equal(found.gm, voxels.lar.gm) != signal
+
+
+def test_the_default_network_is_the_shipped_one():
+    assert load_model(None).network.architecture == GsnoSizes()
 
 
 @pytest.mark.parametrize(
-    ("architecture", "millions"),
-    [
-        (Stacked(kind="stacked"), 1.11),
-        (Equivariant(kind="equivariant"), 1.47),
-        (FodNet(kind="fodnet"), 19.44),
-    ],
+    ("architecture", "millions"), [(StackedSizes(), 1.11), (EquivariantSizes(), 1.47), (FodNetSizes(), 19.44)]
 )
-def test_the_papers_networks_have_the_papers_sizes(architecture, millions):
-    count = sum(weights.numel() for weights in build_network(architecture).parameters())
+def test_the_papers_backbones_give_the_papers_sizes(architecture, millions):
+    count = sum(weights.numel() for weights in FodNetwork(architecture).parameters())
     assert count / 1e6 == pytest.approx(millions, rel=0.02)
 
 
@@ -86,8 +114,8 @@ def fibres(*angles):
 
 def test_the_loss_tells_a_merged_crossing_from_an_invented_fibre():
     def terms(found, true):
-        answer = torch.nn.functional.pad(true, (0, 2))
-        return fod_loss(found, torch.zeros(1), answer, LossWeights(missed=1, extra=1))
+        found, true = (torch.nn.functional.pad(each, (0, 2)) for each in (found, true))
+        return tissue_loss(found, torch.zeros(1), true, LossWeights(missed=1, extra=1))
 
     right, merged = terms(fibres(0, 70), fibres(0, 70)), terms(fibres(35), fibres(0, 70))
     invented = terms(fibres(0, 70), fibres(0))
@@ -96,11 +124,11 @@ def test_the_loss_tells_a_merged_crossing_from_an_invented_fibre():
     assert invented["extra"] > 0.9 > 0.1 > invented["missed"]
 
 
-def test_the_three_tissue_network_cannot_run_away(voxels):
-    network = built(Multitissue(kind="multitissue", blocks=6))
-    features = features_for(network, voxels)
-    fods, *others = stack_inputs([features(features.around(np.arange(20)))[0]])
+def test_the_network_cannot_run_away(voxels):
+    network = build(GsnoSizes(blocks=6))
+    features = network.features(voxels)
+    inputs = stack_inputs([features(features.around(np.arange(20)))[0]])
     with torch.no_grad():
-        for block in network.blocks:
-            block.steer.weight.mul_(30)
-        assert network(100 * fods, *others)[0].abs().max() < 1e6
+        for block in network.backbone.blocks:
+            block.modulate.weight.mul_(30)
+        assert network(inputs._replace(fods=100 * inputs.fods))[0].abs().max() < 1e6

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from neurosphere.fod.networks.store import VERSION_1_SCAN_MODEL, load_model
+from neurosphere.fod.networks.store import load_model
 from validation import accuracy, crossings, lesions, protocols, tractography
 
 
@@ -81,7 +81,6 @@ def test_its_tissue_fractions_err_a_third_less_than_ss3t_csd(data, model, name):
     assert after.mean() < 2 / 3 * before.mean()
 
 
-def test_the_model_of_the_first_release_gives_what_it_gave(data):
-    case = accuracy.Case(data / "dmri/cube")
-    acc_wm, acc_brain, *_ = case.scores(case.predict(load_model(VERSION_1_SCAN_MODEL)).fod)
-    assert (acc_wm, acc_brain) == pytest.approx((0.7902, 0.715), abs=5e-4)
+def test_the_checksums_that_finished_studies_name_stay():
+    found = [load_model(None, signal=signal).checksum[:12] for signal in (True, False)]
+    assert found == ["2bf999f1c36e", "1dc7c1de619a"]

@@ -5,12 +5,12 @@ from dipy.sims.voxel import single_tensor
 from numpy.testing import assert_allclose
 from scipy.stats import kstest, rice
 
+from models.fibre_maps import FibreMap
 from neurosphere.fod.analysis.peaks import find_peaks
 from neurosphere.fod.csd.microstructure import zeppelin
 from neurosphere.fod.csd.responses import convolution_matrix
 from neurosphere.fod.simulation.acquisition import compartments, shell_scheme, with_rician_noise
 from neurosphere.fod.simulation.anatomy import random_anatomy
-from neurosphere.fod.simulation.fibre_maps import FibreMap
 from neurosphere.fod.simulation.fields import RandomFields
 from neurosphere.fod.simulation.lesions import LESIONS, lesion_extent, with_lesion
 from neurosphere.fod.simulation.subjects import random_subject

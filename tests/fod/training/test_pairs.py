@@ -7,13 +7,14 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
+from models.multitissue_data import hidden_direction_pair
 from neurosphere.fod.csd.responses import SQRT_4PI
 from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.networks.config import LossWeights
 from neurosphere.fod.simulation.phantom import demo_phantom
 from neurosphere.fod.training.loss import Targets, batch_loss, tissue_loss
 from neurosphere.fod.training.pairs import read_pair, write_pair
-from neurosphere.fod.training.preparation import Protocol, hidden_direction_pair, input_volumes
+from neurosphere.fod.training.preparation import Protocol, input_volumes
 from neurosphere.fod.training.simulated import simulated_pair
 
 
@@ -27,7 +28,8 @@ def test_hidden_directions_favour_the_true_fibres(tmp_path):
     )
 
     def loss(fods):
-        return batch_loss(torch.tensor(fods).float()[None], torch.zeros(1, len(fods)), targets, LossWeights())
+        tissues = torch.tensor(Tissues.of(fods).coefficients).float()
+        return batch_loss(tissues[None], torch.zeros(1, len(fods)), targets, LossWeights())
 
     true = truth.fod[scan.mask][wm]
     assert loss(true) < loss(pair.voxels.lar.wm[wm]) < 0.3 * loss(np.random.default_rng(0).permutation(true))

@@ -1,6 +1,6 @@
 """Train the shipped parcellation models.
 
-    NEUROSPHERE_DATA=... python -m pipelines.cortex FOLDER [STAGE ...]
+    NEUROSPHERE_DATA=... python -m models.cortex FOLDER [STAGE ...]
 
 A stage is skipped once it is done. The models in FOLDER's aparc-final, aparc.a2009s-final and aparc.DKTatlas
 belong in neurosphere/cortex/networks/weights, as ATLAS.safetensors. Only the DKT stages see Mindboggle-101.
@@ -15,44 +15,40 @@ from pathlib import Path
 import torch
 
 from neurosphere.cortex import Hemisphere
-from neurosphere.cortex.networks.config import UNetRecipe
-from neurosphere.cortex.networks.store import UNetModel, load_model, save_model
-from neurosphere.cortex.training.run import train
-from neurosphere.cortex.training.unet.examples import Example
-from neurosphere.cortex.training.unet.task import UNetTask
+from neurosphere.cortex.networks.config import CortexRecipe
+from neurosphere.cortex.networks.store import ParcellationModel, load_model
+from neurosphere.cortex.training.examples import Example
+from neurosphere.cortex.training.run import settle_recipe, train
+from neurosphere.cortex.training.task import CortexTask
 from neurosphere.parallel import silent
 from neurosphere.training.processes import ProcessGroup
-from neurosphere.training.runs import Run
+from neurosphere.training.runs import TrainingRun
 from validation.cortex_data import HELD_OUT, MANUAL, Cache, hcp39, hcp_32k, packed
 
 #: These stages leave out hcp39, which teaches a network to copy the atlas when it has no white surface.
 FINAL = "-final"
 #: The tables of each stage's recipe. A stage may start from an earlier one.
 STAGES = {
-    "aparc.a2009s": {
-        "unet": {"start": "none"},
-        "training": {"steps": 2400, "area_weight": 0.5},
-    },
-    "aparc": {
-        "unet": {"start": "./aparc.a2009s"},
-        "training": {"steps": 1000, "area_weight": 0.5},
-    },
+    "aparc.a2009s": {"training": {"init": "none", "steps": 2400, "area_weight": 0.5}},
+    "aparc": {"training": {"init": "./aparc.a2009s", "steps": 1000, "area_weight": 0.5}},
     **{
         f"{atlas}{FINAL}": {
-            "unet": {"start": f"./{atlas}"},
-            "training": {"steps": 500, "learning_rate": 0.004, "area_weight": 0.5, "seed": 1},
+            "training": {
+                "init": f"./{atlas}",
+                "steps": 500,
+                "learning_rate": 0.004,
+                "area_weight": 0.5,
+                "seed": 1,
+            },
         }
         for atlas in ("aparc.a2009s", "aparc")
     },
-    "DKT-1": {"unet": {"start": "./aparc"}, "training": {"steps": 1600}},
+    "DKT-1": {"training": {"init": "./aparc", "steps": 1600}},
     "DKT-2": {
-        "unet": {"start": "none", "widths": (32, 48, 64, 96)},
-        "training": {"steps": 2000, "bfloat16": True},
+        "network": {"widths": (32, 48, 64, 96)},
+        "training": {"init": "none", "steps": 2000, "bfloat16": True},
     },
-    "DKT-3": {
-        "unet": {"start": "./aparc.a2009s"},
-        "training": {"steps": 1600, "seed": 1, "area_weight": 0.2},
-    },
+    "DKT-3": {"training": {"init": "./aparc.a2009s", "steps": 1600, "seed": 1, "area_weight": 0.2}},
 }
 #: The DKT model averages these. One network that trains for longer learns its 72 people by heart.
 DKT, MEMBERS = "aparc.DKTatlas", ("DKT-1", "DKT-2", "DKT-3")
@@ -70,22 +66,22 @@ def study(atlas: str, final: bool = False) -> list[Hemisphere]:
     return found
 
 
-def ensemble(members: Sequence[UNetModel], held_out: Sequence[Example]) -> UNetModel:
+def ensemble(members: Sequence[ParcellationModel], held_out: Sequence[Example]) -> ParcellationModel:
     """Join models of one training set, and so of one prior, and calibrate them together."""
-    first, *others = members
+    first = members[0]
     changes = {
-        "companions": tuple(each.description.architecture for each in others),
-        "training": [run for each in members for run in each.description.training],
+        "members": tuple(each.network.sizes for each in members),
+        "training": tuple(run for each in members for run in each.description.training),
     }
     description = first.description.model_copy(update=changes)
-    network, weights = description.build().eval(), first.network.state_dict()
-    for number, each in enumerate(others):
-        assert torch.equal(each.network.prior, first.network.prior)
-        own = each.network.named_parameters()
-        weights |= {f"companions.{number}.{name}": value for name, value in own}
-    network.load_state_dict(weights)
-    temperature = UNetTask(network, description.sides, [], held_out, UNetRecipe()).temperature(network)
-    return UNetModel(network, description.model_copy(update={"temperature": temperature}))
+    network = description.build().eval()
+    network.load_state_dict(first.network.state_dict(), strict=False)
+    for member, each in zip(network.members, members, strict=True):
+        if not torch.equal(each.network.prior, network.prior):
+            raise ValueError(f"{each.name} and {first.name} were trained on different people.")
+        member.load_state_dict(each.network.members[0].state_dict())
+    temperature = CortexTask(network, first.tables, [], held_out, CortexRecipe()).temperature(network)
+    return ParcellationModel(network, description.model_copy(update={"temperature": temperature}))
 
 
 def main(folder: str, *stages: str) -> None:
@@ -96,16 +92,17 @@ def main(folder: str, *stages: str) -> None:
             continue
         atlas = DKT if stage in MEMBERS else stage.removesuffix(FINAL)
         if stage == DKT:
-            held_out = [cache.example(each) for each in study(DKT) if each.subject in HELD_OUT[DKT]]
+            members = [load_model(Path(each)) for each in MEMBERS]
+            people = [each for each in study(DKT) if each.subject in HELD_OUT[DKT]]
             path.parent.mkdir(exist_ok=True)
-            save_model(path, ensemble([load_model(Path(each)) for each in MEMBERS], held_out))
+            ensemble(members, [cache.example(each, members[0].network.frame) for each in people]).save(path)
             continue
-        recipe = UNetRecipe(**STAGES[stage], split={"validation": HELD_OUT[atlas]})
+        recipe = settle_recipe(STAGES[stage] | {"split": {"validation": HELD_OUT[atlas]}}, stage)
         _, summary = train(
             study(atlas, stage.endswith(FINAL)),
             atlas,
             recipe,
-            Run(Path(stage), ProcessGroup("cpu")),
+            TrainingRun(Path(stage), ProcessGroup("cpu")),
             silent,
             cache.example,
         )

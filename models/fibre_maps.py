@@ -1,4 +1,4 @@
-"""Anatomy from the fibre directions of a real brain."""
+"""SimulatedAnatomy from the fibre directions of a real brain."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter, uniform_filter
 
 from neurosphere.fod.csd.responses import LMAX, SQRT_4PI
-from neurosphere.fod.simulation.anatomy import Anatomy, random_anatomy
+from neurosphere.fod.simulation.anatomy import SimulatedAnatomy, random_anatomy
 from neurosphere.fod.simulation.fields import unit
 from neurosphere.sphere.harmonics import degrees, real_harmonics
 
@@ -20,7 +20,7 @@ class FibreMap:
     peaks: np.ndarray
     csf: np.ndarray
 
-    def random_crop(self, size: int, voxel_size: np.ndarray, rng: np.random.Generator) -> Anatomy:
+    def random_crop(self, size: int, voxel_size: np.ndarray, rng: np.random.Generator) -> SimulatedAnatomy:
         """A cube from inside the brain. Where neighbours disagree the map holds noise, which becomes GM."""
         lengths = np.linalg.norm(self.peaks, axis=-1)
         filled = uniform_filter((lengths.any(axis=-1) | (self.csf > 0)).astype(float), size, mode="constant")
@@ -37,4 +37,4 @@ class FibreMap:
         csf = np.maximum(self.csf[window] ** 2, other.csf * (1 - wm))
         fod += rng.uniform(0, 0.7) * (1 - 0.8 * order / order.max())[..., None] * other.fod
         fod *= (wm * (1 - csf))[..., None] / (SQRT_4PI * fod[..., :1] + 1e-9)
-        return Anatomy(fod, (1 - csf - SQRT_4PI * fod[..., 0]).clip(0), csf, voxel_size)
+        return SimulatedAnatomy(fod, (1 - csf - SQRT_4PI * fod[..., 0]).clip(0), csf, voxel_size)

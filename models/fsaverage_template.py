@@ -1,13 +1,12 @@
 """Build the folding template that every hemisphere is registered to.
 
-    python pipelines/fsaverage_template.py CORTEX_DATA
+    python -m models.fsaverage_template CORTEX_DATA
 
 CORTEX_DATA holds hcp39/, whose subjects FreeSurfer has registered to fsaverage. The mean and the variance
 are theirs, and the white surface is that of nilearn's fsaverage5.
 """
 
 import argparse
-import re
 from pathlib import Path
 
 import numpy as np
@@ -18,36 +17,27 @@ from neurosphere.cortex.analysis.metrics import BACKGROUND, plain_name
 from neurosphere.cortex.demo import fsaverage5
 from neurosphere.cortex.registration.fields import Field, healpix_points
 from neurosphere.cortex.registration.folding import folding_of
-from neurosphere.cortex.registration.template import FSAVERAGE_FILE, moments
+from neurosphere.cortex.registration.template import FSAVERAGE_FILE
 from neurosphere.cortex.surfaces.hemisphere import HEMIS, Hemisphere, known_labels
 from neurosphere.cortex.surfaces.standard import fsaverage5_file
 from neurosphere.cortex.surfaces.subjects import read_study
-from neurosphere.io.meshes.labels import Labels
 from neurosphere.io.meshes.surfaces import read_mesh
 from neurosphere.parallel import silent
 from neurosphere.sphere import MeshResampler
-
-# The Desikan-Killiany regions of each of the template's lobes.
-LOBES = (
-    "frontal|^pars|precentral|paracentral",
-    "parietal|supramarginal|postcentral|precuneus",
-    "temporal|bankssts|fusiform|entorhinal|parahippocampal",
-    "occipital|lingual|^cuneus|pericalcarine",
-    "cingulate",
-    "insula",
-)
-
-
-def in_lobes(labels: Labels) -> np.ndarray:
-    """Masks (lobes, vertices)."""
-    rows = [[bool(re.search(lobe, plain_name(name))) for name in labels.names] for lobe in LOBES]
-    return np.array(rows)[:, labels.indices]
+from validation.cortex_data import in_lobes
 
 
 def field_of(hemisphere: Hemisphere, values: np.ndarray) -> Field:
     sphere = hemisphere.sphere
     resampler = MeshResampler(sphere.vertices, healpix_points(64).numpy(), faces=sphere.faces)
     return Field.from_healpix(torch.tensor(resampler.values(values.astype(float))).float())
+
+
+def moments(foldings: list[torch.Tensor]) -> torch.Tensor:
+    """The mean and the variance (4, pixels). For a few subjects, the latter leans on a guess."""
+    stacked = torch.stack(foldings)
+    mean = stacked.mean(dim=0)
+    return torch.cat([mean, ((stacked - mean).square().sum(dim=0) + 0.3) / len(stacked)])
 
 
 def main() -> None:

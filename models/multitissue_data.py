@@ -1,15 +1,15 @@
-"""Make the pairs of the model `multitissue` that come from real brains, or from the version 1 models.
+"""Make the pairs of the model `multitissue` that come from real brains, or from its teachers.
 
-    python pipelines/multitissue_data.py DMRI_FOLDER -o FOLDER
+    python -m models.multitissue_data DMRI_FOLDER TEACHER -o FOLDER
 
-DMRI_FOLDER holds the scans that docs/model-card.md names, and FOLDER/simulated what `simulate` wrote. Pairs
-that exist are kept.
+DMRI_FOLDER holds the scans that docs/model-card.md names, TEACHER is the ensemble that it describes, and
+FOLDER/simulated is what `simulate` wrote. Pairs that exist are kept.
 """
 
 import argparse
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -18,15 +18,15 @@ import numpy as np
 from scipy.ndimage import gaussian_filter, uniform_filter, zoom
 from scipy.special import expit
 
+from models.fibre_maps import FibreMap
 from neurosphere.fod.csd.dhollander import estimate_responses
-from neurosphere.fod.csd.responses import SQRT_4PI, Responses, shell_numbers
+from neurosphere.fod.csd.responses import SQRT_4PI, Responses, convolution_matrix, shell_numbers
 from neurosphere.fod.csd.tissues import Tissues
-from neurosphere.fod.deconvolution import Deconvolution, deconvolve_scan, mask_of
+from neurosphere.fod.deconvolution import Deconvolution, deconvolve_scan
 from neurosphere.fod.networks.features import DEGREE, residual_basis
-from neurosphere.fod.networks.inference import predict_voxels
-from neurosphere.fod.networks.store import VERSION_1_SCAN_MODEL, TrainedModel, load_model
-from neurosphere.fod.simulation.acquisition import denoised, with_rician_noise
-from neurosphere.fod.simulation.fibre_maps import FibreMap
+from neurosphere.fod.networks.store import TrainedFodModel, load_model
+from neurosphere.fod.preprocess.masking import scan_mask
+from neurosphere.fod.simulation.acquisition import denoise, with_rician_noise
 from neurosphere.fod.simulation.fields import RandomFields
 from neurosphere.fod.simulation.lesions import PARTS, lesion_extent
 from neurosphere.fod.simulation.subjects import random_subject
@@ -34,12 +34,11 @@ from neurosphere.fod.training.pairs import Pair, open_pairs, write_pair
 from neurosphere.fod.training.preparation import (
     AS_GIVEN,
     Protocol,
-    hidden_direction_pair,
     input_volumes,
-    paired,
+    make_pair,
     rows_for,
 )
-from neurosphere.fod.training.simulated import impure, simulated_pair
+from neurosphere.fod.training.simulated import simulated_pair, with_impure_gm
 from neurosphere.fod.voxels import Voxels
 from neurosphere.io import Gradients, Scan, read_image, read_scan
 
@@ -69,8 +68,11 @@ PIECE, HELD_OUT = 13, 20
 RELABELLED, HEALTHY, FEW, MOSAICS = 220, 60, 45, 50
 CROPS = {"fixel-brain": 40, "hcp1065": 20}
 
+#: The ensemble of three that reads the signal, and the shipped network that reads FODs.
+Teachers = tuple[TrainedFodModel, TrainedFodModel]
 
-def joined_slices(folder: Path) -> Scan:
+
+def join_slices(folder: Path) -> Scan:
     """The two-shell scan with the second acquisition's b = 2250 to 3750, evened out for its echo time."""
     first, second = read_scan(folder / "multi_shell"), read_scan(folder / "high_b")
     b0 = [scan.data[..., scan.gradients.shells[0].volumes].mean(axis=-1) for scan in (first, second)]
@@ -89,14 +91,14 @@ def reference_pairs(scan: Scan) -> Iterator[Pair]:
     reference, rng = deconvolve_scan(scan, AS_GIVEN), np.random.default_rng(0)
     for variant, protocol in enumerate(PROTOCOLS):
         part = scan.select(input_volumes(scan, protocol, variant))
-        yield paired("slices", deconvolve_scan(part, AS_GIVEN), reference)
+        yield make_pair("slices", deconvolve_scan(part, AS_GIVEN), reference)
     for variant, protocol in enumerate(LESIONED):
         part = scan.select(input_volumes(scan, protocol, variant))
         responses = rows_for(reference.responses, scan.gradients, part.gradients)
-        yield lesioned("slices", part, replace(reference, scan=part, responses=responses), rng)
+        yield lesion_pair("slices", part, replace(reference, scan=part, responses=responses), rng)
 
 
-def lesioned(subject: str, scan: Scan, healthy: Deconvolution, rng: np.random.Generator) -> Pair:
+def lesion_pair(subject: str, scan: Scan, healthy: Deconvolution, rng: np.random.Generator) -> Pair:
     """Replace part of a scan's signal by CSF's or GM's. The target is what that leaves of ``healthy``."""
     mask, tissues, left = healthy.mask, healthy.tissues, 1.0
     wm_fraction, brightness = np.zeros((2, *mask.shape))
@@ -119,13 +121,25 @@ def lesioned(subject: str, scan: Scan, healthy: Deconvolution, rng: np.random.Ge
     start = deconvolve_scan(
         replace(scan, data=data.astype(np.float32)), given if rng.random() < 0.7 else AS_GIVEN
     )
-    return paired(subject, start, replace(healthy, tissues=Tissues(target.astype(np.float32))))
+    return make_pair(subject, start, replace(healthy, tissues=Tissues(target.astype(np.float32))))
+
+
+def hidden_direction_pair(subject: str, scan: Scan, shown: np.ndarray) -> Pair:
+    """A pair from a single-shell scan alone: the volumes ``shown`` must predict the signal of the others."""
+    start = deconvolve_scan(scan.select(shown), AS_GIVEN)
+    hidden = np.setdiff1d(scan.gradients.shells[1].volumes, shown)
+    design = convolution_matrix(scan.gradients, start.responses.wm)[hidden, 1:]
+    design -= design.mean(axis=0)  # the mean is the isotropic tissues' too
+    shapes = scan.data[start.mask][:, hidden] @ np.linalg.pinv(design, rtol=1e-3).T
+    lar = start.tissues
+    target = Tissues.of(np.column_stack([lar.density, shapes]).astype(np.float32), lar.gm, lar.csf)
+    return Pair(subject, start.voxels(), target, design / np.linalg.norm(design, 2))
 
 
 def hidden_pairs(folder: Path) -> Iterator[Pair]:
     for name, counts in SINGLE_SHELL.items():
         scan = read_scan(folder / name).single_shell()
-        mask, shell = mask_of(scan), scan.gradients.shells[1]
+        mask, shell = scan_mask(scan), scan.gradients.shells[1]
         for variant, count in enumerate(counts):
             shown = input_volumes(scan, Protocol((shell.bval,), count), variant)
             yield hidden_direction_pair(
@@ -133,19 +147,14 @@ def hidden_pairs(folder: Path) -> Iterator[Pair]:
             )
 
 
-@cache
-def teachers() -> list[TrainedModel]:
-    return [load_model(VERSION_1_SCAN_MODEL), load_model(None, signal=False)]
-
-
-def taught(voxels: Voxels) -> np.ndarray:
-    """The mean shape of the four version 1 networks' FODs, at the density of those that read the signal."""
-    fits = [predict_voxels(model, voxels)[0] for model in teachers()]
+def teacher_fods(teachers: Teachers, voxels: Voxels) -> np.ndarray:
+    """The mean shape of the four teachers' FODs, at the density of those that read the signal."""
+    fits = [model.predict(voxels)[0] for model in teachers]
     scan, from_fod = (
         each.wm / np.maximum(each.density, 0.2 * np.linalg.norm(each.wm, axis=1) + 1e-20)[:, None]
         for each in fits
     )
-    shape = 0.75 * scan + 0.25 * from_fod  # `scan` is three of the four
+    shape = 0.75 * scan + 0.25 * from_fod
     shape[:, 0] = 1
     return shape * fits[0].density.clip(1e-5)[:, None]
 
@@ -168,18 +177,18 @@ PIECES = {
     "distilled": Pieces(1.25, lambda scan, responses, _: (scan, responses), worse=0.5),
     "air": Pieces(0.6, lambda scan, responses, rng: (partly_air(scan, rng), responses), worse=0.5),
     "varied": Pieces(
-        1.25, lambda scan, responses, rng: (fewer_directions(scan, rng), impure(responses, rng))
+        1.25, lambda scan, responses, rng: (fewer_directions(scan, rng), with_impure_gm(responses, rng))
     ),
     "clean": Pieces(0.55, lambda *given: other_contrast(*given), denoised=1.0, sparse=True),
 }
 
 
-def distilled_pairs(folder: Path, kind: Pieces, seed: int) -> Iterator[Pair]:
+def distilled_pairs(teachers: Teachers, folder: Path, kind: Pieces, seed: int) -> Iterator[Pair]:
     """Real anatomy without a reference."""
     rng = np.random.default_rng(seed)
     for name, voxel_size, multiple, count in DISTILLED:
         subject = Path(name).parts[0]
-        scan = rescanned(read_scan(folder / name).single_shell(), voxel_size, multiple)
+        scan = rescan(read_scan(folder / name).single_shell(), voxel_size, multiple)
         responses, _ = estimate_responses(scan, scan.mask)
         inside = np.argwhere(uniform_filter(1.0 * scan.mask, PIECE, mode="constant") > 0.8)
         for centre in rng.choice(inside, int(kind.multiple * count)):
@@ -187,21 +196,24 @@ def distilled_pairs(folder: Path, kind: Pieces, seed: int) -> Iterator[Pair]:
             piece = replace(scan, data=scan.data[window], mask=scan.mask[window])
             piece, changed = kind.changed(piece, responses, rng)
             if rng.random() < kind.denoised:
-                piece = replace(piece, data=denoised(piece.data, noise_of(piece)))
+                piece = replace(piece, data=denoise(piece.data, noise_of(piece)))
             given = replace(AS_GIVEN, responses=changed, response_scaling="none")
             whole = deconvolve_scan(piece, given if rng.random() < 0.6 else AS_GIVEN)
             voxels = whole.voxels()
-            target = replace(whole, tissues=completed(taught(voxels) * REAL_TAPER, voxels, whole.responses))
+            target = replace(
+                whole,
+                tissues=with_gm_and_csf(teacher_fods(teachers, voxels) * REAL_TAPER, voxels, whole.responses),
+            )
             yield Pair(subject, voxels, target.tissues, distilled=True)
             if kind.sparse:
                 few = Protocol((piece.gradients.shells[1].bval,), rng.choice([6, 6, 7, 9]))
                 start = deconvolve_scan(piece.select(input_volumes(piece, few)), AS_GIVEN)
-                yield replace(paired(subject, start, target), distilled=True)
+                yield replace(make_pair(subject, start, target), distilled=True)
             if kind.worse and rng.random() < kind.worse:
                 piece = fewer_directions(piece, rng)
                 noisier = with_rician_noise(piece.data, rng.uniform(0, 1.5) * noise_of(piece), rng)
                 piece = replace(piece, data=noisier.astype(np.float32))
-            yield replace(lesioned(subject, piece, target, rng), distilled=True)
+            yield replace(lesion_pair(subject, piece, target, rng), distilled=True)
 
 
 def fewer_directions(scan: Scan, rng: np.random.Generator) -> Scan:
@@ -221,7 +233,7 @@ def other_contrast(scan: Scan, responses: Responses, rng: np.random.Generator) -
     return replace(scan, data=data.astype(np.float32)), Responses(*brighter)
 
 
-def rescanned(scan: Scan, voxel_size: tuple[float, ...], multiple: float) -> Scan:
+def rescan(scan: Scan, voxel_size: tuple[float, ...], multiple: float) -> Scan:
     """As if with other voxels and, were diffusion Gaussian, at a ``multiple`` of the b-value."""
     factors = np.linalg.norm(scan.affine[:3, :3], axis=0) / voxel_size
     blur = 0.4 * np.sqrt((1 / factors**2 - 1).clip(0))
@@ -233,7 +245,7 @@ def rescanned(scan: Scan, voxel_size: tuple[float, ...], multiple: float) -> Sca
         data=b0 * (data / b0).clip(max=1.5) ** multiple,
         affine=scan.affine * np.append(1 / factors, 1),
         gradients=Gradients(scan.gradients.directions, multiple * scan.gradients.bvals),
-        mask=zoom(mask_of(scan), factors, order=0),
+        mask=zoom(scan_mask(scan), factors, order=0),
     )
 
 
@@ -253,7 +265,7 @@ def noise_of(scan: Scan) -> float:
     return float(np.std(scan.data[scan.mask][:, shell] @ residual_basis(scan.gradients.directions[shell])))
 
 
-def completed(fods: np.ndarray, voxels: Voxels, responses: Responses) -> Tissues:
+def with_gm_and_csf(fods: np.ndarray, voxels: Voxels, responses: Responses) -> Tissues:
     """Add the GM and CSF that explain what the ``fods`` leave of each shell's mean."""
     measured = voxels.measurements
     means = np.stack([measured.signals[:, shell.volumes].mean(axis=1) for shell in measured.gradients.shells])
@@ -264,18 +276,18 @@ def completed(fods: np.ndarray, voxels: Voxels, responses: Responses) -> Tissues
     return Tissues.of(*(each.astype(np.float32) for each in (fods, gm, csf)))
 
 
-def relabelled_pairs(folder: Path) -> Iterator[Pair]:
+def relabelled_pairs(teachers: Teachers, folder: Path) -> Iterator[Pair]:
     """Simulated subjects with the teachers' shapes, and their own amounts."""
     pairs = [pair for pair in open_pairs(folder) if pair.single_shell]
     for pair in [pair for pair in pairs if len(pair.voxels.measurements.gradients.bvals) > 11][-RELABELLED:]:
-        fods = taught(pair.voxels)
+        fods = teacher_fods(teachers, pair.voxels)
         fods *= (pair.har.density / fods[:, 0])[:, None]
         size, true_size = (np.linalg.norm(each[:, 1:], axis=1, keepdims=True) for each in (fods, pair.har.wm))
         fods[:, 1:] *= np.minimum(1, 1.5 * true_size / (size + 1e-12))  # no lobes where there are no fibres
         yield replace(pair, har=Tissues.of(fods, pair.har.gm, pair.har.csf), distilled=True)
 
 
-def healthy_pairs(folder: Path) -> Iterator[Pair]:
+def healthy_pairs(teachers: Teachers, folder: Path) -> Iterator[Pair]:
     """Simulated subjects without lesions, with the teachers' amounts too."""
     for pair in open_pairs(folder)[HELD_OUT:]:
         measured = pair.voxels.measurements
@@ -288,7 +300,9 @@ def healthy_pairs(folder: Path) -> Iterator[Pair]:
         wet = (abs(anatomy.csf - 0.5) < 0.35) & (anatomy.wm > 2.5 * anatomy.gm)
         if np.ndim(anatomy.deep) and wet.mean() <= 0.08 and not subject.signals[PARTS.index("cells")].any():
             yield replace(
-                pair, har=completed(taught(pair.voxels), pair.voxels, measured.responses), distilled=True
+                pair,
+                har=with_gm_and_csf(teacher_fods(teachers, pair.voxels), pair.voxels, measured.responses),
+                distilled=True,
             )
 
 
@@ -318,19 +332,21 @@ def fibre_map(folder: Path) -> FibreMap:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
+    parser.add_argument("teacher", type=Path)
     parser.add_argument("-o", "--output", type=Path, required=True)
     options = parser.parse_args()
+    teachers = load_model(options.teacher), load_model(None, signal=False)
     kinds = {
         **{
-            name: partial(distilled_pairs, options.data, PIECES[name], seed)
+            name: partial(distilled_pairs, teachers, options.data, PIECES[name], seed)
             for seed, name in enumerate(PIECES)
         },
-        "real": lambda: reference_pairs(joined_slices(options.data / "slices")),
+        "real": lambda: reference_pairs(join_slices(options.data / "slices")),
         "hidden": lambda: hidden_pairs(options.data),
         "few": lambda: (simulated_pair(1, number, 10, few_directions=True) for number in range(FEW)),
         "mosaic": lambda: islice(mosaic_pairs(), MOSAICS),
-        "healthy": lambda: islice(healthy_pairs(options.output / "simulated"), HEALTHY),
-        "relabelled": lambda: relabelled_pairs(options.output / "simulated"),
+        "healthy": lambda: islice(healthy_pairs(teachers, options.output / "simulated"), HEALTHY),
+        "relabelled": lambda: relabelled_pairs(teachers, options.output / "simulated"),
     }
     for kind, pairs in kinds.items():
         if not (options.output / kind).exists():
@@ -340,7 +356,7 @@ def main() -> None:
         source = fibre_map(options.data / name)
         for number in range(count):
             if not (folder := options.output / "anatomy" / f"{name}-{number:03d}").exists():
-                write_pair(folder, simulated_pair(seed, number, 11, source))
+                write_pair(folder, simulated_pair(seed, number, 11, source.random_crop))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The U-Net's training examples, and what it learns from them before any step: its frame and its prior."""
+"""Training examples, and what the network learns from them before any step: its frame and its prior."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,17 +10,16 @@ from torch import Tensor
 from torch.nn import functional
 
 from neurosphere.cortex.networks.maps import (
-    GRID,
     MIRROR_LMAX,
-    NSIDE,
-    Frame,
     Maps,
+    SharedSphere,
     area_vectors,
     as_image,
+    healpix,
     read_image,
 )
+from neurosphere.cortex.networks.network import HEMI_ORDER, CortexNetwork
 from neurosphere.cortex.networks.store import LabelTable
-from neurosphere.cortex.networks.unet import HEMI_ORDER, ParcellationUNet
 from neurosphere.cortex.registration.fields import healpix_points, healpix_transform
 from neurosphere.cortex.registration.fsaverage import register_to_fsaverage
 from neurosphere.cortex.surfaces.hemisphere import Hemisphere, known_labels
@@ -29,7 +28,7 @@ from neurosphere.nn.local import local_mean
 from neurosphere.sphere import MeshResampler
 from neurosphere.training.devices import one_thread
 
-_OTHER_SIDE = 0.3  # the weight of a mirrored hemisphere in the prior
+_OTHER_HEMI = 0.3  # the weight of a mirrored hemisphere in the prior
 _PRIOR_WIDTH = 2.5  # the radius of its blur, in pixels
 
 
@@ -56,68 +55,74 @@ class Example:
         return areas / areas.mean()
 
 
-Sampler = Callable[[Hemisphere], Example]
+Sampler = Callable[[Hemisphere, SharedSphere], Example]
 
 
 @cache
 @one_thread()
-def fsaverage_frame() -> Frame:
+def shared_sphere(nside: int, registration: str) -> SharedSphere:
     """The right hemisphere's places come from registering its mirror image as a left one."""
-    frame, left, right = Frame(), fsaverage5("lh", white=True), fsaverage5("rh")
+    frame = SharedSphere(nside, registered=registration != "none")
+    if not frame.registered:
+        return frame
+    left, right = fsaverage5("lh", white=True), fsaverage5("rh")
     assert left.white is not None
     # The first guess gives the signs and the pose, which making maps then keeps.
     values = np.vstack([left.sulc, left.curv, left.white.vertices.T])
-    to_grid = MeshResampler(left.sphere.vertices, GRID, faces=left.sphere.faces)
+    to_grid = MeshResampler(left.sphere.vertices, healpix(nside), faces=left.sphere.faces)
     frame.template.copy_(torch.from_numpy(to_grid.values(values).T))
     maps = frame.maps(left, frame.resampler(left, left.sphere.vertices))
-    frame.template.copy_(read_image(maps.image, healpix_points(NSIDE)))
+    frame.template.copy_(read_image(maps.image, healpix_points(nside)))
     sphere = right.sphere
     mirrored = Hemisphere("lh", sphere.vertices * [-1, 1, 1], sphere.faces, curv=right.curv, sulc=right.sulc)
-    to_grid = MeshResampler(register_to_fsaverage(mirrored).sphere.vertices, GRID, faces=sphere.faces)
+    to_grid = MeshResampler(register_to_fsaverage(mirrored).sphere.vertices, healpix(32), faces=sphere.faces)
     places = torch.from_numpy(to_grid.values(sphere.vertices.T))
-    frame.mirror.copy_(healpix_transform(NSIDE, MIRROR_LMAX).analysis(places))
+    frame.mirror.copy_(healpix_transform(32, MIRROR_LMAX).analysis(places))
     return frame
 
 
 @one_thread()
-def example_of(hemisphere: Hemisphere) -> Example:
+def example_of(hemisphere: Hemisphere, frame: SharedSphere) -> Example:
+    if not frame.registered:
+        return example_at(hemisphere, frame, hemisphere.sphere.vertices)
     registered = register_to_fsaverage(hemisphere)
-    return example_at(hemisphere, registered.sphere.vertices, registered.misfit)
+    return example_at(hemisphere, frame, registered.sphere.vertices, registered.misfit)
 
 
-def example_at(hemisphere: Hemisphere, registered: np.ndarray, misfit: np.ndarray | None = None) -> Example:
-    """From a hemisphere whose vertices lie at ``registered`` on fsaverage."""
-    frame, labels = fsaverage_frame(), known_labels(hemisphere)
-    resampler = frame.resampler(hemisphere, registered)
+def example_at(
+    hemisphere: Hemisphere, frame: SharedSphere, points: np.ndarray, misfit: np.ndarray | None = None
+) -> Example:
+    """From a hemisphere whose vertices lie at ``points`` on the sphere."""
+    labels, resampler = known_labels(hemisphere), frame.resampler(hemisphere, points)
     image = as_image(resampler.labels(labels.indices.astype(np.int16))[None])
     return Example(frame.maps(hemisphere, resampler, misfit), image, labels.names)
 
 
-def set_prior(
-    network: ParcellationUNet, examples: Sequence[Example], tables: Mapping[str, LabelTable]
-) -> None:
+def set_prior(network: CortexNetwork, examples: Sequence[Example], tables: Mapping[str, LabelTable]) -> None:
     """Count each region at each pixel. If the hemispheres have the same regions, each helps the other."""
-    counts = torch.zeros(2, len(GRID), len(network.classes))
+    grid, points = healpix(network.sizes.nside), healpix_points(network.sizes.nside)
+    counts = torch.zeros(2, len(grid), len(network.classes))
     for example in examples:
         hemi = example.maps.hemi
-        classes = torch.tensor(network.columns[hemi])[example.classes(tables[hemi], healpix_points(NSIDE))]
-        counts[HEMI_ORDER.index(hemi), torch.arange(len(GRID)), classes] += 1
+        classes = torch.tensor(network.columns[hemi])[example.classes(tables[hemi], points)]
+        counts[HEMI_ORDER.index(hemi), torch.arange(len(grid)), classes] += 1
     if len({frozenset(columns) for columns in network.columns.values()}) == 1:
-        counts += _OTHER_SIDE * counts.flip(0)
-    frequencies = local_mean(GRID, GRID, _PRIOR_WIDTH)(counts.movedim(1, 0))[:, 0].movedim(0, -1)
+        counts += _OTHER_HEMI * counts.flip(0)
+    frequencies = local_mean(grid, grid, _PRIOR_WIDTH)(counts.movedim(1, 0))[:, 0].movedim(0, -1)
     network.prior.copy_((255 * functional.normalize(frequencies, p=1, dim=1).sqrt()).round())
 
 
 @torch.no_grad()
-def start_from(network: ParcellationUNet, trained: ParcellationUNet) -> None:
+def start_from(network: CortexNetwork, trained: CortexNetwork) -> None:
     """Take over the weights. A region takes those of the trained regions, in proportion to its overlap."""
-    network.body.load_state_dict(trained.body.state_dict())
-    network.shift.load_state_dict(trained.shift.state_dict())
+    ours, theirs = network.members[0], trained.members[0]
+    ours.backbone.load_state_dict(theirs.backbone.state_dict())
+    ours.shift.load_state_dict(theirs.shift.state_dict())
     overlap = ((network.prior / 255).square() @ (trained.prior / 255).square().mT).sum(dim=0)
     overlap = functional.normalize(overlap, p=1, dim=1)
     for number, name in enumerate(network.classes):
         if name in trained.classes and overlap[number].argmax() == trained.classes.index(name):
             overlap[number] = functional.one_hot(overlap[number].argmax(), len(trained.classes))
-    network.embedding.copy_(overlap @ trained.embedding)
-    network.head.weight.copy_(overlap @ trained.head.weight)
-    network.head.bias.copy_(overlap @ trained.head.bias)
+    ours.embedding.copy_(overlap @ theirs.embedding)
+    ours.head.weight.copy_(overlap @ theirs.head.weight)
+    ours.head.bias.copy_(overlap @ theirs.head.bias)

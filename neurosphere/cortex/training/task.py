@@ -1,4 +1,4 @@
-"""The U-Net's batches, loss and validation, and the calibration of its probabilities."""
+"""The cortex network's batches, loss and validation, and the calibration of its probabilities."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,35 +9,35 @@ from scipy.optimize import minimize_scalar
 from torch import Tensor
 from torch.nn import functional
 
-from neurosphere.cortex.networks.config import UNetRecipe
-from neurosphere.cortex.networks.maps import NSIDE, read_image
+from neurosphere.cortex.networks.config import CortexRecipe
+from neurosphere.cortex.networks.maps import read_image
+from neurosphere.cortex.networks.network import HEMI_ORDER, CortexNetwork
 from neurosphere.cortex.networks.store import LabelTable
-from neurosphere.cortex.networks.unet import HEMI_ORDER, ParcellationUNet
 from neurosphere.cortex.registration.fields import healpix_points, healpix_transform
-from neurosphere.cortex.training.unet.augmentation import Augmenter
-from neurosphere.cortex.training.unet.examples import Example
+from neurosphere.cortex.training.augmentation import Augmenter
+from neurosphere.cortex.training.examples import Example
 
 MONITORED_LMAX = 16
 
 
-class UNetTask:
+class CortexTask:
     """Targets are (batch, 2, pixels): each pixel's class, and its weight."""
 
     def __init__(
         self,
-        network: ParcellationUNet,
+        network: CortexNetwork,
         tables: Mapping[str, LabelTable],
         training: Sequence[Example],
         validation: Sequence[Example],
-        recipe: UNetRecipe,
+        recipe: CortexRecipe,
     ) -> None:
         self._frame, self._tables, self._recipe = network.frame, tables, recipe
         self._training, self._validation = training, validation or training[:: -(-len(training) // 8)]
-        self._augmenter = Augmenter(recipe.augmentation)
+        self._augmenter = Augmenter(recipe.augmentation, network.sizes.nside)
 
     def batch(self, rng: np.random.Generator) -> tuple[list[Tensor], Tensor]:
         rows = rng.integers(len(self._training), size=self._recipe.data.hemispheres)
-        drawn = (self._prepared(self._training[row], rng) for row in rows)
+        drawn = (self._prepare(self._training[row], rng) for row in rows)
         *arguments, targets = map(torch.stack, zip(*drawn, strict=True))
         return arguments, targets
 
@@ -58,42 +58,34 @@ class UNetTask:
     def validate(self, network: Any) -> tuple[dict[str, float], np.ndarray]:
         dices, errors = [], []
         for example in self._validation:
-            features, hemi, (classes, weights) = self._prepared(example, None)
+            features, hemi, (classes, weights) = self._prepare(example, None)
             logits = network(features[None].to(network.prior.device), hemi[None])[0].cpu()
             true = functional.one_hot(classes.long() + 1, logits.shape[1] + 1)[:, 1:].float()
             found = functional.one_hot(logits.argmax(dim=1), logits.shape[1])
             cortex = true.any(dim=0) & (torch.tensor(self._tables[example.maps.hemi].regions) > 0)
             dices.append((2 * weights @ (true * found) / (weights @ (true + found)))[cortex].mean().item())
-            errors.append(healpix_transform(NSIDE, MONITORED_LMAX).analysis((logits.softmax(dim=1) - true).T))
+            errors.append(
+                healpix_transform(self._frame.nside, MONITORED_LMAX).analysis(
+                    (logits.softmax(dim=1) - true).T
+                )
+            )
         return {"dice": float(np.mean(dices))}, torch.cat(errors).numpy()
 
-    def temperature(self, network: ParcellationUNet) -> float:
+    def temperature(self, network: CortexNetwork) -> float:
         """The divisor of the logits under which the held-out labels are likeliest."""
-        cases = [
-            (network.averaged_logits(each.maps), *self._prepared(each, None)[2]) for each in self._validation
-        ]
+        cases = [(network.mean_logits(each.maps), *self._prepare(each, None)[2]) for each in self._validation]
+        entropy = torch.nn.CrossEntropyLoss(ignore_index=-1, reduction="none")
 
-        def surprise(temperature: float) -> float:
-            return sum(
-                float(
-                    weights
-                    @ functional.cross_entropy(
-                        logits / temperature, classes.long(), ignore_index=-1, reduction="none"
-                    )
-                )
-                for logits, classes, weights in cases
-            )
+        def surprise(divisor: float) -> float:
+            return sum(float(areas @ entropy(logits / divisor, rows.long())) for logits, rows, areas in cases)
 
         return round(float(minimize_scalar(surprise, bounds=(0.5, 3), options={"xatol": 0.01}).x), 2)
 
-    def _prepared(self, example: Example, rng: np.random.Generator | None) -> tuple[Tensor, Tensor, Tensor]:
-        maps, points = example.maps, self._augmenter.points(rng) if rng else healpix_points(NSIDE)
-        values, white = read_image(maps.image, points), maps.has_white and self._recipe.unet.white
+    def _prepare(self, example: Example, rng: np.random.Generator | None) -> tuple[Tensor, Tensor, Tensor]:
+        maps, points = example.maps, self._augmenter.points(rng) if rng else healpix_points(self._frame.nside)
+        values, white = read_image(maps.image, points), maps.has_white and self._recipe.network.white
         targets = torch.stack([example.classes(self._tables[maps.hemi], points), example.weights(values)])
         if rng:
-            values, white = self._augmenter.varied(values, rng), white and self._augmenter.keeps_white(rng)
-        return (
-            self._frame.features(values, maps.hemi, white),
-            torch.tensor(HEMI_ORDER.index(maps.hemi)),
-            targets,
-        )
+            values, white = self._augmenter.vary(values, rng), white and self._augmenter.keeps_white(rng)
+        hemi = torch.tensor(HEMI_ORDER.index(maps.hemi))
+        return self._frame.features(values, maps.hemi, white), hemi, targets

@@ -1,1 +1,0 @@
-"""Training version 2 models: one U-Net for both hemispheres, on fsaverage."""

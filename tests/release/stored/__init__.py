@@ -1,0 +1,8 @@
+"""Files that the releases wrote, in a folder for each format version."""
+
+from pathlib import Path
+
+STORED = Path(__file__).parent
+FIRST, SECOND = STORED / "version-1", STORED / "version-2"
+#: It reads one shell of eight directions or more, and gives the FOD alone.
+ONE_SHELL_MODEL = FIRST / "fod-ensemble.safetensors"
