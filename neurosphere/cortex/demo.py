@@ -30,7 +30,7 @@ def run_demo(
     """Give the lines that compare its labels with those of the unrotated sphere, and the warnings."""
     model = choose_model(None, atlas, device)
     options, lines = Options({model.atlas: model}), []
-    with staged_output(output, force=force, names=[REGIONS, SIDECAR, REPORT]) as staging:
+    with staged_output(output, "cortex-demo", force=force, names=[REGIONS, SIDECAR, REPORT]) as staging:
         angles = write_rotated_subject(staging / "subject", seed)
         results = run(read_subject(staging / "subject"), options, progress)
         for each in results:

@@ -233,7 +233,7 @@ class Parcellator(BaseEstimator):
 
     def _parcellate(self, hemisphere: Hemisphere) -> Parcellation:
         check_is_fitted(self)
-        (result,) = run([Anatomy.of(hemisphere)], Options({self.atlas: self._model}))
+        (result,) = run([Anatomy.of(hemisphere)], Options({self.atlas: self._model}, refuse_failure=False))
         found = result.parcellations[self.atlas]
         for warning in *hemisphere.warnings, *found.warnings:
             warn(warning, stacklevel=3)

@@ -25,6 +25,9 @@ def read_subject(
 ) -> list[Anatomy]:
     """The files ``given`` by their kinds replace those in the ``folder``."""
     subject = [read_anatomy(find_hemisphere(folder, hemi, given=given)) for hemi in hemis]
+    if len({each.files.person for each in subject}) > 1:
+        names = " and ".join(each.files.paths.get("white", each.mesh[1]).name for each in subject)
+        raise mended_by(ValueError(f"{names} in {folder} are named as two people's or sessions'."), "hemi")
     read_images(subject, folder, lesions)
     return subject
 

@@ -29,6 +29,7 @@ class Options:
 
     atlases: dict[str, Atlas]
     reference: ReferenceImage | None = None
+    refuse_failure: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,8 +93,24 @@ def register(anatomy: Anatomy) -> RegisteredSphere:
     return register_to_fsaverage(hemisphere)
 
 
+def _uses_registration(atlas: Atlas) -> bool:
+    return isinstance(atlas, FileAtlas) or atlas.uses_registration
+
+
+def _left_out(registered: RegisteredSphere) -> dict[str, np.ndarray]:
+    """The vertices that enter no statistics, by cause."""
+    lesion, misfit = registered.hemisphere.lesion, (registered.misfit > 0.5) & (not registered.failure)
+    return {"misfit": misfit} if lesion is None else {"lesion": lesion != 0, "misfit": misfit & (lesion == 0)}
+
+
 def _run(anatomy: Anatomy, options: Options) -> Result:
     hemisphere = (registered := register(anatomy)).hemisphere
+    if (
+        registered.failure
+        and options.refuse_failure
+        and any(map(_uses_registration, options.atlases.values()))
+    ):
+        raise ValueError(registered.failure)
     parcellations = {
         name: project(atlas.hemis[hemisphere.hemi], registered)
         if isinstance(atlas, FileAtlas)
@@ -101,8 +118,9 @@ def _run(anatomy: Anatomy, options: Options) -> Result:
         for name, atlas in options.atlases.items()
     }
     maps = measure(anatomy)
+    left_out = _left_out(registered)
     regions = {
-        name: region_statistics(each.labels, maps | {"confidence": each.confidence}, hemisphere.lesion)
+        name: region_statistics(each.labels, maps | {"confidence": each.confidence}, left_out)
         for name, each in parcellations.items()
     }
     return Result(anatomy, registered, parcellations, maps, regions)

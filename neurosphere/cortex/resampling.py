@@ -1,25 +1,31 @@
 """One map's file, resampled to another."""
 
+import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from neurosphere.cortex.analysis.morphometry import measure
-from neurosphere.cortex.surfaces import resample, standard
+from neurosphere.cortex.surfaces import checks, resample, standard
 from neurosphere.cortex.surfaces.anatomy import MEASURES, read_anatomy
 from neurosphere.cortex.surfaces.hemisphere import unit_sphere
-from neurosphere.cortex.surfaces.layouts import find_file, hemi_of, plain_stem, subject_folder
+from neurosphere.cortex.surfaces.layouts import hemi_of, plain_stem, subject_folder
+from neurosphere.cortex.surfaces.spaces import (
+    Space,
+    find_space,
+    is_fs_lr_mesh,
+    is_fsaverage_mesh,
+    misses_wall,
+)
 from neurosphere.cortex.surfaces.subjects import find_hemisphere
-from neurosphere.errors import Advice, mended_by
+from neurosphere.errors import mended_by
 from neurosphere.io.meshes.labels import MOST_REGIONS, is_label_file, read_labels, write_labels
 from neurosphere.io.meshes.maps import read_vertex_map, write_vertex_map
 from neurosphere.io.meshes.surfaces import Mesh, checked_map, is_gifti, is_vtk, read_mesh
 from neurosphere.io.outputs import staged_file
 from neurosphere.sphere import Grid
 from neurosphere.sphere.meshes import triangulate
-
-_IN_REGISTER = 0.65  # the least correlation of a registered sulc with fsaverage's
 
 
 @dataclass(eq=False)
@@ -34,7 +40,7 @@ class Resampling:
     subject: Path | None = None
     sphere: Path | None = None
     hemi: str | None = None
-    method: str = "interpolate"
+    method: str | None = None
     array: str = ""
     steps: int = 1500
     seed: int = 0
@@ -45,28 +51,32 @@ class Resampling:
     def write(self, output: Path, *, force: bool) -> None:
         source, values, labels = self.source, None, None
         hemi = self.hemi = self.hemi or hemi_of(source) or hemi_of(self.sphere or source)
+        if hemi_of(source) not in (None, hemi):
+            raise mended_by(ValueError(f"{source} is named as {hemi_of(source)}, not as {hemi}."), "hemi")
         if not (self.subject and str(source) in MEASURES and not source.exists()):
             labels = read_labels(source, hemi) if is_label_file(source) else None
             values = labels.indices if labels else read_vertex_map(source, self.array, hemi)
         self._check_output(output, bool(labels))
-        target_path, target = self._read_target()
+        if self.method is None:
+            self.method = "area" if self._kind in ("area", "volume") and not labels else "interpolate"
         with staged_file(output, force=force) as staging:
-            values, sphere, white = (
-                self._on_sphere(values, target_path) if self.sphere else self._register(values)
-            )
+            if self.sphere and values is not None:
+                (sphere, target), white = self._read_spheres(self.sphere, values, bool(labels)), None
+            else:
+                target = self._read_target()[1]
+                values, sphere, white = self._register(values)
             resampled = self._resample(values, sphere, white, target, bool(labels))
             if labels:
                 self.warnings += labels.warnings
                 write_labels(staging, replace(labels, indices=resampled), hemi)
             else:
                 write_vertex_map(staging, resampled, hemi)
-        words = plain_stem(source).replace("_", ".").split(".")
-        if not labels and self.method != "area" and {"area", "volume"} & set(words):
-            text = (
-                f"{source} seems to hold an amount at each vertex, whose sum went from "
-                f"{values.sum():,.0f} to {resampled.sum():,.0f}; the method area keeps it."
-            )
-            self.warnings.append(Advice(text, "method"))
+
+    @property
+    def _kind(self) -> str | None:
+        """Which of `MEASURES` the map's name says that it is, as in lh.area.pial and sub-1_thickness.gii."""
+        word = re.split(r"[._]", re.sub(r"\.(native|pial|mid)$", "", plain_stem(self.source)))[-1]
+        return word if word in MEASURES else None
 
     def _known_hemi(self) -> str:
         if self.hemi is None:
@@ -75,7 +85,7 @@ class Resampling:
 
     def _check_output(self, output: Path, labelled: bool) -> None:
         for_labels = output.name.lower().endswith((".annot", ".label.gii", ".label.gii.gz"))
-        if labelled and (self.method != "interpolate" or not (for_labels or is_gifti(output))):
+        if labelled and (self.method not in (None, "interpolate") or not (for_labels or is_gifti(output))):
             raise ValueError(
                 f"{self.source} holds labels, which go by interpolation to an .annot or .label.gii file."
             )
@@ -92,23 +102,63 @@ class Resampling:
             return None, Mesh(
                 points, triangulate(points) if self.method in ("adaptive", "area") else points[:0]
             )
-        if self.sphere and (path := Path(self.target)).is_file():
-            return path, unit_sphere(read_mesh(path), path)
-        near = [
-            self.source.parent,
-            *standard.folders_near(subject_folder(self.subject or self.source.parent)),
-        ]
-        return standard.target_sphere(self.target, self._known_hemi(), near)
+        return standard.target_sphere(self.target, self._known_hemi(), self._near)
 
-    def _on_sphere(self, values: np.ndarray | None, target: Path | None) -> tuple[np.ndarray, Mesh, None]:
-        assert self.sphere and values is not None
-        sphere = unit_sphere(read_mesh(self.sphere), self.sphere)
-        checked_map(values, self.source, len(sphere.vertices), self.sphere)
-        frame = f"is assumed to be in register with {target}" if target else "gives the grid its axes"
-        self.lines.append(f"Nothing was registered: {self.sphere} {frame}.")
-        if target and not target.samefile(self.sphere):
-            self.warnings += _unregistered(self.sphere, sphere, self.hemi, target)
-        return values, sphere, None
+    @property
+    def _near(self) -> list[Path]:
+        subjects = standard.folders_near(subject_folder(self.subject or self.source.parent))
+        return [self.source.parent, *([self.sphere.parent] if self.sphere else []), *subjects]
+
+    def _read_spheres(self, path: Path, values: np.ndarray, labelled: bool) -> tuple[Mesh, Mesh]:
+        """The map's sphere and the target's, in one frame."""
+        sphere, hemi = unit_sphere(read_mesh(path), path), self.hemi
+        checked_map(values, self.source, len(sphere.vertices), path)
+        if hemi and hemi_of(path) not in (None, hemi) and not is_fsaverage_mesh(sphere):
+            raise mended_by(
+                ValueError(f"{path} is named as {hemi_of(path)}, but the map as {hemi}."), "sphere"
+            )
+        if isinstance(self.target, int):
+            self.lines.append(f"Nothing was registered: the grid has the axes of {path}.")
+            return sphere, self._read_target()[1]
+        space = find_space(path, sphere, hemi)
+        other, target = self._read_target_in(space, path, sphere)
+        wanted = space if other.samefile(path) else find_space(other, target, hemi)
+        if space is Space.NATIVE is wanted and not other.parent.samefile(path.parent):
+            raise mended_by(
+                ValueError(f"neither {path} nor {other} is registered; give the subject."), "subject"
+            )
+        if space and wanted and space != wanted:
+            path, sphere = standard.in_fsaverage(path, sphere, self._known_hemi(), self._near, "subject")
+            other, target = standard.in_fsaverage(other, target, self._known_hemi(), self._near, "target")
+            space = wanted = Space.FSAVERAGE
+        blank = values == 0 if labelled else resample.find_blank_wall(values, sphere)
+        if (
+            hemi
+            and wanted is Space.FSAVERAGE
+            and not other.samefile(path)
+            and misses_wall(blank, sphere, hemi)
+        ):
+            cause = f"On {path}, the medial wall of {self.source} misses fsaverage's for {hemi}"
+            raise mended_by(ValueError(f"{cause}, so that sphere is not in register with it."), "subject")
+        verb = "is" if space and wanted else "is assumed to be"
+        self.lines.append(f"Nothing was registered: {path} {verb} in register with {other}.")
+        return sphere, target
+
+    def _read_target_in(self, space: Space | None, path: Path, sphere: Mesh) -> tuple[Path, Mesh]:
+        """For the sphere at ``path``, which is in that ``space``."""
+        target, count = str(self.target), standard.MESHES["fs_LR_32k"]
+        if not (name := standard.mesh_name(target)):
+            if self.hemi:
+                return standard.read_given_sphere(Path(target), self.hemi, "target")
+            return Path(target), unit_sphere(read_mesh(target), target)
+        if name == "fs_LR_32k" and space is Space.FS_LR:
+            if is_fs_lr_mesh(sphere) and len(sphere.vertices) == count:
+                return path, sphere
+            if found := standard.find_fs_lr_sphere(self._known_hemi(), count, self._near):
+                return found
+            cause = f"{path} is {space}, and HCP's sphere.32k_fs_LR was not found nearby; give its file."
+            raise mended_by(FileNotFoundError(cause), "target")
+        return standard.target_sphere(target, self._known_hemi(), self._near)
 
     def _register(self, values: np.ndarray | None) -> tuple[np.ndarray, Mesh, Mesh | None]:
         hemi, folder = self._known_hemi(), self.subject or subject_folder(self.source.parent)
@@ -121,7 +171,8 @@ class Resampling:
         checked_map(values, self.source, *anatomy.mesh)
         from neurosphere.cortex.pipeline import register
 
-        registered = register(anatomy)
+        if (registered := register(anatomy)).failure:
+            raise ValueError(registered.failure)
         self.lines.append(
             f"Registered {hemi} of {anatomy.files.subject} to fsaverage, with a correlation of "
             f"{registered.quality['registered_correlation']:.2f}."
@@ -132,7 +183,7 @@ class Resampling:
     def _resample(
         self, values: np.ndarray, sphere: Mesh, white: Mesh | None, target: Mesh, labelled: bool
     ) -> np.ndarray:
-        method, lines = self.method, self.lines
+        method, lines = self.method or "interpolate", self.lines
         whole = (values == values.round()).all() and len(np.unique(values)) <= MOST_REGIONS
         if labelled or (whole and method == "interpolate"):
             if not labelled:
@@ -140,7 +191,10 @@ class Resampling:
             wrong = resample.held_out_error(values, sphere, self.seed, by_vote=True)
             lines.append(f"A vote gets {wrong:.2%} of held-out vertices wrong.")
             return resample.vote(values, sphere, target.vertices)
-        errors = {}
+        errors, cortex = {}, ~resample.find_blank_wall(values, sphere)
+        if self._kind == "thickness":
+            checks.check_measure("thickness", values, self.source)
+            cortex = values >= checks.LEAST_THICKNESS
         if method in ("interpolate", "herglotz"):
             errors["interpolate"] = resample.held_out_error(values, sphere, self.seed, by_vote=False)
             lines.append(
@@ -148,10 +202,11 @@ class Resampling:
             )
         if method == "herglotz":
             resampled, errors[method] = resample.fit_herglotz(
-                values, sphere, target.vertices, self.steps, self.seed, self.device
+                values[cortex], sphere.vertices[cortex], target.vertices, self.steps, self.seed, self.device
             )
+            resampled *= resample.vote(cortex, sphere, target.vertices)
         else:
-            resampled = resample.resample_values(values, sphere, target, method, white)
+            resampled = resample.resample_values(values, sphere, target, method, white, cortex)
         lines += [
             f"  {name:12}{error:.4g}{'  (written)' if name == method else ''}"
             for name, error in errors.items()
@@ -159,28 +214,3 @@ class Resampling:
         if method == "area":
             lines.append(f"The sum was {values.sum():.6g}, and is {resampled.sum():.6g}.")
         return resampled
-
-
-def _unregistered(path: Path, sphere: Mesh, hemi: str | None, target: Path) -> list[str]:
-    """Judge a sphere by the sulc beside it, or else by its name."""
-    if standard.is_fs_lr(path) and standard.is_fs_lr(target):
-        return []
-    if hemi and (beside := find_file(path.parent, hemi, "sulc")):
-        sulc = read_vertex_map(beside, "sulc", hemi)
-        if len(sulc) == len(sphere.vertices):
-            import torch
-
-            from neurosphere.cortex.registration.template import fsaverage_template
-
-            average = fsaverage_template(hemi).mean(torch.from_numpy(sphere.vertices))[0].numpy()
-            if (match := abs(np.corrcoef(sulc, average)[0, 1])) > _IN_REGISTER:
-                return []
-            text = f"{path} is not in register with fsaverage: its sulc correlates at only {match:.2f}."
-            return [Advice(f"{text} If {target} is, the result is wrong.", "subject")]
-    if plain_stem(path) == "sphere" and len(sphere.vertices) not in standard.MESHES.values():
-        return [
-            Advice(
-                f"{path} is named as a sphere that is not registered, so the result may be wrong.", "subject"
-            )
-        ]
-    return []

@@ -13,7 +13,7 @@ from scipy.spatial import KDTree
 
 from neurosphere.cortex import Parcellator, dice, register_to_fsaverage
 from neurosphere.cortex.demo import write_rotated_subject
-from neurosphere.cortex.surfaces.standard import fsaverage5_file
+from neurosphere.cortex.surfaces.spaces import fsaverage5_file
 from neurosphere.cortex.surfaces.topology import signed_volumes
 from neurosphere.io.meshes.labels import Labels, read_labels, write_labels
 from neurosphere.io.meshes.maps import read_vertex_map, write_vertex_map
@@ -129,7 +129,7 @@ def test_white_surfaces_one_at_a_time_with_a_lesion_an_atlas_and_a_volume(subjec
     options = "--atlas", tmp_path / "lh.thirds.annot", "--volume", lesion, "-o", out
     cortex.run("predict", subject, "--hemi", "lh", "--lesion", lesion, *options)
     assert (
-        "not of other"
+        f"not of {tmp_path / 'other'}"
         in cortex.invoke(
             "predict", shutil.copytree(subject, tmp_path / "other"), "--hemi", "rh", *options
         ).output
@@ -164,13 +164,13 @@ def test_resample_registers_a_subject_and_says_what_it_assumes_of_a_sphere(subje
     write_vertex_map(tmp_path / "lh.sulc", read_vertex_map(fsaverage5_file("lh", "sulc")))
     write_vertex_map(tmp_path / "lh.area", white.vertex_areas())
     options = "--sphere", tmp_path / "lh.sphere", "--target", "fsaverage5", "--force"
-    printed = cortex.run("resample", tmp_path / "lh.area", *options, "-o", out)
-    for phrase in (
-        "is assumed to be in register",
-        "is not in register with fsaverage",
-        "the method area keeps it",
-    ):
-        assert phrase in printed
+    cortex.assert_refused(["resample", tmp_path / "lh.area", *options], tmp_path / "b.gii", "not in register")
+    freesurfer.write_geometry(tmp_path / "lh.sphere", sphere.vertices, sphere.faces, "a test")
+    assert "The sum was" in cortex.run("resample", tmp_path / "lh.area", *options, "-o", out)
+    (tmp_path / "lh.sulc").unlink()
+    freesurfer.write_geometry(tmp_path / "mine", sphere.vertices[:, [1, 2, 0]], sphere.faces, "a test")
+    options = "--sphere", tmp_path / "mine", *options[2:]
+    assert "is assumed to be in register" in cortex.run("resample", tmp_path / "lh.area", *options, "-o", out)
 
 
 def test_a_study_gets_tables_and_thickness_on_fsaverage(subject, tmp_path):

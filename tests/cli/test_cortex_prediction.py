@@ -70,7 +70,14 @@ def test_accuracy_by_an_independent_scorer(data, tmp_path, atlas):
 def test_the_outputs_agree_with_each_other(demo):
     assert names(demo) == {
         "subject",
-        *("regions.tsv", "parcellation.json", "report.html", ".views.json"),
+        *(
+            "regions.tsv",
+            "parcellation.json",
+            "report.html",
+            ".neurosphere.json",
+            ".lh.summary.json",
+            ".rh.summary.json",
+        ),
         *(
             f"{hemi}.{name}"
             for hemi in ("lh", "rh")
@@ -128,14 +135,17 @@ def test_one_vtk_file_is_enough(data, tmp_path):
     assert len(load_surf_data(tmp_path / "out/lh.aparc.annot")) == 40962
 
 
-def test_swapped_files_and_a_bad_extra_are_warned_of(subject, tmp_path):
+def test_swapped_files_are_refused_and_a_bad_extra_is_warned_of(subject, tmp_path):
+    (subject / "surf/lh.white").unlink()
     write_vertex_map(subject / "surf/lh.thickness", np.ones(9))
     options = [
         word for kind in ("sphere", "curv", "sulc") for word in (f"--{kind}", subject / f"surf/rh.{kind}")
     ]
-    printed = cortex.run("predict", subject, "--hemi", "lh", *options, "-o", tmp_path / "out", "--quiet")
+    cortex.assert_refused(
+        ["predict", subject, "--hemi", "lh", *options], tmp_path / "out", "looks like a right one"
+    )
+    printed = cortex.run("predict", subject, "--hemi", "lh", "-o", tmp_path / "out", "--quiet")
     for text in printed, (tmp_path / "out/report.html").read_text(encoding="utf-8"):
-        assert "looks like a right one" in text
         assert "lh.thickness has 9 values" in text
 
 

@@ -60,7 +60,11 @@ def evaluate(
         from neurosphere.cortex.analysis.metrics import summarise
         from neurosphere.io.outputs import staged_output
 
-        with staged_output(output, force=force, names=SCORE_FILES) if output else nullcontext() as staging:
+        with (
+            staged_output(output, "cortex-scores", force=force, names=SCORE_FILES)
+            if output
+            else nullcontext() as staging
+        ):
             if reference is not None:
                 if model:
                     raise ValueError("--model is for a study; with a reference, run `predict` first.")

@@ -57,11 +57,12 @@ def resample(
         int | None, typer.Option(min=1, max=256, metavar="N", help="Or the HEALPix grid, in RING order.")
     ] = None,
     method: Annotated[
-        ResamplingMethod,
+        ResamplingMethod | None,
         typer.Option(
-            help="Barycentric; the mean by area; keeping the sum (area, volume); or by a Herglotz-NET."
+            help="Barycentric; the mean by area; keeping the sum; or by a Herglotz-NET. "
+            "[default: area for area and volume, else interpolate]"
         ),
-    ] = ResamplingMethod.interpolate,
+    ] = None,
     array: Annotated[str, typer.Option(metavar="NAME", help="Which map of a file with several.")] = "",
     steps: Annotated[
         int, typer.Option(min=1, max=10**6, metavar="N", help="To fit the Herglotz-NET.")
@@ -75,7 +76,7 @@ def resample(
 ) -> None:
     """Resample a cortical map to fsaverage, fs_LR, another sphere or HEALPix.
 
-    A subject is registered to fsaverage first. A bare --sphere is taken as it is. Labels go by vote.
+    A subject is registered to fsaverage first. A bare --sphere must be registered. Labels go by vote.
 
     \b
     Examples:

@@ -1,6 +1,8 @@
 """``bids``."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,7 +18,8 @@ _MEASURES = {
     f"{hemi}_{key}": f"{label}, {word}"
     for key, label in (
         ("vertices", "Vertices"),
-        ("template_correlation", "Correlation with the template"),
+        ("registered_correlation", "Correlation with the template"),
+        ("template_correlation", "The same before the warp"),
         ("misfit_fraction", "Fraction that misfits"),
         ("mean_confidence", "Mean confidence"),
     )
@@ -52,22 +55,32 @@ def bids(
       neurosphere-cortex bids derivatives/freesurfer derivatives/neurosphere group
     """
     from neurosphere.cortex.atlases import choose_atlases
-    from neurosphere.cortex.bids import CortexPipeline, find_subjects, folders_in
+    from neurosphere.cortex.bids.participant import CortexPipeline
+    from neurosphere.cortex.bids.tasks import TaskMaker, find_subjects, template_folders
     from neurosphere.cortex.outputs.names import atlas_label
     from neurosphere.cortex.registration.atlases import AtlasReader, FileAtlas
     from neurosphere.studies.state import RunState
 
-    reader = AtlasReader(hemi.hemis, [path.absolute() for path in atlas_sphere or []], folders_in(study.root))
+    reader = AtlasReader(
+        hemi.hemis, [path.absolute() for path in atlas_sphere or []], template_folders(study.root)
+    )
     targets = [str(Path(each).absolute()) if Path(each).is_file() else each for each in target or []]
     atlases, failed = choose_atlases(atlas or [], model, "cpu", reader), False
+    with suppress(ValueError, OSError):  # a subject may have finished the other hemisphere earlier
+        both = replace(reader, hemis=Hemi.both.hemis)
+        atlases, reader = (
+            (atlases if hemi is Hemi.both else choose_atlases(atlas or [], model, "cpu", both)),
+            both,
+        )
     if len(set(map(atlas_label, atlases))) < len(atlases):
         raise ValueError(f"two of {', '.join(atlases)} are one label in BIDS; rename one.")
     shared = None
     for name, each in atlases.items():
-        tasks, warnings = find_subjects(study.root, study.selection("t1w", "anat"), name, hemi.hemis)
+        maker = TaskMaker(study.output, name, hemi.hemis, study.level is Level.GROUP)
+        tasks, warnings = find_subjects(study.root, study.selection("t1w", "anat"), maker)
         study.terminal.warn(warnings)
         if study.level is Level.GROUP:
-            _tabulate(study, tasks, f"seg-{atlas_label(name)}")
+            _tabulate(study, tasks, name)
             continue
         if isinstance(each, FileAtlas):
             own, source, reading = None, str(each.hemis[hemi.hemis[0]].path.absolute()), reader
@@ -76,7 +89,8 @@ def bids(
             source, reading = name, AtlasReader(reader.hemis, near=reader.near)
         pipeline = CortexPipeline(own, each.checksum, study.device, name, source, reading, targets, shared)
         shared = shared or (RunState(study.output.absolute(), study.root, pipeline.settings), name)
-        pipeline.spheres()  # a missing one is refused before any subject
+        for asked in hemi.hemis:
+            pipeline.spheres(asked)  # a missing one is refused before any subject
         try:
             study.run_participants(pipeline, tasks)
         except typer.Exit:
@@ -85,19 +99,19 @@ def bids(
         raise typer.Exit(1)
 
 
-def _tabulate(study: Study, tasks: Sequence["Task"], stem: str) -> None:
-    from neurosphere.cortex.bids import write_group_tables
-    from neurosphere.io.outputs import staged_output
+def _tabulate(study: Study, tasks: Sequence["Task"], atlas: str) -> None:
+    from neurosphere.cortex.bids.group import Participant, write_tables
+    from neurosphere.cortex.outputs.names import REGIONS, CortexNames, atlas_label
 
+    stem = f"seg-{atlas_label(atlas)}"
     records = study.run_group(tasks, f"{stem}_quality", "Parcellations of a study", _MEASURES)
-    written = {name for record in records for name in record["Outputs"]}
-    sidecars = {
-        task.name: study.output / task.sidecar
+    by_output = {name: record for record in records for name in record["Outputs"]}
+    participants = [
+        Participant(task.name, study.output / task.sidecar.parent, record["Hemispheres"])
         for task in tasks
-        if f"{task.name}_{stem}_regions.tsv" in written
-    }
+        if (record := by_output.get(CortexNames(task.name).shared(REGIONS, atlas)))
+    ]
     if not study.dry_run:
-        with staged_output(study.output / "group", force=True, names=[]) as staging:
-            tables = write_group_tables(staging, stem, sidecars)
-        for path in tables:
-            study.terminal.note(f"Wrote {study.output / 'group' / path.name}")
+        with study.group_output(f"{stem}_tables") as staging:
+            study.terminal.warn(write_tables(staging, atlas, participants))
+        study.terminal.note(f"Wrote the tables of regions to {study.output / 'group'}")

@@ -18,7 +18,7 @@ from neurosphere.training.scores import mean_and_sd
 LabelsLike = Labels | PathLike | ArrayLike
 
 BACKGROUND = "unknown"
-_NOT_CORTEX = ("unknown", "corpuscallosum", "medial_wall", "???")
+_NOT_CORTEX = re.compile(r"(?i)unknown|corpuscallosum|\?\?\?|(background|medial.?wall).*")
 # DKT gives these regions of Desikan-Killiany to their neighbours.
 _NOT_IN_DKT, _IN_BOTH = (
     {"bankssts", "frontalpole", "temporalpole"},
@@ -66,7 +66,7 @@ def plain_name(name: str) -> str:
     'G_and_S_subcentral'
     """
     name = re.sub(r"^([LR]_|ctx[-_][lr]h[-_])", "", name).replace("&", "_and_")
-    return BACKGROUND if name.lower() in _NOT_CORTEX or name.startswith("Background+") else name
+    return BACKGROUND if _NOT_CORTEX.fullmatch(name) else name
 
 
 def _confusion(found: Labels, true: Labels) -> Counter[tuple[str, str]]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from neurosphere import __version__
+from neurosphere.cortex.analysis.morphometry import thickness_source
 from neurosphere.cortex.atlases import Atlas
 from neurosphere.cortex.outputs.names import REGIONS, REGISTRATION, REPORT, CortexNames
 from neurosphere.cortex.outputs.report import write_report
@@ -25,7 +26,7 @@ FORMAT_VERSION = 1
 COLUMNS = {
     **{"hemi": str, "region": str, "index": int, "vertices": int, "mean_confidence": float},
     **dict.fromkeys(("area_mm2", "mean_thickness_mm", "sd_thickness_mm", "grey_volume_mm3"), float),
-    **{"lesion_vertices": int, "atlas": str, "colour": str},
+    **{"lesion_vertices": int, "misfit_vertices": int, "atlas": str, "colour": str},
 }
 
 
@@ -36,6 +37,25 @@ class Summary:
     sidecar: dict[str, Any]
     rows: list[dict[str, Any]] = field(default_factory=list)
     views: dict[str, dict[str, str]] = field(default_factory=dict)
+
+    def part(self, hemi: str) -> "Summary":
+        sidecar, rows = self.sidecar, [row for row in self.rows if row["hemi"] == hemi]
+        quality = {"warnings": sidecar.get("warnings", [])} | sidecar["hemispheres"][hemi]
+        own = {
+            "hemispheres": {hemi: quality},
+            "atlases": {row["atlas"]: sidecar["atlases"][row["atlas"]] for row in rows},
+            "warnings": quality["warnings"],
+        }
+        return Summary(sidecar | own, rows, {hemi: self.views.get(hemi, {})})
+
+    def add(self, other: "Summary") -> None:
+        """Take in the other hemisphere's."""
+        ours, theirs = self.sidecar, other.sidecar
+        self.rows = sorted(self.rows + other.rows, key=lambda row: row["hemi"])
+        self.views |= other.views
+        ours["hemispheres"] = dict(sorted((theirs["hemispheres"] | ours["hemispheres"]).items()))
+        ours["atlases"] |= theirs["atlases"] | ours["atlases"]
+        ours["warnings"] = list(dict.fromkeys(ours["warnings"] + theirs["warnings"]))
 
 
 def write_hemispheres(
@@ -90,7 +110,14 @@ def _write_hemisphere(folder: Path, result: Result, subject: str, names: CortexN
         for kind in "annot", "gifti":
             write_labels(path(kind, atlas), found.labels, hemi)
         write_vertex_map(path("confidence", atlas), found.confidence, hemi)
-        write_stats(path("stats", atlas), result.regions[atlas], subject, hemi, path("annot", atlas).name)
+        write_stats(
+            path("stats", atlas),
+            result.regions[atlas],
+            subject,
+            hemi,
+            path("annot", atlas).name,
+            result.anatomy.brain_volumes,
+        )
     for kind in REGISTRATION:
         result.registered.save(path(kind))
     for part in hemisphere.made:
@@ -104,11 +131,15 @@ def _quality(result: Result) -> dict[str, Any]:
     hemisphere = result.registered.hemisphere
     return {
         "inputs": hemisphere.sources,
+        "person": result.anatomy.files.person,
         "made": list(hemisphere.made),
         "vertices": len(hemisphere),
         **result.registered.quality,
         "lesion_vertices": 0 if hemisphere.lesion is None else int(hemisphere.lesion.sum()),
         "mean_confidence": float(next(iter(result.parcellations.values())).confidence.mean()),
+        "misfit_vertices": sum(row["misfit_vertices"] for row in next(iter(result.regions.values()))),
+        "thickness_source": thickness_source(result.anatomy, result.maps),
+        "brain_volumes_mm3": result.anatomy.brain_volumes,
         "warnings": result.warnings,
     }
 

@@ -1,40 +1,66 @@
 """``predict``'s output folder, which two runs on one hemisphere each may share."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
-from neurosphere.cortex.outputs.files import COLUMNS, Summary, write_hemispheres, write_summary
+from neurosphere.cortex.outputs.earlier import (
+    is_same_person,
+    person_of,
+    read_summaries,
+    store_summary,
+    summary_path,
+    unrecorded_files,
+)
+from neurosphere.cortex.outputs.files import Summary, write_hemispheres, write_summary
 from neurosphere.cortex.outputs.names import REGIONS, REPORT, SIDECAR, CortexNames
 from neurosphere.cortex.outputs.volume import volume_files, write_volumes
 from neurosphere.cortex.pipeline import Options, Result, run
 from neurosphere.cortex.surfaces.anatomy import Anatomy
 from neurosphere.errors import mended_by
 from neurosphere.io.locks import in_turn
-from neurosphere.io.outputs import check_output, leftovers, staged_output
-from neurosphere.io.reads import unnoted
-from neurosphere.io.tsv import read_records
+from neurosphere.io.outputs import staged_output
+from neurosphere.io.records import read_record
 from neurosphere.parallel import Progress
 
-_VIEWS = ".views.json"  # the report's pictures, for a later run on one hemisphere
+KIND = "cortex"
 
 
 def predict_into(
     folder: Path, subject: Sequence[Anatomy], options: Options, *, force: bool, progress: Progress
 ) -> list[str]:
     """Write everything or nothing, and give this run's warnings."""
+    with _stage(folder, subject, options, force):  # what would be refused is refused before the work
+        results = run(subject, options, progress)
+        with in_turn(folder), _stage(folder, subject, options, force) as (staging, other):
+            return write_results(staging, results, options, other, folder)
+
+
+@contextmanager
+def _stage(
+    folder: Path, subject: Sequence[Anatomy], options: Options, force: bool
+) -> Iterator[tuple[Path, Summary | None]]:
+    """Also yield the same person's other hemisphere, whose files stay."""
     own = [name for each in subject for name in CortexNames().own(each.files, list(options.atlases))]
     shared = [REGIONS, SIDECAR, REPORT, *volume_files(options)]
-    with staged_output(folder, force=True, names=own + shared):
-        check_output(folder, force=force, names=own if _read_other(folder, subject, force) else own + shared)
-        results = run(subject, options, progress)
-        with in_turn(folder):
-            other = _read_other(folder, subject, force)
-            check_output(folder, force=force, names=own)
-            with staged_output(folder, force=force or bool(other), names=shared) as staging:
-                warnings = write_results(staging, results, options, other, folder)
-    kept = [CortexNames().of(row["hemi"], "gifti", row["atlas"]) for row in other.rows] if other else []
-    return warnings + (leftovers(folder, own + kept, ["?h.*.label.gii"]) if force else [])
+    earlier, record = read_summaries(folder), read_record(folder).get(KIND)
+    files = list(record.files) if record else unrecorded_files(folder, earlier)
+    hemis = [each.files.hemi for each in subject]
+    other = next((each for hemi, each in earlier.items() if hemi not in hemis), None)
+    if other and not is_same_person(other, subject[0].files):
+        if not force:
+            cause = f"{folder} holds a hemisphere of {person_of(other)}, not of {subject[0].files.person}"
+            raise mended_by(FileExistsError(f"{cause}; choose another output."), "force")
+        other = None
+    adds = bool(other) and not earlier.keys() & set(hemis)
+    keep = [name for name in files if other and name.lstrip(".")[:2] not in hemis]
+    if not adds:  # a volume would hold the labels that this run replaces
+        keep = [name for name in keep if name.lstrip(".").startswith(("lh.", "rh."))]
+    with staged_output(
+        folder, KIND, force=force, names=own + shared, update=adds, keep=keep, unrecorded={KIND: files}
+    ) as staging:
+        yield staging, other
 
 
 def write_results(
@@ -46,43 +72,13 @@ def write_results(
     warnings += write_volumes(
         staging, results, options, folder, other.sidecar["hemispheres"] if other else ()
     )
+    for result in results:
+        store_summary(staging, result.hemi, summary.part(result.hemi))
     if other:
-        summary.rows = sorted(summary.rows + other.rows, key=lambda row: row["hemi"])
-        summary.views |= other.views
-        sidecar["hemispheres"] = dict(sorted((other.sidecar["hemispheres"] | sidecar["hemispheres"]).items()))
-        sidecar["atlases"] |= other.sidecar["atlases"] | sidecar["atlases"]
-        sidecar["warnings"] = list(dict.fromkeys(warnings + other.sidecar["warnings"]))
+        (hemi,) = other.sidecar["hemispheres"]
+        if not summary_path(folder, hemi).exists():
+            store_summary(staging, hemi, other)
+        summary.add(other)
     write_summary(staging, summary, CortexNames())
-    (staging / _VIEWS).write_text(json.dumps(summary.views), encoding="utf-8")
     (staging / SIDECAR).write_text(json.dumps(sidecar, indent=1), encoding="utf-8")
     return warnings
-
-
-@unnoted()
-def _read_other(folder: Path, subject: Sequence[Anatomy], force: bool) -> Summary | None:
-    """None unless the folder has whole tables with the other hemisphere of this subject."""
-    name, hemis = subject[0].files.subject, [each.files.hemi for each in subject]
-    try:
-        sidecar = json.loads((folder / SIDECAR).read_bytes())
-        ((hemi, quality),) = (item for item in sidecar["hemispheres"].items() if item[0] not in hemis)
-        rows = [
-            {"atlas": sidecar["atlas"]}
-            | {key: COLUMNS[key](cell) for key, cell in row.items() if cell != "n/a"}
-            for _, row in read_records(folder / REGIONS, ["hemi", "region"])
-            if row["hemi"] == hemi
-        ]
-        views = json.loads((folder / _VIEWS).read_bytes()) if (folder / _VIEWS).exists() else {}
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
-        return None
-    if sidecar.get("subject", name) != name:
-        if force:
-            return None
-        cause = f"{folder} holds a hemisphere of {sidecar['subject']}, not of {name}; choose another output."
-        raise mended_by(FileExistsError(cause), "force")
-    atlases = sidecar.get("atlases", {sidecar["atlas"]: sidecar.get("model", {})})
-    part = {
-        "hemispheres": {hemi: quality},
-        "atlases": {row["atlas"]: atlases[row["atlas"]] for row in rows},
-        "warnings": quality.setdefault("warnings", sidecar.get("warnings", [])),
-    }
-    return Summary(part, rows, {hemi: views.get(hemi, {})})

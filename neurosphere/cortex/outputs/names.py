@@ -8,7 +8,7 @@ from neurosphere.cortex.surfaces.anatomy import HemisphereFiles
 from neurosphere.cortex.surfaces.hemisphere import PARTS
 
 #: How the name of each kind of a hemisphere's file ends: as FreeSurfer would have it, and in a BIDS study.
-_PARCELLATION = {
+PARCELLATION = {
     "annot": ("{}.annot", "seg-{}_dseg.annot"),
     "gifti": ("{}.label.gii", "seg-{}_dseg.label.gii"),
     "confidence": ("{}.confidence.shape.gii", "seg-{}_desc-confidence_probseg.shape.gii"),
@@ -41,10 +41,10 @@ class CortexNames:
 
     def of(self, hemi: str, kind: str, atlas: str = "") -> str:
         if not self.stem:
-            return f"{hemi}.{_PARCELLATION[kind][0].format(atlas) if atlas else kind}"
+            return f"{hemi}.{PARCELLATION[kind][0].format(atlas) if atlas else kind}"
         ending = _SURFACES.get(kind, f"{kind}.shape.gii")
         if atlas:
-            ending = _PARCELLATION[kind][1].format(atlas_label(atlas))
+            ending = PARCELLATION[kind][1].format(atlas_label(atlas))
         return f"{self.stem}_hemi-{hemi[0].upper()}_{ending}"
 
     def shared(self, name: str, atlas: str) -> str:
@@ -55,6 +55,6 @@ class CortexNames:
         """The files that belong to one hemisphere."""
         kinds = *REGISTRATION, *(part for part in PARTS if part not in files.paths)
         return [
-            *(self.of(files.hemi, kind, atlas) for atlas in atlases for kind in _PARCELLATION),
+            *(self.of(files.hemi, kind, atlas) for atlas in atlases for kind in PARCELLATION),
             *(self.of(files.hemi, kind) for kind in kinds),
         ]

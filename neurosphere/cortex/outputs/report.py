@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from neurosphere import __version__
+from neurosphere.cortex.analysis.morphometry import THICKNESS_SOURCES
 from neurosphere.cortex.outputs.views import CONFIDENCE_COLOURS
 from neurosphere.cortex.surfaces.hemisphere import HEMIS
 from neurosphere.reporting.pages import embed_pixels, write_page
@@ -69,6 +70,8 @@ def _facts(sidecar: dict[str, Any]) -> dict[str, str]:
                 f"{found['misfit_fraction']:.0%} as misfit; "
                 f"{found['lesion_vertices']:,} vertices as a given lesion"
             )
+        if source := found.get("thickness_source"):
+            facts[f"{title} thickness"] = THICKNESS_SOURCES[source]
         facts[f"{title} mean confidence"] = f"{found['mean_confidence']:.2f}"
     return facts | {
         f"Atlas {name}": f"{each['name']}, {each['weights_sha256'][:12]}" for name, each in atlases.items()
@@ -82,7 +85,8 @@ def _methods(sidecar: dict[str, Any]) -> str:
     text = [f"Computed from the white surface: {', '.join(made)}."] if made else []
     text.append(
         f"Each hemisphere was registered to fsaverage by its sulcal depth and curvature "
-        f"(neurosphere {__version__}), leaving out tissue that did not fit the template."
+        f"(neurosphere {__version__}), leaving out tissue that did not fit the template; "
+        "that entered no statistics either."
     )
     if any(each.get("lesion_vertices") for each in hemispheres):
         text.append("The lesion was left out of the registration and the statistics.")

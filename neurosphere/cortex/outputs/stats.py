@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from neurosphere import __version__
-from neurosphere.cortex.analysis.morphometry import is_cortex
+from neurosphere.cortex.analysis.morphometry import cortex_totals, is_cortex
+from neurosphere.io.meshes.brain_volumes import MEASURES
 
 # Each column's key among the region's statistics, its header, name and unit, and its format.
 _COLUMNS = (
@@ -24,7 +25,14 @@ _COLUMNS = (
 )
 
 
-def write_stats(path: Path, regions: Sequence[dict[str, Any]], subject: str, hemi: str, annot: str) -> None:
+def write_stats(
+    path: Path,
+    regions: Sequence[dict[str, Any]],
+    subject: str,
+    hemi: str,
+    annot: str,
+    brain_volumes: dict[str, float],
+) -> None:
     """What the subject's files do not give is ``nan``."""
     rows: list[dict[str, Any]] = [
         {key: nan if value is None else value for key, value in row.items()}
@@ -32,10 +40,7 @@ def write_stats(path: Path, regions: Sequence[dict[str, Any]], subject: str, hem
         for row in regions
         if is_cortex(row)
     ]
-    count, area = (sum(row[key] for row in rows) for key in ("vertices", "area_mm2"))
-    thickness = sum(row["mean_thickness_mm"] * row["vertices"] for row in rows if row["vertices"]) / (
-        count or nan
-    )
+    count, area, thickness = (nan if value is None else value for value in cortex_totals(regions).values())
     header = [
         "Table of FreeSurfer cortical parcellation anatomical statistics",
         "",
@@ -47,6 +52,7 @@ def write_stats(path: Path, regions: Sequence[dict[str, Any]], subject: str, hem
         f"Measure Cortex, NumVert, Number of Vertices, {count}, unitless",
         f"Measure Cortex, WhiteSurfArea, White Surface Total Area, {area:g}, mm^2",
         f"Measure Cortex, MeanThickness, Mean Thickness, {thickness:g}, mm",
+        *(f"Measure {MEASURES[key]}, {value:f}, mm^3" for key, value in sorted(brain_volumes.items())),
         f"NTableCols {len(_COLUMNS)}",
     ]
     for number, (_, *facts, _) in enumerate(_COLUMNS, 1):

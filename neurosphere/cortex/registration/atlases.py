@@ -6,18 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
 
-from neurosphere.cortex.registration.template import fsaverage_template
-from neurosphere.cortex.surfaces import standard
+from neurosphere.cortex.surfaces import spaces, standard
 from neurosphere.cortex.surfaces.layouts import counterpart, hemi_of, plain_stem
-from neurosphere.errors import Advice, mended_by
+from neurosphere.errors import mended_by
 from neurosphere.io.files import reading
 from neurosphere.io.meshes.cifti import is_cifti
 from neurosphere.io.meshes.labels import Labels, read_labels
 from neurosphere.io.meshes.surfaces import Mesh, checked_map
-
-_WALL_FRACTIONS = (0.03, 0.15)  # of the sphere: an atlas's background of this size is its medial wall
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,13 +68,17 @@ class AtlasReader:
                 raise ValueError(f"{own} labels no vertex of {hemi}.")
             sphere_path, sphere = self._sphere(own, hemi, len(labels.indices), both)
             checked_map(labels.indices, own, len(sphere.vertices), sphere_path)
-            warnings = (*labels.warnings, *_check_wall(labels, sphere, hemi, own, sphere_path))
-            found[hemi] = HemisphereAtlas(labels, own, sphere, sphere_path, warnings)
+            if spaces.misses_wall(labels.indices == 0, sphere, hemi):
+                cause = f"On {sphere_path}, the medial wall of {own} misses fsaverage's for {hemi}"
+                error = ValueError(f"{cause}, so it is not that hemisphere's atlas on that sphere.")
+                raise mended_by(error, "atlas_sphere")
+            found[hemi] = HemisphereAtlas(labels, own, sphere, sphere_path, labels.warnings)
         return FileAtlas(plain_stem(path)[:100] or "atlas", found)
 
     def _sphere(self, path: Path, hemi: str, count: int, cifti: bool) -> tuple[Path, Mesh]:
-        fs_lr = count in standard.FS_LR_COUNTS or cifti or standard.is_fs_lr(path)
+        fs_lr = count in spaces.FS_LR_COUNTS or cifti or spaces.is_fs_lr(path)
         given = [standard.read_given_sphere(each, hemi, "atlas_sphere") for each in self.spheres]
+        given = [standard.in_fsaverage(*each, hemi, self.near, "atlas_sphere") for each in given]
         fitting = [each for each in given if len(each[1].vertices) == count]
         folders = [path.parent, path.absolute().parent.parent / "surf", *self.near]
         found = fitting[0] if fitting else standard.find_sphere(hemi, count, fs_lr, folders)
@@ -89,16 +89,3 @@ class AtlasReader:
             )
             raise mended_by(error, "atlas_sphere")
         return found or given[0]
-
-
-def _check_wall(labels: Labels, sphere: Mesh, hemi: str, path: Path, sphere_path: Path) -> list[str]:
-    wall = sphere.vertices[labels.indices == 0]
-    if not _WALL_FRACTIONS[0] < len(wall) / len(sphere.vertices) < _WALL_FRACTIONS[1]:
-        return []
-    if np.mean(fsaverage_template(hemi).cortex(torch.from_numpy(wall)).numpy() < 0.5) > 0.4:
-        return []
-    text = (
-        f"On {sphere_path}, the unlabelled vertices of {path} miss fsaverage's medial wall for {hemi}. "
-        "If they are meant to be it, the sphere is not in register with fsaverage, and the labels are wrong."
-    )
-    return [Advice(text, "atlas_sphere")]

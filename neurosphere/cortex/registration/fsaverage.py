@@ -1,7 +1,7 @@
 """Registration to fsaverage, which every atlas and every shipped model shares."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from neurosphere.cortex.registration.misfit import find_failure, find_misfit, fi
 from neurosphere.cortex.registration.nonrigid import fit_warp
 from neurosphere.cortex.registration.template import fsaverage_template
 from neurosphere.cortex.surfaces.hemisphere import Hemisphere, checked_on, unit_sphere
-from neurosphere.cortex.surfaces.resample import resample_values, vote
+from neurosphere.cortex.surfaces.resample import find_blank_wall, resample_values, vote
 from neurosphere.cortex.surfaces.standard import target_sphere
 from neurosphere.cortex.surfaces.topology import check_shape, outward_faces, remove_folds
 from neurosphere.io.files import PathLike
@@ -132,7 +132,8 @@ class RegisteredSphere:
         """
         values = checked_on(self.hemisphere, np.asarray(values, dtype=float), "values")
         _, mesh = target_sphere(str(target), self.hemisphere.hemi, [])
-        return resample_values(values, self.sphere, mesh, method, self.hemisphere.white)
+        cortex = ~find_blank_wall(values, self.sphere)
+        return resample_values(values, self.sphere, mesh, method, self.hemisphere.white, cortex)
 
     def project(self, atlas: PathLike, *, sphere: PathLike | None = None) -> Labels:
         """Project an atlas from fsaverage or fs_LR onto the hemisphere.
@@ -158,7 +159,7 @@ class RegisteredSphere:
 
 def project_atlas(atlas: HemisphereAtlas, registered: RegisteredSphere) -> Labels:
     indices = vote(atlas.labels.indices, atlas.sphere, registered.sphere.vertices)
-    return Labels(indices, atlas.labels.names, atlas.labels.colours, atlas.warnings)
+    return replace(atlas.labels, indices=indices, warnings=atlas.warnings)
 
 
 @one_thread()

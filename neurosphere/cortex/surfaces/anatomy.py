@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from neurosphere.cortex.surfaces import checks
 from neurosphere.cortex.surfaces.hemisphere import (
     PARTS,
     Hemisphere,
@@ -13,24 +14,31 @@ from neurosphere.cortex.surfaces.hemisphere import (
     completed,
     unit_sphere,
 )
-from neurosphere.cortex.surfaces.topology import outward_faces
+from neurosphere.cortex.surfaces.topology import check_shape, outward_faces
+from neurosphere.io.files import UNREADABLE
+from neurosphere.io.meshes.brain_volumes import read_brain_volumes
 from neurosphere.io.meshes.labels import read_labels
 from neurosphere.io.meshes.maps import read_vertex_map
 from neurosphere.io.meshes.surfaces import Mesh, checked_map, read_mesh
 
 MEASURES = ("area", "thickness", "volume")
-_HUMAN_AREAS = (1e3, 1e6)  # mm², far beyond any hemisphere's
+_COMPUTED_FROM = {"area": {"white"}, "volume": {"white", "pial"}}
 
 
 @dataclass(frozen=True)
 class HemisphereFiles:
-    """``paths`` has all of `PARTS` or else ``"white"``; and perhaps labels, other surfaces and `MEASURES`."""
+    """``paths`` has all of `PARTS` or else ``"white"``; and perhaps labels, other surfaces and `MEASURES`.
+
+    ``person`` tells subjects apart, whose names may be alike.
+    """
 
     subject: str
     hemi: str
     paths: dict[str, Path] = field(hash=False)
     warnings: tuple[str, ...] = ()
     white_was_given: bool = False
+    brain_volumes: tuple[Path, ...] = ()
+    person: str = ""
 
     def read(self) -> Hemisphere:
         """With its known labels, and without what only the statistics need."""
@@ -56,6 +64,7 @@ class Anatomy:
     maps: dict[str, np.ndarray] = field(default_factory=dict)
     lesion: np.ndarray | None = None
     warnings: list[str] = field(default_factory=list)
+    brain_volumes: dict[str, float] = field(default_factory=dict)
 
     @classmethod
     def of(cls, hemisphere: Hemisphere) -> "Anatomy":
@@ -79,31 +88,45 @@ class Anatomy:
 
 
 def read_anatomy(files: HemisphereFiles) -> Anatomy:
-    """The labels need only the folding, so any other file that is bad is left out with a warning."""
-    anatomy = _read_folding(files)
-    surfaces = anatomy.surfaces
-    if anatomy.hemisphere:
-        faces = outward_faces(surfaces["sphere"])
-        surfaces |= {kind: Mesh(mesh.vertices, faces) for kind, mesh in surfaces.items()}
-    else:
-        faces = surfaces["white"].faces
+    """Refuse files that would give wrong statistics. One that cannot be read only leaves a gap in them."""
+    anatomy, paths = _read_folding(files), files.paths
+    surfaces, maps = anatomy.surfaces, anatomy.maps
+    faces = outward_faces(surfaces["sphere"]) if anatomy.hemisphere else surfaces["white"].faces
+    surfaces |= {kind: Mesh(mesh.vertices, faces) for kind, mesh in surfaces.items()}
     for kind in "pial", "inflated", *MEASURES:
+        # From the surfaces, area and volume are what FreeSurfer's maps hold, and have one definition.
+        if kind not in paths or surfaces.keys() >= _COMPUTED_FROM.get(kind, {kind}):
+            continue
         try:
-            if (path := files.paths.get(kind)) and kind in MEASURES:
-                anatomy.maps[kind] = checked_map(read_vertex_map(path, kind, files.hemi), path, *anatomy.mesh)
-            elif path:
-                checked_map((vertices := read_mesh(path).vertices)[:, 0], path, *anatomy.mesh)
-                surfaces[kind] = Mesh(vertices, faces)
-        except (ValueError, OSError) as error:
+            if kind in MEASURES:
+                maps[kind] = checked_map(
+                    read_vertex_map(paths[kind], kind, files.hemi), paths[kind], *anatomy.mesh
+                )
+            else:
+                surfaces[kind] = Mesh(read_mesh(paths[kind]).vertices, faces)
+                checked_map(surfaces[kind].vertices[:, 0], paths[kind], *anatomy.mesh)
+        except UNREADABLE as error:
+            surfaces.pop(kind, None)
             anatomy.warnings.append(f"{error} It was left out.")
-    if path := files.paths.get("sphere.reg"):
-        surfaces["sphere.reg"] = read_mesh(path)
-    white = surfaces.get("white")
-    if white and not _HUMAN_AREAS[0] < (area := white.vertex_areas().sum()) < _HUMAN_AREAS[1]:
-        anatomy.warnings.append(
-            f"{files.paths['white']} has an area of {area:.3g}, so it is not in mm, as the statistics assume."
-        )
+    _check_together(anatomy, faces)
+    if "sphere.reg" in paths:
+        surfaces["sphere.reg"] = read_mesh(paths["sphere.reg"])
+    anatomy.brain_volumes = read_brain_volumes(files.brain_volumes)
     return anatomy
+
+
+def _check_together(anatomy: Anatomy, faces: np.ndarray) -> None:
+    paths, surfaces, maps = anatomy.files.paths, anatomy.surfaces, anatomy.maps
+    for kind in sorted(surfaces.keys() & {"pial", "inflated"}):
+        check_shape(surfaces[kind], paths[kind])
+    if white := surfaces.get("white"):
+        checks.check_units(white, paths["white"])
+        if "pial" in surfaces:
+            checks.check_pial(white, surfaces["pial"].vertices, (paths["white"], paths["pial"]))
+    for kind in sorted(maps.keys() & set(MEASURES)):
+        checks.check_measure(kind, maps[kind], paths[kind])
+    if maps.keys() >= {"curv", "sulc"}:
+        checks.check_folding(maps["curv"], maps["sulc"], faces, (paths["curv"], paths["sulc"]))
 
 
 def _read_folding(files: HemisphereFiles) -> Anatomy:
@@ -127,15 +150,17 @@ def _read_folding(files: HemisphereFiles) -> Anatomy:
         subject=files.subject,
         sources=paths,
     )
-    anatomy.surfaces["sphere"] = hemisphere.sphere
+    anatomy.surfaces["sphere"], anatomy.maps = hemisphere.sphere, maps
     if "white" in paths:
         try:
             white = _on_mesh(read_mesh(paths["white"]), mesh, paths["white"], paths["sphere"])
             hemisphere.white = anatomy.surfaces["white"] = white
-        except (ValueError, OSError) as error:
+        except UNREADABLE as error:
             if files.white_was_given:
                 raise
             anatomy.warnings.insert(0, f"{error} It was left out.")
+        else:
+            check_shape(white, paths["white"])
     return anatomy
 
 

@@ -1,14 +1,12 @@
 """What is measured on the white and pial surfaces, as FreeSurfer defines it. Faces are wound outwards."""
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from neurosphere.cortex.surfaces.topology import adjacency
 from neurosphere.io.meshes.surfaces import Mesh
 
-_GREATEST_THICKNESS = 5.0  # mm
-_USUAL_VERTICES = 130_000
-_CURV_SMOOTHING = 10 / _USUAL_VERTICES  # rounds of averaging for each vertex of the mesh
+USUAL_VERTICES = 130_000
+_CURV_SMOOTHING = 10 / USUAL_VERTICES  # rounds of averaging for each vertex of the mesh
 _CHUNK = 8192
 
 
@@ -51,24 +49,6 @@ def smoothed_curvature(mesh: Mesh) -> np.ndarray:
     for _ in range(round(_CURV_SMOOTHING * len(values))):
         values = (values + neighbours @ values) / counts
     return values.astype(np.float32)
-
-
-def thickness_between(white: Mesh, pial: np.ndarray) -> np.ndarray:
-    """The mean of the distances from each surface to the other's nearest vertex (Fischl and Dale 2000).
-
-    A coarse mesh is first divided to about FreeSurfer's density, or the nearest vertex would be too far.
-    """
-    parts = max(1, round((_USUAL_VERTICES / len(pial)) ** 0.5))
-    lattice = np.array(
-        [(a, b, parts - a - b) for a in range(parts) for b in range(parts - a + 1) if b < parts and a + b]
-    )
-    distances = []
-    for start, to in (white.vertices, pial), (pial, white.vertices):
-        if parts > 1:
-            to = np.vstack([to, (lattice / parts @ to[white.faces]).reshape(-1, 3)])
-        tree = KDTree(to, leafsize=32, balanced_tree=False)
-        distances.append(tree.query(start, distance_upper_bound=_GREATEST_THICKNESS)[0])
-    return np.minimum(distances, _GREATEST_THICKNESS).mean(axis=0)
 
 
 def volume_between(white: Mesh, pial: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Where FreeSurfer, HCP, BIDS derivatives and nilearn keep a subject's files, and what they call them."""
 
 import re
+from collections.abc import Callable
 from os.path import normpath
 from pathlib import Path
 
@@ -76,20 +77,26 @@ def is_warped(surface: Path) -> bool:
     return _HCP_SPACES[0] in Path(normpath(surface.absolute())).parts[-3:]
 
 
-def find_file(subject: Path, hemi: str, kind: str) -> Path | None:
+def find_file(subject: Path, hemi: str, kind: str, skip: Callable[[Path], bool] | None = None) -> Path | None:
     """Look for ``kind``, such as ``"sulc"`` or an atlas, in any format that can be read."""
+    if len(found := find_files(subject, hemi, kind, skip)) > 1:
+        names = listing(path.name for path in found)
+        raise ValueError(f"{found[0].parent} has several files that could be {hemi}.{kind}: {names}.")
+    return found[0] if found else None
+
+
+def find_files(subject: Path, hemi: str, kind: str, skip: Callable[[Path], bool] | None = None) -> list[Path]:
+    """Those with the likeliest form of name, in the likeliest folder."""
     files = [
         path for folder in _folders(subject, kind) if folder.is_dir() for path in sorted(folder.iterdir())
     ]
     for word in _SYNONYMS.get(kind, [re.escape(kind)]):
         for pattern in _patterns(hemi, word):
-            found = [path for path in files if re.fullmatch(pattern, path.name)]
-            if len(candidates := [path for path in found if path.parent == found[0].parent]) > 1:
-                names = listing(path.name for path in candidates)
-                raise ValueError(f"{found[0].parent} has several files that could be {hemi}.{kind}: {names}.")
-            if found:
-                return found[0]
-    return None
+            if found := [
+                path for path in files if re.fullmatch(pattern, path.name) and not (skip and skip(path))
+            ]:
+                return [path for path in found if path.parent == found[0].parent]
+    return []
 
 
 def _patterns(hemi: str, word: str) -> tuple[str, ...]:

@@ -1,16 +1,19 @@
 """A cortical map resampled to other points: by interpolation, by area, or through a Herglotz-NET."""
 
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array
+from scipy.sparse.csgraph import connected_components
 
+from neurosphere.cortex.surfaces.topology import adjacency
 from neurosphere.io.meshes.surfaces import Mesh
 from neurosphere.sphere import MeshResampler
 
 METHODS = ("interpolate", "adaptive", "area")
 _HIGHEST_OMEGA0 = 20.0  # finer detail than this is for interpolation
 _HELD_OUT = 0.05
+_WALL_FRACTIONS = (0.01, 0.2)  # of the vertices
 
 
 def interpolation(source: Mesh, points: np.ndarray) -> csr_array:
@@ -22,31 +25,65 @@ def interpolation(source: Mesh, points: np.ndarray) -> csr_array:
     )
 
 
-def resample_values(
-    values: np.ndarray, source: Mesh, target: Mesh, method: str, white: Mesh | None = None
-) -> np.ndarray:
-    """Map (..., source vertices) to (..., target vertices), between unit spheres that are in register.
+def find_blank_wall(values: np.ndarray, mesh: Mesh) -> np.ndarray:
+    """The zeros of a map, such as thickness, if most of them form one patch of a medial wall's size."""
+    zero = values == 0
+    if zero.mean() > _WALL_FRACTIONS[0]:
+        patch = connected_components(adjacency(mesh.faces, len(zero))[zero][:, zero], directed=False)[1]
+        largest = np.bincount(patch).max()
+        if largest > zero.sum() / 2 and zero.mean() < _WALL_FRACTIONS[1]:
+            return zero
+    return np.zeros_like(zero)
 
-    ``area`` divides each vertex's value among the targets, and so keeps the sum. ``adaptive`` is the mean
-    that those fractions of each vertex's area give: Workbench's ADAP_BARY_AREA. Areas are the ``white``
-    surface's, or else the spheres'.
-    """
-    if method not in METHODS:
-        raise ValueError(f"expected the method {', '.join(METHODS)}, got {method!r}")
-    gather = interpolation(source, target.vertices)
-    if method == "interpolate":
-        return (gather @ values.T).T
-    scatter = interpolation(target, source.vertices).T.tocsr()
-    # Where the target is the coarser, interpolation would pass over most vertices.
-    coarser = ((scatter > 0) > (gather > 0)).sum(axis=1) > 0
-    weights = diags_array(coarser.astype(float)) @ scatter + diags_array((~coarser).astype(float)) @ gather
-    shape = target if white is None else Mesh(gather @ white.vertices, target.faces)
-    weights = diags_array(shape.vertex_areas() + 1e-12) @ weights
-    fractions = weights @ diags_array(1 / weights.sum(axis=0))
-    if method == "area":
-        return (fractions @ values.T).T
-    areas = (white or source).vertex_areas() + 1e-12
-    return (fractions @ (values * areas).T).T / (fractions @ areas)
+
+def resample_values(
+    values: np.ndarray,
+    source: Mesh,
+    target: Mesh,
+    method: str,
+    white: Mesh | None = None,
+    cortex: np.ndarray | None = None,
+) -> np.ndarray:
+    """Map a value at each source vertex to the target's, between unit spheres that are in register."""
+    return Resampler(source, target, white).apply(values, method, cortex)
+
+
+class Resampler:
+    """Between unit spheres that are in register. Areas are the ``white`` surface's, or else the spheres'."""
+
+    def __init__(self, source: Mesh, target: Mesh, white: Mesh | None = None) -> None:
+        self.source, self.target, self.white = source, target, white
+        self._gather = interpolation(source, target.vertices)
+
+    def apply(self, values: np.ndarray, method: str, cortex: np.ndarray | None = None) -> np.ndarray:
+        """``area`` divides each vertex's value among the targets, and so keeps the sum.
+
+        ``adaptive`` is the mean that those fractions of each vertex's area give: Workbench's ADAP_BARY_AREA.
+        Only the vertices of the ``cortex`` enter a mean, and a target that none of them reaches gets 0.
+        """
+        if method not in METHODS:
+            raise ValueError(f"expected the method {', '.join(METHODS)}, got {method!r}")
+        if method == "area":
+            return self._fractions @ values
+        matrix, weights = self._gather, np.ones(len(values)) * (True if cortex is None else cortex)
+        if method == "adaptive":
+            matrix, weights = self._fractions, weights * ((self.white or self.source).vertex_areas() + 1e-12)
+        total = matrix @ weights
+        reached = total > 1e-4 * weights.mean() * matrix.sum(axis=1)  # by more than rounding
+        return np.where(reached, matrix @ (weights * values) / np.where(reached, total, 1), 0)
+
+    @cached_property
+    def _fractions(self) -> csr_array:
+        gather, target = self._gather, self.target
+        scatter = interpolation(target, self.source.vertices).T.tocsr()
+        # Where the target is the coarser, interpolation would pass over most vertices.
+        coarser = ((scatter > 0) > (gather > 0)).sum(axis=1) > 0
+        weights = (
+            diags_array(coarser.astype(float)) @ scatter + diags_array((~coarser).astype(float)) @ gather
+        )
+        shape = target if self.white is None else Mesh(gather @ self.white.vertices, target.faces)
+        weights = diags_array(shape.vertex_areas() + 1e-12) @ weights
+        return weights @ diags_array(1 / weights.sum(axis=0))
 
 
 def vote(values: np.ndarray, source: Mesh, points: np.ndarray) -> np.ndarray:
@@ -63,14 +100,14 @@ def held_out_error(values: np.ndarray, source: Mesh, seed: int, *, by_vote: bool
 
 
 def fit_herglotz(
-    values: np.ndarray, source: Mesh, points: np.ndarray, steps: int, seed: int, device: str
+    values: np.ndarray, source: np.ndarray, points: np.ndarray, steps: int, seed: int, device: str
 ) -> tuple[np.ndarray, float]:
     """Give the values at ``points``, and the RMS error on the vertices that `held_out_error` holds out."""
     from neurosphere.nn import HerglotzNet, SphericalRegressor, choose_omega0
     from neurosphere.training.devices import choose_device
 
     held, kept = _hold_out(len(values), seed)
-    omega0 = min(choose_omega0(source.vertices[kept], values[kept]), _HIGHEST_OMEGA0)
+    omega0 = min(choose_omega0(source[kept], values[kept]), _HIGHEST_OMEGA0)
     network = SphericalRegressor(
         partial(HerglotzNet, n_atoms=100, omega0=omega0),
         n_steps=steps,
@@ -78,8 +115,8 @@ def fit_herglotz(
         learning_rate=2e-3,
         device=str(choose_device(device)),
         random_state=seed,
-    ).fit(source.vertices[kept], values[kept])
-    return network.predict(points), _rms(network.predict(source.vertices[held]) - values[held])
+    ).fit(source[kept], values[kept])
+    return network.predict(points), _rms(network.predict(source[held]) - values[held])
 
 
 def _rms(errors: np.ndarray) -> float:

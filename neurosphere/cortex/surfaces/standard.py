@@ -4,20 +4,26 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from importlib.util import find_spec
 from pathlib import Path
 
-from neurosphere.cortex.surfaces.hemisphere import HEMIS, Hemisphere, unit_sphere
+from neurosphere.cortex.surfaces.hemisphere import Hemisphere, unit_sphere
 from neurosphere.cortex.surfaces.layouts import counterpart, hemi_of
+from neurosphere.cortex.surfaces.spaces import (
+    DEFORMED,
+    FSAVERAGE_COUNTS,
+    Space,
+    find_space,
+    fsaverage5_file,
+    is_fs_lr,
+    is_fs_lr_mesh,
+)
 from neurosphere.errors import mended_by
+from neurosphere.io.files import UNREADABLE
 from neurosphere.io.meshes.maps import read_vertex_map
 from neurosphere.io.meshes.surfaces import Mesh, read_mesh
 
 #: Each standard mesh's number of vertices.
 MESHES = {"fsaverage": 163_842, "fsaverage6": 40_962, "fsaverage5": 10_242, "fs_LR_32k": 32_492}
-FS_LR_COUNTS = (32_492, 59_292)
-_FSAVERAGE_COUNTS = (642, 2562, 10_242, 40_962, 163_842)
-_FS_LR, _DEFORMED = re.compile(r"(?i)fs_?LR"), re.compile(r"to-fsaverage|space-fsaverage")
 #: Variables that name a folder, and where the spheres lie in it.
 _HOMES = {
     "SUBJECTS_DIR": "fsaverage*/surf",
@@ -25,17 +31,6 @@ _HOMES = {
     "HCPPIPEDIR": "global/templates/standard_mesh_atlases/resample_fsaverage",
     "TEMPLATEFLOW_HOME": "tpl-fs*",
 }
-
-
-def is_fs_lr(path: Path) -> bool:
-    return bool(_FS_LR.search(path.name))
-
-
-def fsaverage5_file(hemi: str, kind: str) -> Path:
-    """nilearn's copy. Importing nilearn would take seconds."""
-    spec = find_spec("nilearn")
-    assert spec and spec.origin
-    return Path(spec.origin).parent / f"datasets/data/fsaverage5/{kind}_{HEMIS[hemi]}.gii.gz"
 
 
 def fsaverage5(hemi: str, *, white: bool = False) -> Hemisphere:
@@ -57,7 +52,7 @@ def find_sphere(
     for path in _candidates(hemi, count, fs_lr, near):
         if named and not _is_average(path):
             continue
-        with suppress(ValueError, OSError):
+        with suppress(*UNREADABLE):
             if len((mesh := read_mesh(path)).vertices) == count:
                 return path, unit_sphere(mesh, path)
     return None
@@ -75,25 +70,37 @@ def read_given_sphere(path: Path, hemi: str, setting: str) -> tuple[Path, Mesh]:
     if hemi_of(path) not in (None, hemi) and counterpart(path).exists():
         path = counterpart(path)
     mesh = unit_sphere(read_mesh(path), path)
-    if is_fs_lr(path) and not _DEFORMED.search(path.name):
-        fault = (
-            "is fs_LR's own sphere, which is not in register with fsaverage; give fs_LR-deformed_to-fsaverage"
-        )
-        raise mended_by(ValueError(f"{path} {fault}."), setting)
-    if hemi_of(path) not in (None, hemi) and (is_fs_lr(path) or len(mesh.vertices) not in _FSAVERAGE_COUNTS):
+    if hemi_of(path) not in (None, hemi) and (is_fs_lr(path) or len(mesh.vertices) not in FSAVERAGE_COUNTS):
         raise mended_by(
             FileNotFoundError(f"{counterpart(path)} does not exist, for {hemi}."), setting, "hemi"
         )
     return path, mesh
 
 
+def in_fsaverage(path: Path, mesh: Mesh, hemi: str, near: Sequence[Path], setting: str) -> tuple[Path, Mesh]:
+    """The sphere itself, or the same mesh in register with fsaverage; any other is refused."""
+    if (space := find_space(path, mesh, hemi)) in (Space.FSAVERAGE, None):
+        return path, mesh
+    if is_fs_lr_mesh(mesh) and (found := find_sphere(hemi, len(mesh.vertices), True, [path.parent, *near])):
+        return found
+    fault = f"{path} is {space}"
+    if space is Space.FS_LR:
+        fault += ", which is not in register with fsaverage"
+    remedy = f"give {wanted_sphere(hemi, True).partition(',')[0]}" if is_fs_lr_mesh(mesh) else "register it"
+    raise mended_by(ValueError(f"{fault}; {remedy}."), setting)
+
+
+def mesh_name(target: str) -> str | None:
+    """Which of `MESHES` is meant, unless it is a file."""
+    spellings = {"fsaverage7": "fsaverage", "fslr": "fs_LR_32k", "fslr32k": "fs_LR_32k"}
+    name = spellings.get(re.sub(r"[-_ ]", "", target.lower()), target)
+    return name if name in MESHES and not Path(target).is_file() else None
+
+
 def target_sphere(target: str, hemi: str, near: Sequence[Path]) -> tuple[Path, Mesh]:
-    """The sphere of one of `MESHES`, or in a file."""
-    name = {"fsaverage7": "fsaverage", "fslr": "fs_LR_32k", "fslr32k": "fs_LR_32k"}.get(
-        re.sub(r"[-_ ]", "", target.lower()), target
-    )
-    if name not in MESHES or Path(target).is_file():
-        return read_given_sphere(Path(target), hemi, "target")
+    """The sphere of one of `MESHES`, or in a file, in register with fsaverage."""
+    if not (name := mesh_name(target)):
+        return in_fsaverage(*read_given_sphere(Path(target), hemi, "target"), hemi, near, "target")
     if found := find_sphere(hemi, MESHES[name], name == "fs_LR_32k", near, named=True):
         return found
     wanted = wanted_sphere(hemi, name == "fs_LR_32k")
@@ -102,12 +109,26 @@ def target_sphere(target: str, hemi: str, near: Sequence[Path]) -> tuple[Path, M
     )
 
 
+def find_fs_lr_sphere(hemi: str, count: int, near: Sequence[Path]) -> tuple[Path, Mesh] | None:
+    """HCP's standard sphere in its own frame."""
+    for folder in [*near, *_home_folders(), *(each.parent for each in _home_folders())]:
+        for path in sorted(folder.glob("*sphere*.gii")):
+            with suppress(*UNREADABLE):
+                if hemi_of(path) == hemi and is_fs_lr(path) and not DEFORMED.search(path.name):
+                    mesh = unit_sphere(read_mesh(path), path)
+                    if len(mesh.vertices) == count and is_fs_lr_mesh(mesh):
+                        return path, mesh
+    return None
+
+
+def _home_folders() -> list[Path]:
+    homes = [(Path(os.environ[name]), inner) for name, inner in _HOMES.items() if os.environ.get(name)]
+    return [folder for home, inner in homes for folder in sorted(home.glob(inner))]
+
+
 def _candidates(hemi: str, count: int, fs_lr: bool, near: Sequence[Path]) -> Iterator[Path]:
-    homes = [
-        sorted(Path(os.environ[name]).glob(inner)) for name, inner in _HOMES.items() if os.environ.get(name)
-    ]
-    standard = not fs_lr and count in _FSAVERAGE_COUNTS
-    for folder in [*near, *(folder for home in homes for folder in home)]:
+    standard = not fs_lr and count in FSAVERAGE_COUNTS
+    for folder in [*near, *_home_folders()]:
         paths = [path for path in folder.glob("*sphere*") if hemi_of(path) and is_fs_lr(path) == fs_lr]
         # A subject's own ?h.sphere is not registered, whatever its number of vertices.
         for path in sorted(
@@ -115,7 +136,7 @@ def _candidates(hemi: str, count: int, fs_lr: bool, near: Sequence[Path]) -> Ite
         ):
             average = standard and _is_average(path)
             if fs_lr:
-                usable = hemi_of(path) == hemi and bool(_DEFORMED.search(path.name))
+                usable = hemi_of(path) == hemi and bool(DEFORMED.search(path.name))
             else:
                 alone = standard and not any(folder.glob("*.white*"))
                 usable = average or (hemi_of(path) == hemi and (alone or ".reg" in path.name))

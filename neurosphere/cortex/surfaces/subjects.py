@@ -1,14 +1,26 @@
 """Finding a subject's surface files, and the subjects of a study."""
 
+import json
+import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from neurosphere.cortex.surfaces.anatomy import MEASURES, HemisphereFiles
 from neurosphere.cortex.surfaces.hemisphere import HEMIS, PARTS, Hemisphere
-from neurosphere.cortex.surfaces.layouts import find_file, hemi_named, is_warped, subject_folder, usual_path
+from neurosphere.cortex.surfaces.layouts import (
+    find_file,
+    find_files,
+    hemi_named,
+    is_warped,
+    subject_folder,
+    usual_path,
+)
 from neurosphere.io.files import PathLike, listing
+from neurosphere.io.meshes import brain_volumes
 from neurosphere.io.meshes.surfaces import is_vtk, read_vtk
+from neurosphere.io.records import read_record, run_that_wrote
 from neurosphere.io.tsv import read_records
 from neurosphere.parallel import Progress
 
@@ -47,13 +59,16 @@ def find_hemisphere(
         raise FileNotFoundError(f"{subject} {cause}; give a subject's folder, such as FreeSurfer's.")
     paths, warnings = dict(given or {}), []
     white_was_given = "white" in paths
+    # What an earlier run made from a white surface is no input, for that surface may have changed since.
+    has_white = white_was_given or bool(find_files(subject, hemi, "white"))
+    skip = _is_derived if has_white else None
     for kind in PARTS:
-        if path := paths.get(kind) or find_file(subject, hemi, kind):
+        if path := paths.get(kind) or find_file(subject, hemi, kind, skip):
             paths[kind] = path
     # The folder's areas and volumes are those of its own white surface.
     for kind in (kind for kind in OPTIONAL if not (white_was_given and kind in ("area", "volume"))):
         try:
-            if path := paths.get(kind) or find_file(subject, hemi, kind):
+            if path := paths.get(kind) or find_file(subject, hemi, kind, skip):
                 paths[kind] = path
         except ValueError as error:
             if kind == "white" and "sphere" not in paths:
@@ -64,8 +79,8 @@ def find_hemisphere(
         paths = {kind: paths["sphere"] for kind in PARTS if kind in held} | paths
     if "white" in paths and is_warped(paths["white"]):
         warnings.append(
-            f"{paths['white']} is warped to MNI space, so areas and volumes are not the subject's own; "
-            "those are in HCP's T1w folder."
+            f"{paths['white']} is warped to MNI space, so it gives no statistics; the surfaces of the "
+            "subject's own size are in HCP's T1w folder."
         )
     if "white" not in paths and (missing := [kind for kind in PARTS if kind not in paths]):
         usual = usual_path(subject, "surf", f"{hemi}.{missing[0]}")
@@ -75,7 +90,23 @@ def find_hemisphere(
             usual = usual_path(subject, "label", f"{hemi}.{atlas}.annot")
             raise FileNotFoundError(f"{usual} does not exist, nor a GIFTI or VTK file in its place.")
         paths["labels"] = path
-    return HemisphereFiles(subject_folder(subject).name, hemi, paths, tuple(warnings), white_was_given)
+    root = subject_folder(subject)
+    volumes = tuple(filter(Path.is_file, (root / name.format(hemi=hemi) for name in brain_volumes.FILES)))
+    main = paths.get("white") or paths["sphere"]
+    home = root if paths.keys() - (given or {}).keys() else subject_folder(main.parent)
+    person = " ".join([str(home.resolve()), *re.findall(r"^sub-[^_.]+(?:_ses-[^_.]+)?", main.name)])
+    return HemisphereFiles(root.name, hemi, paths, tuple(warnings), white_was_given, volumes, person)
+
+
+def _is_derived(path: Path) -> bool:
+    if read_record(path.parent):
+        return run_that_wrote(path) is not None
+    with suppress(OSError, ValueError, KeyError, TypeError):  # before there were records, the sidecar told
+        hemi, _, kind = path.name.partition(".")
+        return (
+            kind in json.loads(path.with_name("parcellation.json").read_bytes())["hemispheres"][hemi]["made"]
+        )
+    return False
 
 
 def _is_usable(subject: Path, hemi: str, atlas: str) -> bool:

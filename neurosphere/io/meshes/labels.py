@@ -21,6 +21,7 @@ _WALL = re.compile(r"(?i)background|medial.?wall")  # as Schaefer's atlases call
 _UNLABELLED = (-1, 0)
 # What a GIFTI file needs to give back the names that it was written from.
 _BACKGROUND_KEY, _PREFIX_KEY = "BackgroundName", "AddedPrefix"
+_GAP, _LARGEST_ANNOT_NUMBER = "unused_number_", 2**16
 _PACKING = np.array([1, 2**8, 2**16])
 
 Colour = tuple[int, int, int]
@@ -39,12 +40,20 @@ class Labels:
         From 0 to 255.
     warnings : tuple of str
         Of what its file had that was not kept.
+    numbers : tuple of int
+        Each row's number in its file, which is kept when it is written. Empty if those are the rows' own.
     """
 
     indices: np.ndarray
     names: tuple[str, ...]
     colours: tuple[Colour, ...]
     warnings: tuple[str, ...] = ()
+    numbers: tuple[int, ...] = ()
+
+    @property
+    def row_numbers(self) -> tuple[int, ...]:
+        """``numbers``, or else the rows' own. The background's is -1 if a region has 0."""
+        return self.numbers or tuple(range(len(self.names)))
 
     @classmethod
     def from_values(cls, values: ArrayLike) -> "Labels":
@@ -94,9 +103,7 @@ def read_labels(path: PathLike, hemi: str | None = None) -> Labels:
 def write_labels(path: Path, labels: Labels, hemi: str | None = None) -> None:
     """Write a GIFTI label file as HCP lays it out, or under any other name an annot file."""
     if not is_gifti(path):
-        rows = np.column_stack([_distinct(labels.colours), np.zeros(len(labels.names), dtype=int)])
-        # nibabel counts a name's letters, where the format wants its bytes.
-        freesurfer.write_annot(path, labels.indices, rows, [name.encode() for name in labels.names])
+        _write_annot(path, labels)
         return
     table, meta = GiftiLabelTable(), structure(hemi)
     meta[_BACKGROUND_KEY] = labels.names[0]
@@ -105,14 +112,31 @@ def write_labels(path: Path, labels: Labels, hemi: str | None = None) -> None:
     if all(labels.names[row].startswith(prefix) for row in np.unique(labels.indices) if row):
         prefix = ""
     meta.update({_PREFIX_KEY: prefix} if prefix else {})
-    for key, (name, colour) in enumerate(zip(labels.names, labels.colours, strict=True)):
+    for row, (key, name, colour) in enumerate(
+        zip(labels.row_numbers, labels.names, labels.colours, strict=True)
+    ):
         red, green, blue = (part / 255 for part in colour)
-        table.labels.append(GiftiLabel(key, red, green, blue, float(key > 0)))
-        table.labels[-1].label = prefix + name if key else "???"
-    array = GiftiDataArray(
-        labels.indices.astype(np.int32), "label", meta={"Name": path.name.split(".label")[0]}
-    )
+        table.labels.append(GiftiLabel(key, red, green, blue, float(row > 0)))
+        table.labels[-1].label = prefix + name if row else "???"
+    keys = np.array(labels.row_numbers, dtype=np.int32)[labels.indices]
+    array = GiftiDataArray(keys, "label", meta={"Name": path.name.split(".label")[0]})
     GiftiImage(darrays=[array], labeltable=table, meta=meta).to_filename(path)
+
+
+def _write_annot(path: Path, labels: Labels) -> None:
+    """A region's number is its row, so rows that no vertex has fill the gaps."""
+    numbers = labels.row_numbers
+    if min(numbers[1:], default=0) < 0 or max(numbers) > _LARGEST_ANNOT_NUMBER:
+        raise ValueError(
+            f"{path.name} cannot hold the labels' numbers, {min(numbers)} to {max(numbers)}; use GIFTI."
+        )
+    rows = {number: row for row, number in enumerate(numbers) if number >= 0}
+    order = [*rows, *(number for number in range(max(numbers)) if number not in rows)]
+    colours = _distinct_colours([labels.colours[rows.get(number, 0)] for number in order], numbers[0] >= 0)
+    table = np.column_stack([colours[np.argsort(order)], np.zeros(len(order), dtype=int)])
+    names = [labels.names[rows[number]] if number in rows else f"{_GAP}{number}" for number in sorted(order)]
+    # nibabel counts a name's letters, where the format wants its bytes.
+    freesurfer.write_annot(path, np.array(numbers)[labels.indices], table, [name.encode() for name in names])
 
 
 def _is_annot(path: Path) -> bool:
@@ -133,10 +157,12 @@ def _read_annot(path: Path) -> Labels:
     except Exception as error:  # nibabel raises a bare one for a missing table
         raise ValueError from error
     # A table with gaps in its numbering has blank rows, and no names for them.
-    rows = table if len(table) == len(names) else table[np.append(True, table[1:, 4] > 0)]
-    if len(rows) != len(names):
+    numbers = np.flatnonzero((len(table) == len(names)) | np.append(True, table[1:, 4] > 0))
+    if len(numbers) != len(names):
         raise ValueError
-    return _labels(packed, rows[:, 4], [name.decode(errors="replace") for name in names], rows[:, :3])
+    named = {n: name.decode(errors="replace") for n, name in zip(numbers.tolist(), names, strict=True)}
+    kept = [number for number, name in named.items() if name != f"{_GAP}{number}"]
+    return _labels(packed, table[kept, 4], [named[number] for number in kept], table[kept, :3], kept)
 
 
 def _read_gifti(path: Path) -> Labels | None:
@@ -160,7 +186,13 @@ def _from_dlabel(values: np.ndarray, table: dict[int, tuple[str, tuple[float, ..
     return _labels(values, np.array(keys), names, colours)
 
 
-def _labels(values: np.ndarray, keys: np.ndarray, names: list[str], colours: np.ndarray) -> Labels:
+def _labels(
+    values: np.ndarray,
+    keys: np.ndarray,
+    names: list[str],
+    colours: np.ndarray,
+    numbers: list[int] | None = None,
+) -> Labels:
     """Look ``values`` up among ``keys``; those that are not there join the background."""
     background = next((row for row, name in enumerate(names) if name.lower() in _BACKGROUND), None)
     if background is None and names and _WALL.match(names[0]):
@@ -182,14 +214,19 @@ def _labels(values: np.ndarray, keys: np.ndarray, names: list[str], colours: np.
         f"has {np.isin(values, stray).sum():,} vertices with a value that its table lacks "
         f"({listing(stray, 3)}); they count as unlabelled."
     )
-    return Labels(indices, *zip(*table, strict=True), (warning,) if stray else ())  # type: ignore[call-arg]
+    own = [int(number) for number in numbers or keys] if keys.dtype.kind in "fiu" else [0] * len(keys)
+    own = [-(0 in own) if background is None else own[background], *(own[row] for row in rows)]
+    kept = tuple(own) if len(set(own)) == len(own) and own != list(range(len(own))) else ()
+    return Labels(indices, *zip(*table, strict=True), (warning,) if stray else (), kept)  # type: ignore[call-arg]
 
 
-def _distinct(colours: Sequence[Colour]) -> np.ndarray:
+def _distinct_colours(colours: Sequence[Colour], has_background: bool) -> np.ndarray:
     """An annot file knows a region by its colour alone, and black as no region. Clashes move a shade."""
-    taken: list[int] = []
-    for row, code in enumerate((np.array(colours) @ _PACKING).tolist()):
-        while code in taken or (row and not code):
+    taken: dict[int, None] = {}
+    latest: dict[int, int] = {}
+    for row, wanted in enumerate((np.array(colours) @ _PACKING).tolist()):
+        code = latest.get(wanted, wanted)
+        while code in taken or (not code and (row or not has_background)):
             code = (code + 1) % 2**24
-        taken.append(code)
-    return np.array(taken)[:, None] // _PACKING % 256
+        taken[code], latest[wanted] = None, code
+    return np.array([*taken])[:, None] // _PACKING % 256

@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial import KDTree
 
 from neurosphere.cortex import Hemisphere, register_to_fsaverage
+from neurosphere.cortex.analysis.thickness import thickness_between
 from neurosphere.cortex.analysis.volumes import inside
 from neurosphere.cortex.surfaces import geometry
 from neurosphere.cortex.surfaces.hemisphere import unit_sphere
@@ -22,7 +24,7 @@ WHITE = read_mesh(fsaverage5_file("lh", "white"))
 def test_a_ball_has_the_curvature_thickness_and_volume_of_its_radius():
     white = Mesh(20 * BALL.points, BALL.faces)
     assert_allclose(geometry.principal_curvatures(white), -1 / 20, rtol=0.03)
-    assert_allclose(geometry.thickness_between(white, 23 * BALL.points), 3, rtol=0.01)
+    assert_allclose(thickness_between(white, 23 * BALL.points), 3, rtol=0.01)
     shell = 4 / 3 * np.pi * (23**3 - 20**3)
     assert geometry.volume_between(white, 23 * BALL.points).sum() == pytest.approx(shell, rel=0.005)
 
@@ -85,10 +87,23 @@ def test_the_maps_and_measures_are_freesurfers(data):
     np.testing.assert_allclose(found[cortex], known[cortex], atol=1e-3)
 
 
+def test_thickness_passes_over_the_vertices_that_freesurfer_does(data):
+    white, pial = (read_mesh(data / f"cortex/native/surf/lh.{name}") for name in ("white", "pial"))
+    normals, some, expected = geometry.vertex_normals(pial), np.arange(0, len(pial.vertices), 60), []
+    for start, end, sign in (white.vertices, pial.vertices, 1), (pial.vertices, white.vertices, -1):
+        distances, near = KDTree(end).query(start[some], 600)
+        ahead = sign * np.einsum("nkj,nj->nk", end[near] - start[some, None], normals[some]) >= 0
+        alike = np.einsum("nkj,nj->nk", normals[near], normals[some]) >= 0
+        expected.append(
+            np.where((ahead & alike) | (near == some[:, None]), distances, 5).min(axis=1).clip(0, 5)
+        )
+    assert_allclose(thickness_between(white, pial.vertices)[some], np.mean(expected, axis=0), atol=1e-4)
+
+
 def test_thickness_on_hcps_coarse_mesh_is_near_that_from_its_native_one(data):
     name = str(data / "cortex/hcp-32k/100610/100610.L.{}.32k_fs_LR.{}.gii")
     white, pial = (read_mesh(name.format(kind, "surf")) for kind in ("white", "pial"))
     known = read_vertex_map(name.format("thickness", "shape"))
-    found = geometry.thickness_between(white, pial.vertices)[known > 0]
+    found = thickness_between(white, pial.vertices)[known > 0]
     assert np.corrcoef(found, known[known > 0])[0, 1] > 0.8
     assert found.mean() == pytest.approx(known[known > 0].mean(), rel=0.1)

@@ -68,10 +68,10 @@ def test_a_label_gifti_is_laid_out_as_hcps(tmp_path):
     write_labels(tmp_path / "x.label.gii", Labels.from_values([7, -1, 3, 0]), "rh")
     image = nib.load(tmp_path / "x.label.gii")
     assert image.meta["AnatomicalStructurePrimary"] == "CortexRight"
-    assert image.labeltable.get_labels_as_dict() == {0: "???", 1: "R_3", 2: "R_7"}
+    assert image.labeltable.get_labels_as_dict() == {0: "???", 3: "R_3", 7: "R_7"}
     assert [row.alpha for row in image.labeltable.labels] == [0, 1, 1]
     assert (image.darrays[0].data.dtype, image.darrays[0].intent) == (np.int32, 1002)
-    assert image.darrays[0].data.tolist() == [2, 0, 1, 0]
+    assert image.darrays[0].data.tolist() == [7, 0, 3, 0]
 
 
 @pytest.mark.parametrize("name", ["lh.thickness", "x.shape.gii", "x.mgh", "x.mgz"])

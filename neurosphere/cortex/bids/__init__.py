@@ -1,0 +1,1 @@
+"""The BIDS app: its tasks, and its participant and group levels."""

@@ -1,0 +1,62 @@
+"""Files that do not belong together, or cannot be what they are named, are refused."""
+
+import shutil
+
+import numpy as np
+import pytest
+from nibabel import freesurfer
+from scipy.spatial.transform import Rotation
+
+from neurosphere.cortex.inputs import read_subject
+from neurosphere.cortex.surfaces.spaces import fsaverage5_file
+from neurosphere.io.meshes.maps import read_vertex_map, write_vertex_map
+from neurosphere.io.meshes.surfaces import read_mesh
+
+WHITE, PIAL = (read_mesh(fsaverage5_file("lh", kind)) for kind in ("white", "pial"))
+W, P = WHITE.vertices, PIAL.vertices
+THICKNESS, CURV, SULC = (read_vertex_map(fsaverage5_file("lh", kind)) for kind in ("thick", "curv", "sulc"))
+
+
+@pytest.mark.parametrize("with_sphere", [True, False])
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({"pial": P + np.array([0, 1, 0])}, "lh.pial is displaced by about 1"),
+        ({"pial": P + np.array([10, -20, 5])}, "lh.pial is displaced"),
+        ({"pial": Rotation.from_rotvec([0.03, 0, 0]).apply(P)}, "lh.pial is displaced"),
+        ({"pial": W, "white": P}, "exchanged"),
+        ({"pial": W}, "typically 0.0 mm"),
+        ({"pial": P[::-1]}, "lh.pial"),
+        ({"pial": 2 * P, "white": 2 * W}, "not one human hemisphere in mm"),
+        ({"pial": P / 1000, "white": W / 1000}, "in mm"),
+        ({"white": 0 * W}, "lh.white has all of its vertices at one point"),
+        ({"pial": 0 * W}, "lh.pial has all of its vertices at one point"),
+        ({"thickness": CURV}, "negative values"),
+        ({"thickness": 1000 * THICKNESS.clip(0)}, "not cortical thickness in mm"),
+        ({"thickness": THICKNESS / 10}, "not cortical thickness in mm"),
+        ({"curv": SULC, "sulc": CURV}, "lh.sulc is rougher"),
+    ],
+)
+def test_a_wrong_file_is_refused(make_subject, files, cause, with_sphere):
+    subject = make_subject("bert", ["white", "pial", *(["sphere", "curv", "sulc"] if with_sphere else [])])
+    for kind, values in files.items():
+        if values.ndim == 2:
+            freesurfer.write_geometry(subject / f"surf/lh.{kind}", values, WHITE.faces, "a test")
+        else:
+            write_vertex_map(subject / f"surf/lh.{kind}", values)
+    with pytest.raises(ValueError, match=cause):
+        read_subject(subject, ["lh"])
+
+
+@pytest.mark.parametrize(
+    "name", ["cortex/native", "cortex/hcp-32k/100610", "cortex/hcp-32k/102311", "paired/subject"]
+)
+def test_sound_subjects_pass(data, name):
+    assert [each.warnings for each in read_subject(data / name)] == [[], []]
+
+
+def test_two_peoples_files_in_one_folder_are_refused(tmp_path):
+    for hemi, name in ("lh", "sub-1_hemi-L"), ("rh", "sub-2_hemi-R"):
+        shutil.copy(fsaverage5_file(hemi, "white"), tmp_path / f"{name}_white.surf.gii.gz")
+    with pytest.raises(ValueError, match="two people's"):
+        read_subject(tmp_path)
