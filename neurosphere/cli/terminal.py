@@ -26,14 +26,27 @@ _FLAGS: ContextVar[frozenset[str]] = ContextVar("flags", default=frozenset())
 
 
 class Command(TyperCommand):
-    """Tells `hinted` which flags there are to suggest."""
+    """Tells `add_hint` which flags there are to suggest, and puts the common ones first in its help."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        """The options that most users need are those that the command's examples show."""
+        common = {*(self.help or "").partition("Example")[2].split(), "--force", "--help"}
+        sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": [], "Further options": []}
+        for parameter in self.get_params(ctx):
+            shown = parameter.required or common & {*parameter.opts, *parameter.secondary_opts}
+            title = "Options" if shown else "Further options"
+            if entry := parameter.get_help_record(ctx):
+                sections["Arguments" if parameter.param_type_name == "argument" else title].append(entry)
+        for title in filter(sections.get, sections):
+            with formatter.section(title):
+                formatter.write_dl(sections[title])
 
     def invoke(self, ctx: Any) -> Any:
         _FLAGS.set(frozenset(flag for parameter in self.params for flag in parameter.opts))
         return super().invoke(ctx)
 
 
-def hinted(message: object) -> str:
+def add_hint(message: object) -> str:
     """An error or warning in one line, followed by the running command's flags that would mend it."""
     flags = [f"--{setting.replace('_', '-')}" for setting in settings_of(message)]
     offered = ", ".join(flag for flag in flags if flag in _FLAGS.get())
@@ -72,10 +85,12 @@ class Terminal:
 
     def warn(self, messages: Iterable[str]) -> None:
         for warning in messages:
-            self._console.print(f"Warning: {hinted(warning)}")
+            self._console.print(f"Warning: {add_hint(warning)}")
 
     def error(self, error: object) -> None:
-        self._console.print(f"Error: {hinted((isinstance(error, Exception) and explained(error)) or error)}")
+        self._console.print(
+            f"Error: {add_hint((isinstance(error, Exception) and explained(error)) or error)}"
+        )
 
     def close(self) -> None:
         if self.bars.live.is_started:

@@ -28,6 +28,13 @@ def test_every_help_has_examples_whose_flags_exist(name, program):
             assert set(re.findall(r" (--?[a-z][\w-]*)", rest)) <= known
 
 
+def test_the_few_common_options_come_first():
+    common, further = fod.run("predict", "--help").partition("\nOptions:")[2].split("\nFurther options:")
+    assert 3 <= len(re.findall(r"(?m)^  -", common)) <= 8
+    assert "--output" in common
+    assert "--b0-threshold" in further
+
+
 @PROGRAMS
 def test_the_version_is_printed(name, program):
     assert __version__ in program.run("--version")
