@@ -38,6 +38,8 @@ def spherical_gradient(function: Field, points: Tensor) -> Tensor:
     ...     spherical_gradient(lambda u: u[..., 2], torch.tensor([1.0, 0.0, 0.0]))
     tensor([0., 0., 1.])
     """
+    if torch.compiler.is_dynamo_compiling():  # a compiled graph has no second derivative
+        return torch.compiler.disable(spherical_gradient)(function, points)
     keep_graph = torch.is_grad_enabled()
     with torch.inference_mode(False), torch.enable_grad():
         points, values = _evaluate(function, points)
@@ -64,6 +66,8 @@ def spherical_laplacian(function: Field, points: Tensor) -> Tensor:
     ...     spherical_laplacian(lambda u: u[..., 2], torch.tensor([0.0, 0.0, 1.0]))
     tensor(-2.)
     """
+    if torch.compiler.is_dynamo_compiling():  # a compiled graph has no second derivative
+        return torch.compiler.disable(spherical_laplacian)(function, points)
     keep_graph = torch.is_grad_enabled()
     with torch.inference_mode(False), torch.enable_grad():
         points, values = _evaluate(function, points)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from ._tensors import is_traced
+from ._tensors import is_traced, real_tensor
 
 _BY_HANDLE: WeakValueDictionary[int, "FixedMatrix"] = WeakValueDictionary()
 
@@ -20,8 +20,8 @@ class FixedMatrix(ABC):
 
     def __init__(self, shape: tuple[int, int], axis: int) -> None:
         self.shape, self.axis = shape, axis
-        # As an array it is an input of a compiled graph, which thus serves any matrix of this shape.
-        self._handle = np.array([id(self)])
+        # As a tensor it is an input of a compiled graph, which thus serves any matrix of this shape.
+        self._handle = real_tensor(np.array([id(self)]))
         _BY_HANDLE[id(self)] = self
 
     @abstractmethod
@@ -36,10 +36,11 @@ class FixedMatrix(ABC):
         if tensor.shape[self.axis] != (expected := self.shape[not transposed]):
             raise ValueError(f"Expected {expected} values on axis {self.axis}, received {tensor.shape}.")
         if is_traced(tensor):
-            if torch.compiler.is_exporting() or not torch.compiler.is_dynamo_compiling():
+            is_compiling = torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting()
+            # An opaque operation would have a forward derivative of zero.
+            if not is_compiling or forward_ad.unpack_dual(tensor).tangent is not None:
                 return self.multiply_traceably(tensor, transposed)
-            handle = torch.from_numpy(self._handle)
-            return _opaque_product(tensor, handle, transposed, self.axis, self.shape[transposed])
+            return _opaque_product(tensor, self._handle, transposed, self.axis, self.shape[transposed])
         if (
             (tensor.requires_grad and torch.is_grad_enabled())
             or torch.func.debug_unwrap(tensor) is not tensor

@@ -13,7 +13,8 @@ class Constant:
     """
 
     def __init__(self, values: np.ndarray) -> None:
-        self.values = np.ascontiguousarray(values)
+        self.values = np.require(values, requirements="CW")
+        self._exact = real_tensor(self.values)
         self._is_index = self.values.dtype.kind == "i"
         self._casts: dict[tuple[torch.device, torch.dtype | None], Tensor] = {}
 
@@ -22,17 +23,23 @@ class Constant:
         key = tensor.device, None if self._is_index else tensor.dtype
         if not _is_real(tensor):
             # What a tracer makes has no values, and must not be kept.
-            if torch.compiler.is_dynamo_compiling() and key in self._casts:
-                return self._casts[key]
+            if torch.compiler.is_dynamo_compiling():
+                return self._casts.get(key, self._exact).to(*key)
             return torch.from_numpy(self.values).to(*key)
         if key not in self._casts:
             # A cast first made during validation must still be usable in training.
             with torch.inference_mode(False):
-                self._casts[key] = torch.from_numpy(self.values).to(*key)
+                self._casts[key] = self._exact.to(*key)
         return self._casts[key]
 
     def __reduce__(self) -> tuple[type, tuple[np.ndarray]]:
         return Constant, (self.values,)
+
+
+def real_tensor(array: np.ndarray) -> Tensor:
+    """Share its memory. Unlike ``torch.from_numpy``, this gives a tensor with values even under a tracer."""
+    with torch.inference_mode(False):
+        return torch.from_dlpack(array)
 
 
 def is_traced(tensor: Tensor) -> bool:

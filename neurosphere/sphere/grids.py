@@ -1,7 +1,7 @@
 """Sets of points on the unit sphere, with quadrature weights."""
 
 from dataclasses import dataclass
-from math import isqrt
+from math import isqrt, prod
 from typing import Literal
 
 import numpy as np
@@ -61,7 +61,7 @@ class Grid:
     faces: NDArray[np.int64] | None = None
 
     def __len__(self) -> int:
-        return len(self.points)
+        return prod(self.shape)
 
     def __repr__(self) -> str:
         return f"Grid.{self._name}"

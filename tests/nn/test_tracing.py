@@ -17,6 +17,7 @@ from neurosphere.nn import (
     Siren,
     SphericalSiren,
     SphericalUNet,
+    spherical_laplacian,
 )
 from neurosphere.sphere import Grid, SphericalTransform
 from tests.equivariance import relative_error
@@ -57,6 +58,12 @@ LAYERS = {
 }
 
 
+def never_run():
+    """On grids whose tables no other test has cast."""
+    grid = Grid.healpix(7)
+    return on(grid, torch.nn.Sequential(GSNO(3, 4, 13, grid), LocalOperator(4, 1, grid)))
+
+
 def inputs(shapes, batch):
     return tuple(torch.randn(batch, *shape) for shape in shapes)
 
@@ -77,10 +84,10 @@ def assert_same(traced, layer, given, gradients):
 
 @pytest.mark.parametrize(
     ("name", "gradients", "strict"),
-    [(name, False, False) for name in LAYERS] + [("healpix", True, False), ("u-net", True, True)],
+    [(name, False, False) for name in LAYERS] + [("healpix", True, False), ("strict", True, True)],
 )
 def test_an_exported_layer_takes_any_batch(name, gradients, strict):
-    layer, shapes = LAYERS[name]()
+    layer, shapes = LAYERS.get(name, never_run)()
     batch = [{0: torch.export.Dim.DYNAMIC} for _ in shapes]
     with torch.set_grad_enabled(gradients):
         program = torch.export.export(layer, inputs(shapes, 2), dynamic_shapes=batch, strict=strict)
@@ -122,3 +129,13 @@ def test_vmap_and_forward_derivatives(name):
     assert relative_error(torch.vmap(layer)(values), layer(values)) < 1e-12
     slope = (layer(values + 1e-7 * step) - layer(values - 1e-7 * step)) / 2e-7
     assert relative_error(torch.func.jvp(layer, (values,), (step,))[1], slope) < 1e-6
+
+
+def test_derivatives_are_right_inside_a_compiled_function():
+    transform, network = SphericalTransform(Grid.gauss(15), 14), HerglotzNet(n_atoms=3, hidden=[4])
+    for function, given in (
+        (lambda values: torch.func.jvp(transform, (values,), (values,))[1], torch.randn(450)),
+        (lambda points: spherical_laplacian(network, points), torch.randn(5, 3)),
+    ):
+        found = torch.compile(function, backend="aot_eager")(given)
+        assert relative_error(found.detach(), function(given).detach()) < 1e-4
