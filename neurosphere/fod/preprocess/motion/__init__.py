@@ -1,0 +1,1 @@
+"""Head motion and eddy-current distortion: estimating them, and undoing them."""
