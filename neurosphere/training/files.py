@@ -14,7 +14,7 @@ from safetensors.numpy import save
 from torch import nn
 
 from neurosphere import __version__
-from neurosphere.io.files import refuse_stand_in
+from neurosphere.io.files import reading
 from neurosphere.training.devices import choose_device
 from neurosphere.training.migrations import FORMAT_VERSION, migrate_file
 from neurosphere.training.settings import Settings
@@ -72,9 +72,8 @@ def read_stored(path: Path, kind: Kind, task: str) -> StoredFile:
     """Read a file without running anything in it, and refuse one that is not the ``kind`` for ``task``."""
     if not path.is_file():
         raise FileNotFoundError(f"{path} is not a file; give a {kind} that `train` wrote.")
-    refuse_stand_in(path)
     try:
-        with safe_open(path, "numpy") as file:
+        with reading(path), safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
             if _KEY not in metadata:
                 raise ValueError(f"{path} is not a neurosphere {kind}; give one that `train` wrote.")

@@ -38,7 +38,7 @@ def migrate_file(description: Tables, arrays: Arrays) -> Arrays:
 
 
 def migrate_pair(description: Tables) -> Tables:
-    return {"hidden": None, "distilled": False} | description
+    return {"hidden": None, "distilled": False, "source": None} | description
 
 
 def migrate_recipe(tables: Tables, task: str, *, from_scratch: bool = True) -> Tables:

@@ -13,6 +13,8 @@ from torch import nn
 from neurosphere.diagnostics import FrequencyMonitor
 from neurosphere.errors import Notice
 from neurosphere.io.outputs import check_output, staged_file, staged_output
+from neurosphere.io.ownership import refuse_inputs
+from neurosphere.io.reads import all_reads, unnoted
 from neurosphere.training.checkpoints import TrainingState
 from neurosphere.training.files import MODEL_FILE, read_stored, write_stored
 from neurosphere.training.muon import Muon
@@ -20,6 +22,7 @@ from neurosphere.training.processes import ProcessGroup
 from neurosphere.training.settings import Recipe
 
 FORMAT_VERSION = 1
+KIND = "training"
 CHECKPOINT_FILE = "checkpoint.safetensors"
 LEGACY_MODEL_FILE = "checkpoint-model.safetensors"
 SUMMARY_FILE = "training.json"
@@ -48,16 +51,19 @@ class TrainingRun:
 
     def check(self) -> None:
         # In every rank, or the others would wait for one that has given up.
-        check_output(self.folder, force=self.force, names=RESULT_FILES)
+        check_output(self.folder, KIND, force=self.force, names=RESULT_FILES)
+        refuse_inputs([self.checkpoint], all_reads())
 
     def resume(self, state: TrainingState, labels: Mapping[str, Any] = {}) -> None:
         """``labels`` is what a model of this data would say of it, and a checkpoint does not."""
-        if self.checkpoint.exists() and not self._keep_as_model(state, labels):
-            with suppress(ValueError) if self.force else nullcontext():
-                state.restore(self.checkpoint)
+        # Rank 0 may remove it at any moment, if it has become a model.
+        with unnoted(), suppress(FileNotFoundError):
+            if not self._keep_as_model(state, labels):
+                with suppress(ValueError) if self.force else nullcontext():
+                    state.restore(self.checkpoint)
 
     def finish(self, state: TrainingState, summary: dict[str, Any], save: Callable[[Path], None]) -> None:
-        with staged_output(self.folder, force=self.force, names=RESULT_FILES) as staging:
+        with staged_output(self.folder, KIND, force=self.force, names=RESULT_FILES) as staging:
             save(staging / MODEL_FILE)
             (staging / SUMMARY_FILE).write_text(json.dumps(summary, indent=1), encoding="utf-8")
             state.monitor.save(staging)
@@ -74,8 +80,9 @@ class TrainingRun:
             identity = description.pop("identity", {})  # it names the subjects
             if all(identity.get(key) == state.identity[key] for key in ("set of data", "split")):
                 description |= labels
-            with staged_file(path, force=True) as staging:
+            with staged_file(path, force=self.force) as staging:
                 write_stored(staging, "model", state.task, description, stored.arrays)
+            self.checkpoint.unlink()
             cause = f"{self.checkpoint} is of a network that no longer trains"
             warnings.warn(f"{cause}. It is kept as the model {path}, and today's starts anew.", Notice, 2)
         return True

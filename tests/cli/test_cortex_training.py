@@ -1,6 +1,7 @@
 """``neurosphere-cortex train`` and ``crossval``, on warped copies of fsaverage5."""
 
 import json
+import shutil
 import sys
 from pathlib import Path
 
@@ -19,12 +20,14 @@ from neurosphere.cortex.registration.warps import warp_points
 from neurosphere.cortex.training.run import settle_recipe
 from neurosphere.io.meshes.labels import write_labels
 from neurosphere.io.meshes.maps import write_vertex_map
+from neurosphere.io.records import RECORD
 from neurosphere.training import loop
 from neurosphere.training.checkpoints import TrainingState
 from neurosphere.training.runs import RESULT_FILES
 from neurosphere.training.settings import read_tables
 from tests.commands import cortex, names
 from tests.cortex.warps import random_displacement
+from tests.release.stored import SECOND
 from tests.training.exits import run_in_two_processes
 
 PIPELINES = Path(__file__).parents[2] / "pipelines"
@@ -81,7 +84,7 @@ def test_a_model_trained_from_a_manifest_labels_a_new_subject(study, tmp_path):
     changes = settings("split.test=['person-3']")
     model = tmp_path / "model"
     cortex.run("train", manifest(study, tmp_path / "m.tsv"), *SMALL, *changes, "--steps", 10, "-o", model)
-    assert names(model) == set(RESULT_FILES)
+    assert names(model) == {*RESULT_FILES, RECORD}
     assert summary(model)["test"]["dice"]["mean"] > 0.85
     assert b"person-3" not in (model / "model.safetensors").read_bytes()
     cortex.run(
@@ -151,7 +154,7 @@ def test_it_trains_in_two_processes(study, tmp_path, method):
         [*command, "--device", "cpu", "--processes", 2, "-o", tmp_path / "model"], tmp_path
     )
     assert result.returncode == 0, result.stderr
-    assert names(tmp_path / "model") == set(RESULT_FILES)
+    assert names(tmp_path / "model") == {*RESULT_FILES, RECORD}
     assert summary(tmp_path / "model")["history"][-1]["step"] == 3
 
 
@@ -186,6 +189,32 @@ def test_crossval_tests_each_subject_once_and_keeps_finished_folds(study, tmp_pa
         path.unlink()
     assert "another recipe" in cortex.invoke(*command, "--seed", 1, "-o", tmp_path).output
     assert cortex.run(*command, "-o", tmp_path, "--quiet") == printed
+
+
+def test_crossval_leaves_no_fold_of_a_run_with_more(study, tmp_path):
+    command = [
+        "crossval",
+        manifest(study, tmp_path / "m.tsv"),
+        *UNALIGNED,
+        "--steps",
+        1,
+        "-o",
+        tmp_path / "out",
+    ]
+    cortex.run(*command, "--folds", 3)
+    start = ["--init", tmp_path / "out/fold-3"]
+    assert "is an input" in cortex.invoke(*command, "--folds", 2, *start, "--force").output
+    cortex.run(*command, "--folds", 2, "--force")
+    assert {path.name for path in tmp_path.glob("out/*/")} == {"fold-1", "fold-2"}
+
+
+@pytest.mark.parametrize("option", ["--init={}", "--set=unet.start={}/model.safetensors"])
+def test_the_starting_model_is_never_replaced(study, tmp_path, option):
+    model = Path(shutil.copy(SECOND / "cortex.safetensors", tmp_path / "model.safetensors"))
+    command = ["train", manifest(study, tmp_path / "m.tsv", [1]), option.format(tmp_path), "--steps", 1]
+    result = cortex.invoke(*command, "-o", tmp_path, "--force")
+    assert (result.exit_code, "is an input" in result.output) == (1, True)
+    assert model.read_bytes() == (SECOND / "cortex.safetensors").read_bytes()
 
 
 def test_bad_studies_are_refused(study, tmp_path):

@@ -16,6 +16,7 @@ from neurosphere.fod.networks.store import load_model
 from neurosphere.fod.training.pairs import find_pairs, read_pair
 from neurosphere.fod.training.run import settle_recipe
 from neurosphere.io import read_scan, write_image, write_scan
+from neurosphere.io.records import RECORD
 from neurosphere.training import loop
 from neurosphere.training.checkpoints import TrainingState
 from neurosphere.training.runs import RESULT_FILES
@@ -102,7 +103,7 @@ def test_prepare_outlives_a_bad_subject(hcp, tmp_path):
 def test_training_from_scratch_learns_and_its_model_predicts(pairs, hcp, tmp_path, signal):
     changes = "--set", f"network.signal={signal}", "--set", "training.learning_rate=0.01"
     run("train", pairs, *SMALL, *changes, "--steps", 60, "-o", tmp_path / "run")
-    assert names(tmp_path / "run") == set(RESULT_FILES)
+    assert names(tmp_path / "run") == {*RESULT_FILES, RECORD}
     found = summary(tmp_path / "run")
     assert found["history"][-1]["acc_wm"] > max(0.6, found["history"][0]["acc_wm"] + 0.1)
     assert [len(found["split"][part]) for part in ("train", "validation", "test")] == [4, 1, 0]

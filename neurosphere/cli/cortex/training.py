@@ -128,7 +128,7 @@ def crossval(
         run = TrainingRun(
             output, ProcessGroup(device, mixed_precision=settings.training.mixed_precision), force
         )
-        with staged_output(output, force=force, names=SCORE_FILES) as staging:
+        with staged_output(output, "scores", force=force, names=SCORE_FILES) as staging:
             hemispheres = read_study(study, atlas, hemi.hemis, terminal.progress)
             terminal.warn([warning for each in hemispheres for warning in each.warnings])
             scores = cross_validate(hemispheres, atlas, settings, run, folds, terminal.progress)

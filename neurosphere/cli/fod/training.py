@@ -24,6 +24,7 @@ from neurosphere.cli.options import (
 )
 from neurosphere.cli.terminal import USER_ERRORS, session
 from neurosphere.cli.training import folder_to_hold, report_training
+from neurosphere.fod.options import FodOptions
 from neurosphere.parallel import threads_per_process
 
 
@@ -55,8 +56,9 @@ def prepare(
 ) -> None:
     """Make training pairs from multi-shell scans.
 
-    A pair is a subset of a scan's volumes, its CSD fit, and the whole scan's MSMT-CSD fit. Pairs
-    that exist are kept, so a stopped run can be repeated. A bad subject is listed and the rest go on.
+    A pair is a subset of a scan's volumes, its CSD fit, and the whole scan's MSMT-CSD fit, after the repairs
+    that `predict` makes. Pairs of the same scan are kept, so a stopped run can be repeated. A bad subject is
+    listed and the rest go on.
 
     \b
     Example:
@@ -70,11 +72,11 @@ def prepare(
         bvals = tuple(sorted(set(shell or [1000])))
         protocols = [Protocol(bvals, count, b0_volumes) for count in dict.fromkeys(directions or [])]
         protocols = protocols or [Protocol(bvals, None, b0_volumes)]
-        subjects, failed = find_subjects(sources), []
+        subjects, options, failed = find_subjects(sources), FodOptions(b0_threshold=b0_threshold), []
         for subject in subjects:
             try:
                 made, warnings = prepare_subject(
-                    subject, protocols, output, Workers(threads, terminal.progress), force, b0_threshold
+                    subject, protocols, output, options, Workers(threads, terminal.progress), force
                 )
             except USER_ERRORS as error:
                 terminal.error(error)

@@ -128,7 +128,9 @@ class SharedSphere(nn.Module):
         for channel in 0, 1:
             low, middle, high = values[:, channel].quantile(torch.tensor([0.16, 0.5, 0.84])).tolist()
             unit = _SATURATION * (high - low) / 2 or 1
-            if torch.tanh((values[:, channel] - middle) / unit) @ template[:, channel] < 0:
+            # Without a template, curv at least takes the sign of sulc.
+            like = template[:, channel] if self.registered else values[:, 0] - values[:, 0].mean()
+            if torch.tanh((values[:, channel] - middle) / unit) @ like < 0:
                 unit = -unit
             image[channel] = _SATURATION * torch.tanh((image[channel] - middle) / unit) * image[5]
         if white is not None:

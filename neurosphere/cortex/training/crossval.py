@@ -1,6 +1,7 @@
 """Cross-validation by subject."""
 
 import json
+import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -15,9 +16,12 @@ from neurosphere.cortex.surfaces.hemisphere import Hemisphere
 from neurosphere.cortex.training.examples import example_of
 from neurosphere.cortex.training.run import data_identity, train
 from neurosphere.errors import mended_by
+from neurosphere.io.ownership import refuse_inputs
+from neurosphere.io.reads import all_reads
+from neurosphere.io.records import RECORD, read_record
 from neurosphere.parallel import Progress
 from neurosphere.training.migrations import migrate_recipe
-from neurosphere.training.runs import SUMMARY_FILE, TrainingRun
+from neurosphere.training.runs import CHECKPOINT_FILE, KIND, RESULT_FILES, SUMMARY_FILE, TrainingRun
 from neurosphere.training.settings import check_settings
 
 
@@ -35,6 +39,7 @@ def cross_validate(
         raise mended_by(
             ValueError(f"{folds} folds need as many subjects, but there are {len(subjects)}."), "folds"
         )
+    _clear_further_folds(run, folds)
     scores: dict[str, Scores] = {}
     sampler = cache(example_of)
     shuffled = np.random.default_rng(recipe.split.seed).permutation(subjects)
@@ -50,10 +55,32 @@ def cross_validate(
     return dict(sorted(scores.items()))
 
 
+def _clear_further_folds(run: TrainingRun, folds: int) -> None:
+    """Those of an earlier run with more folds would pass for this one's."""
+    further = [
+        each for each in run.folder.glob("fold-*") if each.name[5:].isdecimal() and int(each.name[5:]) > folds
+    ]
+    files = [
+        path
+        for each in further
+        for name in (*RESULT_FILES, CHECKPOINT_FILE)
+        if (path := each / name).is_file()
+    ]
+    refuse_inputs(files, all_reads())
+    if files and not run.force:
+        raise mended_by(ValueError(f"{files[0].parent} comes from a run with more folds."), "force")
+    for path in files:
+        path.unlink()
+    for folder in further:
+        if all(path.name == RECORD for path in folder.iterdir()):
+            shutil.rmtree(folder)
+
+
 def _finished_model(
     hemispheres: Sequence[Hemisphere], recipe: CortexRecipe, run: TrainingRun
 ) -> ParcellationModel | None:
-    if run.force or not (run.folder / SUMMARY_FILE).exists():
+    record = read_record(run.folder).get(KIND)
+    if run.force or not (run.folder / SUMMARY_FILE).exists() or (record and not record.complete):
         return None
     summary = json.loads((run.folder / SUMMARY_FILE).read_bytes())
     model = load_model(run.folder, run.group.device_name)

@@ -1,5 +1,6 @@
 """Training examples, and what the network learns from them before any step: its frame and its prior."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -24,6 +25,7 @@ from neurosphere.cortex.registration.fields import healpix_points, healpix_trans
 from neurosphere.cortex.registration.fsaverage import register_to_fsaverage
 from neurosphere.cortex.surfaces.hemisphere import Hemisphere, known_labels
 from neurosphere.cortex.surfaces.standard import fsaverage5
+from neurosphere.errors import Notice
 from neurosphere.nn.local import local_mean
 from neurosphere.sphere import MeshResampler
 from neurosphere.training.devices import one_thread
@@ -86,6 +88,8 @@ def example_of(hemisphere: Hemisphere, frame: SharedSphere) -> Example:
     if not frame.registered:
         return example_at(hemisphere, frame, hemisphere.sphere.vertices)
     registered = register_to_fsaverage(hemisphere)
+    for warning in registered.warnings:
+        warnings.warn(warning, Notice, stacklevel=2)
     return example_at(hemisphere, frame, registered.sphere.vertices, registered.misfit)
 
 

@@ -1,23 +1,30 @@
 """Folders of training pairs, from a study or from simulation."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from os.path import normpath
 from pathlib import Path
 
 import numpy as np
 
+from neurosphere.errors import mended_by
+from neurosphere.fod.options import FodOptions
 from neurosphere.fod.simulation.subjects import random_subject, simulated_name
-from neurosphere.fod.training.pairs import PAIR_FILES, write_pair
+from neurosphere.fod.training.pairs import PAIR_FILES, DamagedPair, Pair, read_pair, write_pair
 from neurosphere.fod.training.preparation import Protocol, training_pairs
 from neurosphere.fod.training.simulated import simulated_pair
-from neurosphere.io import read_scan, write_image, write_scan
+from neurosphere.io import Scan, read_image, read_scan, write_image, write_scan
 from neurosphere.io.diffusion.subjects import find_scan
 from neurosphere.io.outputs import staged_output
+from neurosphere.io.reads import noting_reads, own_reads, unnoted
+from neurosphere.io.records import fingerprint
 from neurosphere.parallel import Workers
 
 _INNER_FOLDERS = {"dwi", "diffusion", "dmri", "t1w", "multi_shell"}
+_PAIR_FOLDERS = "b*-directions*-b0x*"
 _SCAN_FILES = ("dwi.nii.gz", "dwi.bval", "dwi.bvec", "mask.nii.gz", "true_wmfod.nii.gz")
 
 
@@ -89,38 +96,81 @@ def _subject_at(path: Path) -> Subject:
     return Subject(path, parts[-1])
 
 
+@noting_reads()
 def prepare_subject(
     subject: Subject,
     protocols: Sequence[Protocol],
     output: Path,
+    options: FodOptions,
     workers: Workers,
     force: bool,
-    b0_threshold: float | None = None,
 ) -> tuple[int, tuple[str, ...]]:
-    """Write the pairs that are missing, or with ``force`` all; give their number and the scan's warnings."""
-    folders = [output / subject.label / protocol.label for protocol in protocols]
-    wanted = [
-        number for number, folder in enumerate(folders) if force or not _is_complete(folder, PAIR_FILES)
-    ]
+    """Write the pairs that are missing, or with ``force`` all; give their number and the scan's warnings.
+
+    A subject's folder holds the pairs of one scan, so ``force`` also removes those of any other.
+    """
+    scan, folder = read_scan(subject.path, b0_threshold=options.b0_threshold), output / subject.label
+    hashes = "".join(sorted(fingerprint(path)["SHA256"] for path in own_reads()))
+    source = {"files": hashlib.sha256(hashes.encode()).hexdigest(), "b0_threshold": options.b0_threshold}
+    earlier = {path.name: _whole_pair(path) for path in folder.glob(_PAIR_FOLDERS)}
+    own = {name: pair for name, pair in earlier.items() if pair and _is_cut_from(pair, scan, source["files"])}
+    labels = [protocol.label for protocol in protocols]
+    for name, pair in earlier.items():
+        if pair and not force and (name not in own or (name in labels and pair.source not in (None, source))):
+            cause = f"with other settings from {subject.path}" if name in own else "from another scan"
+            error = FileExistsError(
+                f"{folder / name} was made {cause}; replace it, or choose another output."
+            )
+            raise mended_by(error, "force")
+    wanted = {number: each for number, each in enumerate(protocols) if force or each.label not in own}
     if not wanted:
         return 0, ()
-    scan = read_scan(subject.path, b0_threshold=b0_threshold)
-    pairs = training_pairs(subject.name, scan, {number: protocols[number] for number in wanted}, workers)
-    for number, pair in zip(wanted, pairs, strict=True):
-        with staged_output(folders[number], force=True, names=PAIR_FILES) as staging:
-            write_pair(staging, pair)
-    return len(wanted), scan.warnings
+    new = [protocol.label for protocol in wanted.values()]
+    names, keep, old = (
+        [f"{label}/{name}" for label in each for name in PAIR_FILES]
+        for each in (new, own.keys() - new, earlier)
+    )
+    with staged_output(
+        folder, "pairs", force=force, names=names, update=True, keep=keep, unrecorded={"pairs": old}
+    ) as staging:
+        pairs, warnings = training_pairs(subject.name, scan, wanted, options, workers)
+        for label, pair in zip(new, pairs, strict=True):
+            write_pair(staging / label, replace(pair, source=source))
+    for name in earlier:
+        with suppress(OSError):  # unless it is empty now
+            (folder / name).rmdir()
+    return len(wanted), warnings
+
+
+@unnoted()
+def _whole_pair(folder: Path) -> Pair | None:
+    with suppress(DamagedPair):
+        return read_pair(folder)
+    return None
+
+
+def _is_cut_from(pair: Pair, scan: Scan, files: object) -> bool:
+    """A pair that records no source was not preprocessed, so its signals are some of its scan's volumes."""
+    if pair.source is not None:
+        return pair.source["files"] == files
+    voxels, rows = pair.voxels, pair.voxels.sample(1000)
+    if voxels.measurements is None or voxels.index[1:-1, 1:-1, 1:-1].shape != scan.data.shape[:3]:
+        return False
+    volumes = {each.tobytes() for each in scan.data[*voxels.positions[rows].T].T.astype(np.float32)}
+    return all(each.tobytes() in volumes for each in voxels.measurements.signals[rows].T)
 
 
 def simulate_subjects(request: Simulation, output: Path, workers: Workers, force: bool) -> int:
     """Write the subjects that are missing, or with ``force`` all, and give their number."""
-    names = _SCAN_FILES if request.as_scans else PAIR_FILES
+    kind, names = ("scan", _SCAN_FILES) if request.as_scans else ("pair", PAIR_FILES)
     folders = [output / simulated_name(request.seed, number) for number in range(request.subjects)]
-    wanted = [number for number, folder in enumerate(folders) if force or not _is_complete(folder, names)]
+    wanted = [number for number, folder in enumerate(folders) if force or not _is_simulated(folder, request)]
 
     def work(part: slice) -> None:
         number = wanted[part.start]
-        with staged_output(folders[number], force=True, names=names) as staging:
+        with staged_output(
+            folders[number], kind, force=force, update=True, unrecorded={kind: names}
+        ) as staging:
             if request.as_scans:
                 subject = random_subject(np.random.default_rng([request.seed, number]), request.size)
                 write_scan(subject.scan, staging)
@@ -132,5 +182,15 @@ def simulate_subjects(request: Simulation, output: Path, workers: Workers, force
     return len(wanted)
 
 
-def _is_complete(folder: Path, names: Sequence[str]) -> bool:
-    return all((folder / name).exists() for name in names)
+@unnoted()
+def _is_simulated(folder: Path, request: Simulation) -> bool:
+    """Whether it is there whole. Its name holds the seed but not the size, so another size is refused."""
+    if request.as_scans:
+        is_whole = all((folder / name).exists() for name in _SCAN_FILES)
+        size = len(read_image(folder / "mask.nii.gz")[0]) if is_whole else None
+    else:
+        size = len(pair.voxels.index) - 2 if (pair := _whole_pair(folder)) else None
+    if size not in (None, request.size):
+        cause = f"{folder} has the size {size}, not {request.size}; replace it, or choose another output."
+        raise mended_by(FileExistsError(cause), "force")
+    return size is not None

@@ -16,9 +16,14 @@ from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.voxels import Measurements, Voxels
 from neurosphere.io.diffusion.gradients import Gradients
 from neurosphere.io.files import refuse_stand_in
+from neurosphere.io.reads import note_read
 from neurosphere.training.migrations import PAIR_VERSION, migrate_pair
 
 PAIR_FILES = ("pair.json", "voxels.npy", "index.npy")
+
+
+class DamagedPair(ValueError):
+    """Its files are cut short, incomplete, or do not belong together."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +41,8 @@ class Pair:
         as to the signal of directions that the input lacks. ``har`` is then only some FOD that agrees there.
     distilled : bool
         Whether ``har`` is another model's prediction, and so tells nothing of how good that is.
+    source : dict, optional
+        From `prepare`: a digest of the scan's ``files``, and the settings that they were preprocessed with.
     """
 
     subject: str
@@ -43,6 +50,7 @@ class Pair:
     har: Tissues
     hidden: np.ndarray | None = None
     distilled: bool = False
+    source: dict[str, Any] | None = None
 
     @property
     def single_shell(self) -> bool:
@@ -73,6 +81,7 @@ def write_pair(folder: Path, pair: Pair) -> None:
         "bvals": measured.gradients.bvals.tolist(),
         "hidden": None if pair.hidden is None else pair.hidden.tolist(),
         "distilled": pair.distilled,
+        "source": pair.source,
         "responses": {
             tissue: response.tolist() for tissue, response in measured.responses.by_tissue().items()
         },
@@ -86,13 +95,14 @@ def write_pair(folder: Path, pair: Pair) -> None:
 def read_pair(folder: Path) -> Pair:
     for name in PAIR_FILES:
         refuse_stand_in(folder / name)
+        note_read(folder / name)
     try:
         description = json.loads((folder / "pair.json").read_bytes())
         version = description["format_version"]
         if version <= PAIR_VERSION:
             return _pair(folder, migrate_pair(description))
     except (FileNotFoundError, ValueError, KeyError, TypeError, EOFError) as error:
-        raise ValueError(
+        raise DamagedPair(
             f"{folder} is damaged ({type(error).__name__}: {error}); prepare it again."
         ) from None
     raise ValueError(
@@ -101,10 +111,9 @@ def read_pair(folder: Path) -> Pair:
 
 
 def find_pairs(folder: Path) -> list[Path]:
-    """The pairs at or below ``folder``, leaving out any that a killed run did not finish."""
-    found = [
-        file.parent for file in folder.rglob("pair.json") if not file.parent.name.startswith(".partial-")
-    ]
+    """The pairs at or below ``folder``, half-written ones too. Those still being staged are none yet."""
+    files = (file for name in PAIR_FILES[:2] for file in folder.rglob(name))
+    found = {file.parent for file in files if "/.partial-" not in f"/{file.relative_to(folder).as_posix()}"}
     if not found:
         raise FileNotFoundError(f"{folder} holds no prepared data; make some with `prepare` or `simulate`.")
     return sorted(found)
@@ -138,5 +147,8 @@ def _pair(folder: Path, description: dict[str, Any]) -> Pair:
     responses = Responses(**{tissue: np.array(rows) for tissue, rows in description["responses"].items()})
     measured = Measurements(table["signal"], gradients, responses)
     voxels = Voxels(table["position"], index, np.array(description["axes"]), Tissues(table["lar"]), measured)
+    if measured.signals.shape[1] != len(gradients.bvals) or index.max() + 1 != len(table):
+        raise ValueError("its files are of different pairs")
     hidden = np.array(description["hidden"]) if description["hidden"] else None
-    return Pair(description["subject"], voxels, Tissues(table["har"]), hidden, description["distilled"])
+    har, distilled = Tissues(table["har"]), description["distilled"]
+    return Pair(description["subject"], voxels, har, hidden, distilled, description["source"])

@@ -11,13 +11,13 @@ from neurosphere.fod.csd.responses import N_COEFFS, Responses
 from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.deconvolution import Deconvolution, deconvolve_scan
 from neurosphere.fod.options import FodOptions
-from neurosphere.fod.preprocess.masking import scan_mask
+from neurosphere.fod.preprocess.stage import preprocess
 from neurosphere.fod.training.pairs import Pair
 from neurosphere.io.diffusion.gradients import Gradients
 from neurosphere.io.diffusion.scans import Scan
 from neurosphere.parallel import ALL_CORES, Workers
 
-#: Repairs could give an input and its reference different masks.
+#: For parts of a scan that was preprocessed as a whole, so that an input and its reference stay alike.
 AS_GIVEN = FodOptions(preprocess=False)
 
 
@@ -35,33 +35,48 @@ class Protocol:
         return f"b{shells}-directions{self.directions or 'all'}-b0x{self.b0_volumes}"
 
 
-def input_volumes(scan: Scan, protocol: Protocol, variant: int = 0) -> np.ndarray:
-    """Choose evenly spread directions of each shell. Each ``variant`` starts from other volumes."""
+def input_volumes(scan: Scan, protocol: Protocol, variant: int = 0, *, at_most: bool = False) -> np.ndarray:
+    """Choose evenly spread directions of each shell. Each ``variant`` starts from other volumes.
+
+    With ``at_most``, a shell that has too few gives them all.
+    """
     numbered = replace(scan, data=np.arange(scan.data.shape[-1], dtype=np.float32))
     chosen = [np.roll(scan.gradients.shells[0].volumes, -variant)[: protocol.b0_volumes]]
     for bval in protocol.bvals:
         single = numbered.single_shell(bval)
         shell = single.gradients.shells[1]
         count = protocol.directions or len(shell.volumes)
-        if count > len(shell.volumes):
+        if count > len(shell.volumes) and not at_most:
             found = f"{scan.name} has {len(shell.volumes)} directions at b={shell.bval:.0f}"
             raise mended_by(ValueError(f"{found}, fewer than the {count} asked for."), "directions")
         axes = single.gradients.directions[shell.volumes]
-        chosen.append(single.data[shell.volumes[choose_spread(axes, count, first=variant % len(axes))]])
+        chosen.append(
+            single.data[shell.volumes[choose_spread(axes, min(count, len(axes)), first=variant % len(axes))]]
+        )
     return np.unique(np.concatenate(chosen)).astype(int)
 
 
 def training_pairs(
-    subject: str, scan: Scan, protocols: dict[int, Protocol], workers: Workers = ALL_CORES
-) -> Iterator[Pair]:
-    """Give a pair for each protocol, keyed by its variant in `input_volumes`. They share one reference."""
+    subject: str,
+    scan: Scan,
+    protocols: dict[int, Protocol],
+    options: FodOptions,
+    workers: Workers = ALL_CORES,
+) -> tuple[Iterator[Pair], tuple[str, ...]]:
+    """Give a pair for each protocol, keyed by its variant in `input_volumes`, and the scan's warnings."""
     if len(scan.gradients.shells) < 3:
         raise ValueError(f"{scan.name} has one shell, and the targets to train on need two or more.")
-    subsets = [input_volumes(scan, protocol, variant) for variant, protocol in protocols.items()]
-    scan = replace(scan, mask=scan_mask(scan))
+    for protocol in protocols.values():  # to refuse it before the costly work
+        input_volumes(scan, protocol)
+    preprocessed = preprocess(scan, options, workers)
+    scan, warnings = preprocessed.to_scan(), preprocessed.warnings
     reference = deconvolve_scan(scan, AS_GIVEN, workers)
-    for volumes in subsets:
-        yield make_pair(subject, deconvolve_scan(scan.select(volumes), AS_GIVEN, workers), reference)
+    parts = (
+        scan.select(input_volumes(scan, each, number, at_most=True)) for number, each in protocols.items()
+    )
+    return (
+        make_pair(subject, deconvolve_scan(each, AS_GIVEN, workers), reference) for each in parts
+    ), warnings
 
 
 def make_pair(subject: str, start: Deconvolution, reference: Deconvolution) -> Pair:
