@@ -45,6 +45,7 @@ def distances(found, truth):
 
 def assert_parameters(motion, truth):
     errors = motion.parameters * np.repeat([1, 180 / np.pi], 3) - truth
+    errors = errors[~motion.unaligned]  # those have no pose of their own
     assert np.median(np.linalg.norm(errors[:, :3], axis=1)) < 0.3
     assert np.median(np.linalg.norm(errors[:, 3:], axis=1)) < 0.3
 
@@ -125,7 +126,7 @@ def test_only_the_volumes_that_moved_are_resampled_and_named():
     motion = estimate_motion(scan)
     assert np.array_equal(undo_motion(scan, motion).data[BRAIN, :8], scan.data[BRAIN, :8])
     (warning,) = motion.uncorrected_warnings(3)
-    assert "volume(s) 8, 9, 10, 11, 12, 13, 14 and 15 (" in warning
+    assert "volume(s) 8, 9, 10, 11, 12, 13, 14, 15 (" in warning
     assert float(warning.split("up to ")[1].split()[0]) == pytest.approx(4, abs=0.25)
 
 

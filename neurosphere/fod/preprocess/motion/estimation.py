@@ -26,7 +26,7 @@ _FEWEST_COMPARED, _FEWEST_CORRECTED, _FEWEST_SLICES = 600, 6000, 8
 # In voxels, as the root mean square over the brain.
 _STILL = 0.1  # beyond the estimate's error; resampling for less would blur more than it mends
 _DISPLACED = 0.7  # from the rest of a crop
-_LEAST_EDDY = 0.03
+_LEAST_EDDY = 0.05
 _ERRORS = 4  # standard errors
 _NO_OUTLINE = 0.8  # of the image, filled with brain
 _MOST_UNALIGNED = 0.2  # of a shell
