@@ -21,6 +21,7 @@ from neurosphere.cortex.networks.config import CortexRecipe
 from neurosphere.cortex.networks.labelling import Parcellation
 from neurosphere.cortex.networks.store import ParcellationModel, load_model, shipped_path
 from neurosphere.cortex.pipeline import Options, run
+from neurosphere.cortex.registration.fsaverage import RegisteredSphere
 from neurosphere.cortex.surfaces.anatomy import Anatomy
 from neurosphere.cortex.surfaces.hemisphere import HEMIS, Hemisphere, checked_on, known_labels
 from neurosphere.cortex.surfaces.layouts import hemi_of, plain_stem
@@ -32,7 +33,7 @@ from neurosphere.training.settings import read_tables
 
 __all__ = ["Parcellator"]
 
-Hemispheres = Iterable[Hemisphere | PathLike] | Hemisphere | PathLike
+Hemispheres = Iterable[Hemisphere | RegisteredSphere | PathLike] | Hemisphere | RegisteredSphere | PathLike
 Targets = Sequence[Labels | PathLike | ArrayLike] | None
 
 
@@ -41,6 +42,7 @@ class Parcellator(BaseEstimator):
 
     A sample of ``X`` is a `Hemisphere`, or a path such as ``surf/lh.sphere`` or ``surf/lh.white``. A
     subject's folder stands for two, left and right. Results are lists, with an array for each hemisphere.
+    To predict from a `RegisteredSphere` saves registering again.
 
     Parameters
     ----------
@@ -231,9 +233,11 @@ class Parcellator(BaseEstimator):
         self.names_ = {name: list(table.names) for name, table in model.tables.items()}
         return self
 
-    def _parcellate(self, hemisphere: Hemisphere) -> Parcellation:
+    def _parcellate(self, sample: Hemisphere | RegisteredSphere) -> Parcellation:
         check_is_fitted(self)
-        (result,) = run([Anatomy.of(hemisphere)], Options({self.atlas: self._model}, refuse_failure=False))
+        anatomy = Anatomy.of(hemisphere := _unregistered(sample))
+        anatomy.registered = sample if isinstance(sample, RegisteredSphere) else None
+        (result,) = run([anatomy], Options({self.atlas: self._model}, refuse_failure=False))
         found = result.parcellations[self.atlas]
         for warning in *hemisphere.warnings, *found.warnings:
             warn(warning, stacklevel=3)
@@ -256,7 +260,9 @@ class Parcellator(BaseEstimator):
         return settle_recipe(tables, None if self.recipe is None else "recipe")
 
     def _labelled(self, X: Hemispheres, y: Targets) -> list[Hemisphere]:
-        hemispheres = [copy(each) for each in _hemispheres(X, self.atlas if y is None else None)]
+        hemispheres = [
+            copy(_unregistered(each)) for each in _hemispheres(X, self.atlas if y is None else None)
+        ]
         if not hemispheres or (y is not None and len(y) != len(hemispheres)):
             given = "" if y is None else f" and {len(y)} labellings"
             raise ValueError(f"expected hemispheres with a labelling each, got {len(hemispheres)}{given}")
@@ -267,10 +273,10 @@ class Parcellator(BaseEstimator):
         return hemispheres
 
 
-def _hemispheres(X: Hemispheres, atlas: str | None = None) -> list[Hemisphere]:
-    found = []
-    for sample in [X] if isinstance(X, Hemisphere | str | os.PathLike) else X:
-        if isinstance(sample, Hemisphere):
+def _hemispheres(X: Hemispheres, atlas: str | None = None) -> list[Hemisphere | RegisteredSphere]:
+    found: list[Hemisphere | RegisteredSphere] = []
+    for sample in [X] if isinstance(X, Hemisphere | RegisteredSphere | str | os.PathLike) else X:
+        if isinstance(sample, Hemisphere | RegisteredSphere):
             found.append(sample)
         elif not isinstance(sample, str | os.PathLike):
             raise TypeError(f"expected a Hemisphere or a path as a sample, got {type(sample).__name__}")
@@ -281,6 +287,10 @@ def _hemispheres(X: Hemispheres, atlas: str | None = None) -> list[Hemisphere]:
         else:
             found += [find_hemisphere(path, hemi, atlas).read() for hemi in HEMIS]
     return found
+
+
+def _unregistered(sample: Hemisphere | RegisteredSphere) -> Hemisphere:
+    return sample.hemisphere if isinstance(sample, RegisteredSphere) else sample
 
 
 def _labels(target: Labels | PathLike | ArrayLike, hemi: str) -> Labels:

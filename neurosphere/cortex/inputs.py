@@ -11,7 +11,7 @@ from neurosphere.cortex.analysis.placement import lesion_pose, place_image
 from neurosphere.cortex.analysis.reference import ReferenceImage
 from neurosphere.cortex.surfaces.anatomy import Anatomy, read_anatomy
 from neurosphere.cortex.surfaces.hemisphere import HEMIS
-from neurosphere.cortex.surfaces.subjects import find_hemisphere
+from neurosphere.cortex.surfaces.subjects import find_hemisphere, find_registration
 from neurosphere.errors import Advice, mended_by
 from neurosphere.io.meshes.masks import VertexMask, open_mask
 from neurosphere.io.meshes.scanner import Volume, open_volume
@@ -22,9 +22,13 @@ def read_subject(
     hemis: Sequence[str] = tuple(HEMIS),
     given: dict[str, Path] | None = None,
     lesions: Sequence[Path] = (),
+    registration: Path | None = None,
 ) -> list[Anatomy]:
     """The files ``given`` by their kinds replace those in the ``folder``."""
-    subject = [read_anatomy(find_hemisphere(folder, hemi, given=given)) for hemi in hemis]
+    files = [find_hemisphere(folder, hemi, given=given) for hemi in hemis]
+    for each in files if registration else ():
+        each.paths["sphere.reg"] = find_registration(registration or folder, each.hemi)
+    subject = [read_anatomy(each) for each in files]
     if len({each.files.person for each in subject}) > 1:
         names = " and ".join(each.files.paths.get("white", each.mesh[1]).name for each in subject)
         raise mended_by(ValueError(f"{names} in {folder} are named as two people's or sessions'."), "hemi")

@@ -1,8 +1,8 @@
 """The run that the command, the BIDS app and the estimator share."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,12 +11,15 @@ from threadpoolctl import threadpool_limits
 
 from neurosphere.cortex.analysis.morphometry import measure, region_statistics
 from neurosphere.cortex.analysis.reference import ReferenceImage
+from neurosphere.cortex.analysis.standard_maps import resample_maps
 from neurosphere.cortex.atlases import Atlas
 from neurosphere.cortex.networks.labelling import Parcellation, parcellate, project
 from neurosphere.cortex.registration.atlases import FileAtlas
 from neurosphere.cortex.registration.fsaverage import RegisteredSphere, register_to_fsaverage
 from neurosphere.cortex.surfaces.anatomy import Anatomy
+from neurosphere.cortex.surfaces.inflation import inflate
 from neurosphere.errors import mended_by
+from neurosphere.io.meshes.surfaces import Mesh
 from neurosphere.parallel import Progress, silent
 from neurosphere.training.devices import one_thread
 
@@ -25,22 +28,31 @@ _In, _Out = TypeVar("_In"), TypeVar("_Out")
 
 @dataclass(frozen=True, eq=False)
 class Options:
-    """``atlases`` go by their outputs' names. ``reference`` is the grid of the labelled volumes."""
+    """``atlases`` go by their outputs' names. ``reference`` is the grid of the labelled volumes.
+
+    ``targets`` are the spheres that each hemisphere's maps are resampled to, by name.
+    """
 
     atlases: dict[str, Atlas]
     reference: ReferenceImage | None = None
     refuse_failure: bool = True
+    targets: Mapping[str, Mapping[str, Mesh]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """One hemisphere's. ``maps`` are its measures; ``parcellations`` and ``regions`` go by atlas."""
+    """One hemisphere's. ``maps`` are its measures; ``parcellations`` and ``regions`` go by atlas.
+
+    ``resampled`` has its maps on each target.
+    """
 
     anatomy: Anatomy
     registered: RegisteredSphere
     parcellations: dict[str, Parcellation]
     maps: dict[str, np.ndarray]
     regions: dict[str, list[dict[str, Any]]]
+    inflated: Mesh | None
+    resampled: dict[str, dict[str, np.ndarray]]
 
     @property
     def hemi(self) -> str:
@@ -87,6 +99,8 @@ def _check(anatomy: Anatomy, options: Options) -> None:
 
 def register(anatomy: Anatomy) -> RegisteredSphere:
     """Make what the files lack, and register it unless they have a registration."""
+    if anatomy.registered:
+        return anatomy.registered
     hemisphere = anatomy.complete()
     if sphere := anatomy.surfaces.get("sphere.reg"):
         return RegisteredSphere.from_sphere(hemisphere, sphere, anatomy.files.paths["sphere.reg"])
@@ -123,4 +137,19 @@ def _run(anatomy: Anatomy, options: Options) -> Result:
         name: region_statistics(each.labels, maps | {"confidence": each.confidence}, left_out)
         for name, each in parcellations.items()
     }
-    return Result(anatomy, registered, parcellations, maps, regions)
+    resampled = {
+        name: resample_maps(registered, maps, anatomy.surfaces.get("white"), target)
+        for name, target in options.targets.get(hemisphere.hemi, {}).items()
+    }
+    return Result(
+        anatomy, registered, parcellations, maps, regions, _inflated(anatomy, registered), resampled
+    )
+
+
+def _inflated(anatomy: Anatomy, registered: RegisteredSphere) -> Mesh | None:
+    """Smoothing shrinks a surface, so it gets the white one's area back, as FreeSurfer's does."""
+    if "inflated" in anatomy.surfaces or not (white := anatomy.surfaces.get("white")):
+        return anatomy.surfaces.get("inflated")
+    points = registered.hemisphere.inflated
+    mesh = Mesh(inflate(white)[0] if points is None else points, registered.sphere.faces)
+    return Mesh(mesh.vertices * np.sqrt(white.vertex_areas().sum() / mesh.vertex_areas().sum()), mesh.faces)

@@ -12,7 +12,9 @@ _MOST_BYTES = 2**24
 _COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")  # a spreadsheet's #N/A or #REF! is a cell
 
 
-def read_records(path: Path, columns: Sequence[str]) -> list[tuple[int, dict[str, str]]]:
+def read_records(
+    path: Path, columns: Sequence[str], *, keep_case: bool = False
+) -> list[tuple[int, dict[str, str]]]:
     """Give each row's line number and cells by column, below the first line that names all ``columns``."""
     content = read_small(path, _MOST_BYTES)
     try:
@@ -23,6 +25,10 @@ def read_records(path: Path, columns: Sequence[str]) -> list[tuple[int, dict[str
             for _, cells in rows:
                 heading = [cell.lower() for cell in cells]
                 if set(columns) <= set(heading):
+                    heading = [
+                        own if keep_case and name not in columns else name
+                        for name, own in zip(heading, cells, strict=True)
+                    ]
                     return [
                         (line, dict(zip(heading, row + [""] * len(heading), strict=False)))
                         for line, row in rows

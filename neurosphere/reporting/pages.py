@@ -4,20 +4,20 @@ import base64
 import io
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, PrefixLoader, StrictUndefined
-from matplotlib.figure import Figure
-from matplotlib.image import imsave
 from numpy.typing import NDArray
+from PIL import Image
 
 from neurosphere import __version__
 from neurosphere.io.files import PathLike
 
-__all__ = ["embed_figure", "embed_pixels", "write_page"]
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-_PNG: dict[str, Any] = {"format": "png", "metadata": {"Software": None}, "pil_kwargs": {"compress_level": 3}}
+__all__ = ["embed_figure", "embed_pixels", "write_page"]
 
 
 def write_page(path: PathLike, template: str, context: Mapping[str, object]) -> None:
@@ -43,10 +43,12 @@ def write_page(path: PathLike, template: str, context: Mapping[str, object]) -> 
     Path(path).write_text(page, encoding="utf-8", errors="replace")
 
 
-def embed_figure(figure: Figure) -> str:
+def embed_figure(figure: "Figure") -> str:
     """Give a figure as the ``src`` of an image."""
     buffer = io.BytesIO()
-    figure.savefig(buffer, dpi=150, **_PNG)
+    figure.savefig(
+        buffer, dpi=150, format="png", metadata={"Software": None}, pil_kwargs={"compress_level": 3}
+    )
     return _data_address(buffer)
 
 
@@ -54,7 +56,7 @@ def embed_pixels(colours: NDArray[np.floating]) -> str:
     """Give RGB values (height, width, 3) in 0 to 1 as the ``src`` of an image."""
     buffer = io.BytesIO()
     pixels = np.rint(255 * colours.clip(0, 1)).astype(np.uint8, order="C")
-    imsave(buffer, pixels, origin="upper", **_PNG)
+    Image.fromarray(pixels).save(buffer, "png", compress_level=3)
     return _data_address(buffer)
 
 

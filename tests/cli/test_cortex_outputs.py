@@ -234,3 +234,20 @@ def test_a_lesion_masks_ringing_is_not_lesion(tmp_path):
     values = np.repeat([1.05, 1, 1e-6, 0], [5, 100, 300, 595])
     write_vertex_map(tmp_path / "lh.lesion", values)
     assert open_mask(tmp_path / "lh.lesion").read("lh", 1000, "the mesh").sum() == 105
+
+
+def test_maps_and_surfaces_are_written_as_freesurfers(data, native):
+    surf = data / "cortex/native/surf"
+    theirs = freesurfer.read_geometry(surf / "lh.white", read_metadata=True)[2]
+    for name in "sphere.reg", "inflated":
+        ours = freesurfer.read_geometry(native / f"lh.{name}", read_metadata=True)[2]
+        for key in "volume", "voxelsize", "xras", "yras", "zras", "cras":
+            assert_array_equal(ours[key], theirs[key])
+    inside = np.isin(np.arange(112_997), freesurfer.read_label(native / "lh.cortex.label"))
+    volume = freesurfer.read_morph_data(surf / "lh.volume")
+    assert dice(inside, volume > 0) > 0.99
+    both = inside & (volume > 0)
+    assert freesurfer.read_morph_data(native / "lh.volume")[both] == pytest.approx(volume[both], abs=1e-3)
+    assert freesurfer.read_morph_data(native / "lh.thickness")[volume > 0].mean() == pytest.approx(
+        2.421, abs=0.005
+    )

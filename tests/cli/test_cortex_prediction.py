@@ -83,7 +83,7 @@ def test_the_outputs_agree_with_each_other(demo):
             for hemi in ("lh", "rh")
             for name in (
                 *("aparc.annot", "aparc.label.gii", "aparc.confidence.shape.gii", "aparc.stats"),
-                *("sphere.reg", "sphere.reg.surf.gii"),
+                *("sphere.reg", "sphere.reg.surf.gii", "inflated", "thickness", "area", "cortex.label"),
             )
         ),
     }

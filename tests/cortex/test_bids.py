@@ -5,6 +5,7 @@ import json
 import shutil
 
 import pytest
+from nilearn.surface import load_surf_data
 
 from neurosphere.cortex.bids.group import Participant, choose_thickness
 from neurosphere.io.meshes.maps import read_vertex_map, write_vertex_map
@@ -60,3 +61,36 @@ def test_a_coarse_meshs_thickness_does_not_join_freesurfers(tmp_path):
         Participant(name, tmp_path, {"lh": {"thickness_source": each}}) for name, each in sources.items()
     ]
     assert choose_thickness(study)[1] == [("c", "lh")]
+
+
+def test_stacks_follow_the_table_that_is_joined_by_participant(make_subject, quick, tmp_path):
+    study, out, space = tmp_path / "study", tmp_path / "out", "space-fsaverage_den-10k"
+    for label, factor in ("b", 1.2), ("a", 1.0):
+        path = make_subject(f"study/derivatives/freesurfer/sub-{label}", WITH_MAP) / "surf/lh.thickness"
+        write_vertex_map(path, factor * read_vertex_map(path))
+    (stats := path.parents[1] / "stats").mkdir()
+    (stats / "aseg.stats").write_text(
+        "# Measure EstimatedTotalIntraCranialVol, eTIV, Volume, 1520021.26, mm^3\n"
+    )
+    (study / "participants.tsv").write_text(
+        "participant_id\tAge\tscore\nsub-c\t1\t1\nsub-b\t61\t-0.12345678\nsub-a\t25\tn/a\n"
+    )
+    for words in ["participant"], ["group", "--fwhm", 10]:
+        cortex.run("bids", study / "derivatives/freesurfer", out, *words, "--hemi", "lh", *quick)
+    rows = rows_of(out / f"group/{space}_participants.tsv")
+    assert [[row[key] for key in ("participant_id", "Age", "score", "eTIV")] for row in rows] == [
+        ["sub-a", "25", "n/a", "1520021"],
+        ["sub-b", "61", "-0.12345678", "n/a"],
+    ]
+    found = {
+        kind: load_surf_data(out / f"group/hemi-L_{space}_{kind}.func.gii")
+        for kind in ("thickness", "desc-fwhm10_thickness", "area", "volume", "sulc", "curv")
+    }
+    inside = load_surf_data(out / f"group/hemi-L_{space}_desc-cortex_mask.shape.gii") > 0
+    for kind in "thickness", "desc-fwhm10_thickness":
+        assert found[kind][inside, 1] == pytest.approx(1.2 * found[kind][inside, 0], rel=0.01)
+    assert found["desc-fwhm10_thickness"][inside].std() < found["thickness"][inside].std()
+    assert found["area"][:, 0].sum() == pytest.approx(float(rows[0]["lh_WhiteSurfArea_area"]), rel=1e-4)
+    assert 4 < found["sulc"].std() < 7  # fsaverage5's own is in the old unit
+    (first, _) = rows_of(out / "group/seg-thirds_thickness.tsv")
+    assert first["lh_MeanThickness_thickness"] == rows[0]["lh_MeanThickness_thickness"]

@@ -124,7 +124,7 @@ def test_dice_by_hand():
 
 @pytest.mark.parametrize("towards", [-1, 1])
 def test_a_view_shows_the_near_side_upright_and_without_holes(towards):
-    picture = View(Mesh(GRID.points, GRID.faces), "rh" if towards > 0 else "lh").paint(
+    picture = View(Mesh(GRID.points, GRID.faces), "rh" if towards > 0 else "lh", GRID.points).paint(
         (GRID.points > 0).astype(float)
     )
     upper_right, lower_left = picture[130, 350] > 0, picture[270, 210] > 0

@@ -40,6 +40,16 @@ AtlasSphere = Annotated[
         "[default: beside it, or FreeSurfer's]",
     ),
 ]
+Registration = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FOLDER|FILE",
+        help="Keep this ?h.sphere.reg and make none: what `predict` wrote, or the subject for FreeSurfer's.",
+    ),
+]
+Fwhm = Annotated[
+    float, typer.Option(min=0, max=200, metavar="MM", help="Smooth along the surface, inside the cortex.")
+]
 ModelFile = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="What `train` wrote. [default: the shipped one for --atlas]"),

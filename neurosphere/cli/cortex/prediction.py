@@ -5,7 +5,15 @@ from typing import Annotated, Any
 
 import typer
 
-from neurosphere.cli.cortex.options import Atlases, AtlasSphere, Hemi, HemiOption, ModelFile, ShippedAtlas
+from neurosphere.cli.cortex.options import (
+    Atlases,
+    AtlasSphere,
+    Hemi,
+    HemiOption,
+    ModelFile,
+    Registration,
+    ShippedAtlas,
+)
 from neurosphere.cli.options import Device, Force, Output, Quiet, Seed, Threads, Version
 from neurosphere.cli.terminal import first_imports, session
 
@@ -45,6 +53,7 @@ def predict(
             help="A 4×4, ITK or FSL affine from the structural scan to that image, or `identity`.",
         ),
     ] = None,
+    registration: Registration = None,
     white: Annotated[Path | None, _other("white surface")] = None,
     sphere: Annotated[Path | None, _other("sphere")] = None,
     curv: Annotated[Path | None, _other("curvature map")] = None,
@@ -57,8 +66,8 @@ def predict(
 ) -> None:
     """Register a subject to fsaverage, and label and measure it with any atlas.
 
-    Writes ?h.sphere.reg, ?h.ATLAS.{annot,label.gii,confidence.shape.gii,stats}, regions.tsv,
-    parcellation.json and report.html; and ?h.{sphere,curv,sulc} if it made them from the white surface.
+    Writes ?h.{sphere.reg,inflated,thickness,area,volume,cortex.label}, ?h.ATLAS.{annot,label.gii,stats},
+    regions.tsv, parcellation.json and report.html; and ?h.{sphere,curv,sulc} if it made them.
 
     \b
     Examples:
@@ -74,7 +83,7 @@ def predict(
         if given and hemi is Hemi.both:
             raise ValueError(f"--{next(iter(given))} belongs to one hemisphere; add --hemi lh or --hemi rh.")
         # Reading comes before the slow imports, so that a bad file is refused at once.
-        anatomies = read_subject(subject, hemi.hemis, given)
+        anatomies = read_subject(subject, hemi.hemis, given, registration=registration)
         reference = read_images(anatomies, subject, lesion or [], volume, transform)
 
         with first_imports():

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from neurosphere.cli.cortex.options import Fwhm, Registration
 from neurosphere.cli.options import Device, Force, Quiet, Seed, Threads, Version
 from neurosphere.cli.terminal import session
 
@@ -46,6 +47,7 @@ def resample(
         Path | None,
         typer.Option(metavar="FILE", help="Or MAP's sphere, taken to be in register with the target."),
     ] = None,
+    registration: Registration = None,
     hemi: Annotated[
         OneHemi | None, typer.Option(help="Which hemisphere. [default: from the files' names]")
     ] = None,
@@ -63,6 +65,7 @@ def resample(
             "[default: area for area and volume, else interpolate]"
         ),
     ] = None,
+    fwhm: Fwhm = 0,
     array: Annotated[str, typer.Option(metavar="NAME", help="Which map of a file with several.")] = "",
     steps: Annotated[
         int, typer.Option(min=1, max=10**6, metavar="N", help="To fit the Herglotz-NET.")
@@ -76,11 +79,12 @@ def resample(
 ) -> None:
     """Resample a cortical map to fsaverage, fs_LR, another sphere or HEALPix.
 
-    A subject is registered to fsaverage first. A bare --sphere must be registered. Labels go by vote.
+    A subject is registered to fsaverage first, unless MAP lies among what `predict` wrote.
 
     \b
     Examples:
       neurosphere-cortex resample bert/surf/lh.thickness --target fsaverage -o lh.thickness.shape.gii
+      neurosphere-cortex resample out/bert/lh.thickness --target fsaverage5 --fwhm 10 -o lh.smooth.shape.gii
       neurosphere-cortex resample area --subject bert --hemi lh --target fs_LR_32k --method area -o a.gii
       neurosphere-cortex resample lh.sulc --sphere lh.sphere --nside 64 --method herglotz -o sulc.npy
     """
@@ -89,12 +93,21 @@ def resample(
 
         if (target is None) == (nside is None):
             raise ValueError("give either --target or --nside, to say where the map should go.")
-        if subject and sphere:
-            raise ValueError(
-                "give either --subject, which is registered, or --sphere, which is taken as it is."
-            )
+        if sphere and (subject or registration):
+            raise ValueError("give --sphere, which is taken as it is, without --subject or --registration.")
         job = Resampling(
-            source, target or nside or 1, subject, sphere, hemi, method, array, steps, seed, device
+            source,
+            target or nside or 1,
+            subject,
+            sphere,
+            hemi,
+            method,
+            fwhm,
+            registration,
+            array,
+            steps,
+            seed,
+            device,
         )
         job.write(output, force=force)
         terminal.warn(job.warnings)

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from neurosphere.cli.cortex.options import Atlases, AtlasSphere, Hemi, HemiOption, ModelFile
+from neurosphere.cli.cortex.options import Atlases, AtlasSphere, Fwhm, Hemi, HemiOption, ModelFile
 from neurosphere.cli.studies import Level, Study, bids_app
 
 if TYPE_CHECKING:
+    from neurosphere.cortex.bids.group import Participant
     from neurosphere.studies.tasks import Task
 
 _MEASURES = {
@@ -38,21 +39,25 @@ def bids(
         list[str] | None,
         typer.Option(
             metavar="NAME|FILE",
-            help="Also resample thickness to fsaverage[5|6], fs_LR_32k or a sphere. Repeatable.",
+            help="The maps' mesh: fsaverage[5|6], fs_LR_32k or a sphere. Repeatable. [default: fsaverage5]",
         ),
     ] = None,
+    fwhm: Fwhm = 0,
+    keep_registration: Annotated[
+        bool, typer.Option("--keep-registration", help="Use each subject's own ?h.sphere.reg, and make none.")
+    ] = False,
 ) -> None:
     """Register, label and measure every FreeSurfer subject of a BIDS study, or tabulate them.
 
     A bad subject is listed at the end and stops no other. Running the command again does only what failed,
-    was killed or is outdated. The group level writes seg-ATLAS_quality.{tsv,html} and
-    seg-ATLAS_{thickness,area,volume}.tsv to OUT/group.
+    was killed or is outdated. The group level writes tables of quality and of regions to OUT/group,
+    and stacks the maps for a vertex-wise analysis; with --fwhm, smoothed too.
 
     \b
     Examples:
       neurosphere-cortex bids derivatives/freesurfer derivatives/neurosphere participant --jobs 4
       neurosphere-cortex bids derivatives/freesurfer derivatives/neurosphere participant --target fsaverage
-      neurosphere-cortex bids derivatives/freesurfer derivatives/neurosphere group
+      neurosphere-cortex bids derivatives/freesurfer derivatives/neurosphere group --fwhm 10
     """
     from neurosphere.cortex.atlases import choose_atlases
     from neurosphere.cortex.bids.participant import CortexPipeline
@@ -61,10 +66,14 @@ def bids(
     from neurosphere.cortex.registration.atlases import AtlasReader, FileAtlas
     from neurosphere.studies.state import RunState
 
+    if fwhm and study.level is not Level.GROUP:
+        raise ValueError("--fwhm is an option of the group level, which smooths the stacks.")
     reader = AtlasReader(
         hemi.hemis, [path.absolute() for path in atlas_sphere or []], template_folders(study.root)
     )
-    targets = [str(Path(each).absolute()) if Path(each).is_file() else each for each in target or []]
+    targets = [
+        str(Path(each).absolute()) if Path(each).is_file() else each for each in target or ["fsaverage5"]
+    ]
     atlases, failed = choose_atlases(atlas or [], model, "cpu", reader), False
     with suppress(ValueError, OSError):  # a subject may have finished the other hemisphere earlier
         both = replace(reader, hemis=Hemi.both.hemis)
@@ -76,11 +85,13 @@ def bids(
         raise ValueError(f"two of {', '.join(atlases)} are one label in BIDS; rename one.")
     shared = None
     for name, each in atlases.items():
-        maker = TaskMaker(study.output, name, hemi.hemis, study.level is Level.GROUP)
+        maker = TaskMaker(study.output, name, hemi.hemis, study.level is Level.GROUP, keep_registration)
         tasks, warnings = find_subjects(study.root, study.selection("t1w", "anat"), maker)
         study.terminal.warn(warnings)
         if study.level is Level.GROUP:
-            _tabulate(study, tasks, name)
+            participants = _tabulate(study, tasks, name)
+            if name == next(iter(atlases)) and not study.dry_run:
+                _stack(study, participants, targets, fwhm)
             continue
         if isinstance(each, FileAtlas):
             own, source, reading = None, str(each.hemis[hemi.hemis[0]].path.absolute()), reader
@@ -99,7 +110,7 @@ def bids(
         raise typer.Exit(1)
 
 
-def _tabulate(study: Study, tasks: Sequence["Task"], atlas: str) -> None:
+def _tabulate(study: Study, tasks: Sequence["Task"], atlas: str) -> list["Participant"]:
     from neurosphere.cortex.bids.group import Participant, write_tables
     from neurosphere.cortex.outputs.names import REGIONS, CortexNames, atlas_label
 
@@ -107,7 +118,9 @@ def _tabulate(study: Study, tasks: Sequence["Task"], atlas: str) -> None:
     records = study.run_group(tasks, f"{stem}_quality", "Parcellations of a study", _MEASURES)
     by_output = {name: record for record in records for name in record["Outputs"]}
     participants = [
-        Participant(task.name, study.output / task.sidecar.parent, record["Hemispheres"])
+        Participant(
+            task.name, study.output / task.sidecar.parent, record["Hemispheres"], list(record["Outputs"])
+        )
         for task in tasks
         if (record := by_output.get(CortexNames(task.name).shared(REGIONS, atlas)))
     ]
@@ -115,3 +128,14 @@ def _tabulate(study: Study, tasks: Sequence["Task"], atlas: str) -> None:
         with study.group_output(f"{stem}_tables") as staging:
             study.terminal.warn(write_tables(staging, atlas, participants))
         study.terminal.note(f"Wrote the tables of regions to {study.output / 'group'}")
+    return participants
+
+
+def _stack(study: Study, participants: list["Participant"], targets: Sequence[str], fwhm: float) -> None:
+    from neurosphere.cortex.bids.stacks import write_stacks
+
+    with study.group_output("cortex_maps") as staging:
+        study.terminal.warn(write_stacks(staging, participants, study.root, fwhm, targets))
+        tables = sorted(path.name for path in staging.glob("*.tsv"))
+    for name in tables:
+        study.terminal.note(f"Stacked the maps in the order of {study.output / 'group' / name}")

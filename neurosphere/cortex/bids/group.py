@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,11 +18,12 @@ _TABLES = {"thickness": "mean_thickness_mm", "area": "area_mm2", "volume": "grey
 
 @dataclass(frozen=True, eq=False)
 class Participant:
-    """A finished task: its ``name``, the ``folder`` of its outputs, and its sidecar's ``hemispheres``."""
+    """A finished task: its ``name``, the ``folder`` of its outputs, and two entries of its sidecar."""
 
     name: str
     folder: Path
     hemispheres: dict[str, dict[str, Any]]
+    outputs: Sequence[str] = ()
 
 
 def write_tables(folder: Path, atlas: str, participants: list[Participant]) -> list[str]:
@@ -36,7 +38,7 @@ def write_tables(folder: Path, atlas: str, participants: list[Participant]) -> l
     regions = sorted(set().union(*cells.values()))
     definition, others = choose_thickness(participants)
     for measure, column in _TABLES.items():
-        table = {
+        table: dict[str, list[Any]] = {
             f"{region[0]}_{region[2]}_{measure}": [
                 None
                 if measure == "thickness" and (each.name, region[0]) in others
@@ -46,7 +48,11 @@ def write_tables(folder: Path, atlas: str, participants: list[Participant]) -> l
             for region in regions
         }
         if any(any(cells) for cells in table.values()):
-            table |= _brain_volumes(participants)
+            table |= {
+                name: cells
+                for name, cells in covariates(participants).items()
+                if name.endswith(f"_{measure}") or "_" not in name
+            }
             lines = zip((each.name for each in participants), *table.values(), strict=True)
             write_tsv(folder / f"{stem}_{measure}.tsv", ["name", *table], lines)
     if definition:
@@ -74,16 +80,18 @@ def choose_thickness(participants: list[Participant]) -> tuple[str, list[tuple[s
     return f"Thickness in mm, {words}.", [key for key in kinds if kinds[key] != usual]
 
 
-def _brain_volumes(participants: list[Participant]) -> dict[str, list[str | None]]:
-    found = [
-        {
-            key: value
-            for hemi in each.hemispheres.values()
-            for key, value in hemi.get("brain_volumes_mm3", {}).items()
-        }
-        for each in participants
-    ]
-    return {
-        key: [f"{each[key]:.0f}" if key in each else None for each in found]
-        for key in sorted(set().union(*found))
-    }
+def covariates(participants: list[Participant]) -> dict[str, list[Any]]:
+    """Each hemisphere's mean thickness and total area, and the volumes of the head and brain."""
+    unlike, rows = choose_thickness(participants)[1], []
+    for each in participants:
+        row = {}
+        for hemi, found in each.hemispheres.items():
+            if (each.name, hemi) not in unlike:
+                row[f"{hemi}_MeanThickness_thickness"] = found.get("mean_thickness_mm")
+            row[f"{hemi}_WhiteSurfArea_area"] = found.get("area_mm2")
+            row |= {name: round(value) for name, value in found.get("brain_volumes_mm3", {}).items()}
+        rows.append(row)
+    names = sorted(
+        {name for row in rows for name in row if row[name]}, key=lambda name: ("_" not in name, name)
+    )
+    return {name: [row.get(name) for row in rows] for name in names}

@@ -10,7 +10,7 @@ from typing import Any
 from neurosphere.cortex.outputs.names import CortexNames
 from neurosphere.cortex.surfaces.hemisphere import HEMIS
 from neurosphere.cortex.surfaces.layouts import find_files
-from neurosphere.cortex.surfaces.subjects import OPTIONAL, find_hemisphere
+from neurosphere.cortex.surfaces.subjects import OPTIONAL, find_hemisphere, find_registration
 from neurosphere.io.bids import entities_of, folder_for, named, naming_fault, read_bidsignore, read_json
 from neurosphere.io.files import listing
 from neurosphere.io.reads import unnoted
@@ -36,6 +36,7 @@ class TaskMaker:
     atlas: str
     hemis: Sequence[str]
     summary: bool = False
+    keep_registration: bool = False
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,8 @@ class _Subject:
             or (path.is_file() and path.stat().st_size)
             or (kind == "white" and "sphere" not in files.paths)
         }
+        if self.maker.keep_registration:
+            paths["sphere.reg"] = find_registration(self.folder, hemi)
         if not self.thickness_map and paths.keys() >= {"white", "pial"}:
             paths.pop("thickness", None)
         return paths | {path.name.removeprefix(f"{hemi}."): path for path in files.brain_volumes}

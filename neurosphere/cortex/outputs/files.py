@@ -5,23 +5,28 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from neurosphere import __version__
-from neurosphere.cortex.analysis.morphometry import thickness_source
+from neurosphere.cortex.analysis.morphometry import cortex_totals, thickness_source
+from neurosphere.cortex.analysis.standard_maps import find_cortex
 from neurosphere.cortex.atlases import Atlas
 from neurosphere.cortex.outputs.names import REGIONS, REGISTRATION, REPORT, CortexNames
 from neurosphere.cortex.outputs.report import write_report
-from neurosphere.cortex.outputs.slices import placement_figure
 from neurosphere.cortex.outputs.stats import write_stats
 from neurosphere.cortex.outputs.views import draw_views
 from neurosphere.cortex.pipeline import Options, Result, in_threads
 from neurosphere.cortex.registration.atlases import FileAtlas
 from neurosphere.cortex.registration.fsaverage import RADIUS
+from neurosphere.cortex.surfaces.anatomy import MEASURES
 from neurosphere.io.meshes.labels import write_labels
 from neurosphere.io.meshes.maps import write_vertex_map
-from neurosphere.io.meshes.surfaces import Mesh, write_sphere
+from neurosphere.io.meshes.masks import write_label
+from neurosphere.io.meshes.surfaces import Mesh, write_mesh
 from neurosphere.io.tsv import write_tsv
 
 FORMAT_VERSION = 1
+_SHAPES = {"inflated": "Inflated", "white.repaired": "Anatomical"}  # in GIFTI's words
 #: The columns of regions.tsv, and their types.
 COLUMNS = {
     **{"hemi": str, "region": str, "index": int, "vertices": int, "mean_confidence": float},
@@ -87,6 +92,8 @@ def write_hemispheres(
     ]
     views = dict(in_threads(write, results))
     if options.reference:
+        from neurosphere.cortex.outputs.slices import placement_figure  # Matplotlib is slow to import
+
         sidecar["volume"] = options.reference.placement.describe()
         views["volume"] = placement_figure(options.reference.placement)
     return Summary(sidecar, rows, views)
@@ -118,13 +125,45 @@ def _write_hemisphere(folder: Path, result: Result, subject: str, names: CortexN
             path("annot", atlas).name,
             result.anatomy.brain_volumes,
         )
-    for kind in REGISTRATION:
-        result.registered.save(path(kind))
-    for part in hemisphere.made:
-        if part == "sphere":
-            write_sphere(path(part), Mesh(RADIUS * hemisphere.sphere.vertices, hemisphere.sphere.faces), hemi)
+    for kind, content in _surfaces_and_maps(result).items():
+        if path(kind).name in names.taken:
+            continue
+        if isinstance(content, Mesh):
+            # A GIFTI file does not say whether the offset was applied, which only the white surface needs.
+            known = kind != "white.repaired" or (
+                hemisphere.geometry and hemisphere.geometry.in_scanner is not None
+            )
+            write_mesh(
+                path(kind),
+                content,
+                hemi,
+                _SHAPES.get(kind, "Spherical"),
+                hemisphere.geometry if known else None,
+            )
+        elif path(kind).suffix == ".label":
+            write_label(path(kind), content, (hemisphere.white or result.registered.sphere).vertices)
         else:
-            write_vertex_map(path(part), getattr(hemisphere, part), hemi)
+            write_vertex_map(path(kind), content, hemi)
+
+
+def _surfaces_and_maps(result: Result) -> dict[str, Mesh | np.ndarray]:
+    registered, hemisphere = result.registered, result.registered.hemisphere
+    made = {"sphere": _at_radius(hemisphere.sphere), "curv": hemisphere.curv, "sulc": hemisphere.sulc}
+    found = {
+        **dict.fromkeys(REGISTRATION, _at_radius(registered.sphere)),
+        **{kind: made[kind] for kind in hemisphere.made},
+        **{kind: result.maps.get(kind) for kind in MEASURES},
+        "inflated": result.inflated,
+        "white.repaired": hemisphere.white if hemisphere.repairs else None,
+        "cortex.label": find_cortex(registered, result.maps),
+    }
+    for space, maps in result.resampled.items():
+        found |= {f"{space}_{'desc-cortex_mask' if kind == 'cortex' else kind}": maps[kind] for kind in maps}
+    return {kind: content for kind, content in found.items() if content is not None}
+
+
+def _at_radius(sphere: Mesh) -> Mesh:
+    return Mesh(RADIUS * sphere.vertices, sphere.faces)
 
 
 def _quality(result: Result) -> dict[str, Any]:
@@ -133,11 +172,14 @@ def _quality(result: Result) -> dict[str, Any]:
         "inputs": hemisphere.sources,
         "person": result.anatomy.files.person,
         "made": list(hemisphere.made),
+        "repairs": list(hemisphere.repairs),
+        "kept_registration": str(result.anatomy.files.paths.get("sphere.reg", "")) or None,
         "vertices": len(hemisphere),
         **result.registered.quality,
         "lesion_vertices": 0 if hemisphere.lesion is None else int(hemisphere.lesion.sum()),
         "mean_confidence": float(next(iter(result.parcellations.values())).confidence.mean()),
         "misfit_vertices": sum(row["misfit_vertices"] for row in next(iter(result.regions.values()))),
+        **cortex_totals(next(iter(result.regions.values()))),
         "thickness_source": thickness_source(result.anatomy, result.maps),
         "brain_volumes_mm3": result.anatomy.brain_volumes,
         "warnings": result.warnings,
@@ -146,7 +188,7 @@ def _quality(result: Result) -> dict[str, Any]:
 
 def _describe(atlas: Atlas) -> dict[str, Any]:
     if not isinstance(atlas, FileAtlas):
-        return {"name": atlas.name, "weights_sha256": atlas.checksum}
+        return {"name": atlas.name, "weights_sha256": atlas.checksum, "method": atlas.method}
     files = {
         hemi: {"labels": str(each.path), "sphere": str(each.sphere_path)}
         for hemi, each in atlas.hemis.items()

@@ -42,7 +42,7 @@ def _stage(
     folder: Path, subject: Sequence[Anatomy], options: Options, force: bool
 ) -> Iterator[tuple[Path, Summary | None]]:
     """Also yield the same person's other hemisphere, whose files stay."""
-    own = [name for each in subject for name in CortexNames().own(each.files, list(options.atlases))]
+    own = [name for each in subject for name in _names(folder, subject).own(each, list(options.atlases))]
     shared = [REGIONS, SIDECAR, REPORT, *volume_files(options)]
     earlier, record = read_summaries(folder), read_record(folder).get(KIND)
     files = list(record.files) if record else unrecorded_files(folder, earlier)
@@ -57,17 +57,23 @@ def _stage(
     keep = [name for name in files if other and name.lstrip(".")[:2] not in hemis]
     if not adds:  # a volume would hold the labels that this run replaces
         keep = [name for name in keep if name.lstrip(".").startswith(("lh.", "rh."))]
+    keep += _names(folder, subject).taken  # such as a registration of its own that this run was given
     with staged_output(
         folder, KIND, force=force, names=own + shared, update=adds, keep=keep, unrecorded={KIND: files}
     ) as staging:
         yield staging, other
 
 
+def _names(folder: Path, subject: Sequence[Anatomy]) -> CortexNames:
+    paths = [path for each in subject for path in each.files.paths.values()]
+    return CortexNames(taken={path.name for path in paths if path.parent.resolve() == folder.resolve()})
+
+
 def write_results(
     staging: Path, results: Sequence[Result], options: Options, other: Summary | None, folder: Path
 ) -> list[str]:
     """Add the ``other`` hemisphere of ``folder`` to the files that cover both. Give this run's warnings."""
-    summary = write_hemispheres(staging, results, options, CortexNames())
+    summary = write_hemispheres(staging, results, options, _names(folder, [each.anatomy for each in results]))
     sidecar, warnings = summary.sidecar, summary.sidecar["warnings"]
     warnings += write_volumes(
         staging, results, options, folder, other.sidecar["hemispheres"] if other else ()

@@ -1,10 +1,10 @@
 """The names of what the commands write."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from neurosphere.cortex.surfaces.anatomy import HemisphereFiles
+from neurosphere.cortex.surfaces.anatomy import Anatomy
 from neurosphere.cortex.surfaces.hemisphere import PARTS
 
 #: How the name of each kind of a hemisphere's file ends: as FreeSurfer would have it, and in a BIDS study.
@@ -18,6 +18,15 @@ _SURFACES = {
     "sphere.reg": "space-fsaverage_desc-reg_sphere.reg",
     "sphere.reg.surf.gii": "space-fsaverage_desc-reg_sphere.surf.gii",
     "sphere": "sphere.surf.gii",
+    "inflated": "inflated.surf.gii",
+    "white.repaired": "desc-repaired_white.surf.gii",
+    "cortex.label": "desc-cortex_mask.shape.gii",
+}
+_DERIVED = {
+    "inflated": {"white"},
+    "area": {"white"},
+    "thickness": {"white", "pial"},
+    "volume": {"white", "pial"},
 }
 REGISTRATION = ("sphere.reg", "sphere.reg.surf.gii")
 REGIONS, REPORT, SIDECAR = "regions.tsv", "report.html", "parcellation.json"
@@ -35,9 +44,13 @@ def volume_names(atlas: str) -> list[str]:
 
 @dataclass(frozen=True)
 class CortexNames:
-    """FreeSurfer's names; or BIDS's, given a ``stem`` such as sub-01."""
+    """FreeSurfer's names; or BIDS's, given a ``stem`` such as sub-01.
+
+    Those that are ``taken`` are the subject's own files in the output folder, which are not written.
+    """
 
     stem: str = ""
+    taken: Collection[str] = ()
 
     def of(self, hemi: str, kind: str, atlas: str = "") -> str:
         if not self.stem:
@@ -51,10 +64,12 @@ class CortexNames:
         """Of a file that covers both hemispheres."""
         return f"{self.stem}_seg-{atlas_label(atlas)}_{name}" if self.stem else name
 
-    def own(self, files: HemisphereFiles, atlases: Sequence[str]) -> list[str]:
+    def own(self, anatomy: Anatomy, atlases: Sequence[str]) -> list[str]:
         """The files that belong to one hemisphere."""
-        kinds = *REGISTRATION, *(part for part in PARTS if part not in files.paths)
+        files, known = anatomy.files, {*anatomy.maps, *anatomy.surfaces}
+        derived = [kind for kind, needs in _DERIVED.items() if kind in known or known >= needs]
+        kinds = *REGISTRATION, "cortex.label", *derived, *(part for part in PARTS if part not in files.paths)
         return [
             *(self.of(files.hemi, kind, atlas) for atlas in atlases for kind in PARCELLATION),
-            *(self.of(files.hemi, kind) for kind in kinds),
+            *(self.of(files.hemi, kind) for kind in kinds if self.of(files.hemi, kind) not in self.taken),
         ]

@@ -7,7 +7,7 @@ import numpy as np
 
 from neurosphere import __version__
 from neurosphere.cortex.analysis.morphometry import THICKNESS_SOURCES
-from neurosphere.cortex.outputs.views import CONFIDENCE_COLOURS
+from neurosphere.cortex.outputs.views import THICKNESS_RANGE, colour_scale
 from neurosphere.cortex.surfaces.hemisphere import HEMIS
 from neurosphere.reporting.pages import embed_pixels, write_page
 
@@ -15,10 +15,6 @@ _SOURCES = {
     "aparc": " (Desikan et al. 2006)",
     "aparc.a2009s": " (Destrieux et al. 2010)",
     "aparc.DKTatlas": " (Klein and Tourville 2012)",
-}
-_NETWORKS = {
-    1: "a Green's-function spherical neural operator on its own Herglotz-NET template (Hanon et al. 2025)",
-    2: "a spherical U-Net of local Green's-function operators",
 }
 _COLUMNS = {
     "vertices": ("Vertices", "{:,}"),
@@ -43,7 +39,8 @@ def write_report(
         "columns": {
             key: each for key, each in _COLUMNS.items() if any(row.get(key) is not None for row in rows)
         },
-        "scale": embed_pixels(CONFIDENCE_COLOURS(np.linspace(0, 1, 256))[None, :, :3]),
+        "scale": embed_pixels(colour_scale(np.linspace(0, 1, 256))[None]),
+        "thickness_range": THICKNESS_RANGE,
         "facts": _facts(sidecar),
         "methods": _methods(sidecar),
     }
@@ -59,6 +56,10 @@ def _facts(sidecar: dict[str, Any]) -> dict[str, str]:
             if found.get("sphere_remade")
             else ""
         )
+        if repairs := found.get("repairs"):
+            facts[f"{title} mesh repairs"] = "; ".join(repairs)
+        if kept := found.get("kept_registration"):
+            facts[f"{title} registration kept from"] = kept
         if "registered_correlation" in found:
             facts[f"{title} registration"] = (
                 f"rotated by {found['rotation_deg']:.0f}°; correlation with the template "
@@ -83,8 +84,13 @@ def _methods(sidecar: dict[str, Any]) -> str:
     words = {"sphere": "the sphere", "curv": "curvature", "sulc": "sulcal depth"}
     made = [word for part, word in words.items() if any(part in each.get("made", ()) for each in hemispheres)]
     text = [f"Computed from the white surface: {', '.join(made)}."] if made else []
+    if any(each.get("repairs") for each in hemispheres):
+        text.insert(0, "The white surface's mesh was repaired, with all results given on its own vertices.")
     text.append(
-        f"Each hemisphere was registered to fsaverage by its sulcal depth and curvature "
+        "An existing registration to fsaverage was kept, and tissue that did not fit the template was left "
+        f"out of the statistics (neurosphere {__version__})."
+        if all(each.get("kept_registration") for each in hemispheres)
+        else f"Each hemisphere was registered to fsaverage by its sulcal depth and curvature "
         f"(neurosphere {__version__}), leaving out tissue that did not fit the template; "
         "that entered no statistics either."
     )
@@ -96,7 +102,7 @@ def _methods(sidecar: dict[str, Any]) -> str:
         else:
             text.append(
                 f"The atlas '{name}'{_SOURCES.get(name, '')} was labelled by "
-                f"{_NETWORKS[each.get('version', 1)]} (weights {each['weights_sha256'][:12]}), "
+                f"{each.get('method', 'a spherical network')} (weights {each['weights_sha256'][:12]}), "
                 "and stray islands were given to the nearest region."
             )
     return " ".join(text)

@@ -1,10 +1,10 @@
-"""Lateral and medial pictures of a surface. Matplotlib's 3D axes would take a minute over a native mesh."""
+"""Pictures of a surface. Matplotlib's 3D axes would take a minute over a native mesh."""
 
 import numpy as np
 import torch
-from matplotlib import colormaps
 
 from neurosphere.compiling import kernel
+from neurosphere.cortex.analysis.standard_maps import find_cortex
 from neurosphere.cortex.pipeline import Result
 from neurosphere.cortex.registration.fsaverage import RegisteredSphere
 from neurosphere.cortex.registration.template import fsaverage_template
@@ -13,37 +13,51 @@ from neurosphere.cortex.surfaces.topology import border
 from neurosphere.io.meshes.surfaces import Mesh
 from neurosphere.reporting.pages import embed_pixels
 
-CONFIDENCE_COLOURS = colormaps["viridis"]
+THICKNESS_RANGE = (1, 4)  # mm
+_SCALE = (
+    np.array([[68, 1, 84], [59, 82, 139], [33, 145, 140], [94, 201, 98], [253, 231, 37]]) / 255
+)  # viridis
 _OUTLINE, _MISFIT, _LESION = np.array([[0.1, 0.45, 0.95], [0.95, 0.15, 0.1], [0.7, 0.3, 0.9]])
 _WIDTH, _HEIGHT = 560, 400
 #: For each viewpoint, the directions of the picture's right, of its bottom, and towards the eye.
-_AXES = {"lh": ((0, -1, 0), (0, 0, -1), (-1, 0, 0)), "rh": ((0, 1, 0), (0, 0, -1), (1, 0, 0))}
+_AXES = {
+    "lh": ((0, -1, 0), (0, 0, -1), (-1, 0, 0)),
+    "rh": ((0, 1, 0), (0, 0, -1), (1, 0, 0)),
+    "lh dorsal": ((0, -1, 0), (-1, 0, 0), (0, 0, 1)),
+    "rh dorsal": ((0, 1, 0), (1, 0, 0), (0, 0, 1)),
+    "lh ventral": ((0, -1, 0), (1, 0, 0), (0, 0, -1)),
+    "rh ventral": ((0, 1, 0), (-1, 0, 0), (0, 0, -1)),
+}
 
 
 def draw_views(result: Result) -> dict[str, str]:
     """Embedded images by their captions, such as "lateral labels of aparc"."""
-    registered, hemisphere, surfaces = (
-        result.registered,
-        result.registered.hemisphere,
-        result.anatomy.surfaces,
-    )
-    # Sulci are darkened, so that borders can be checked against them on a smooth surface too.
-    depth = hemisphere.sulc * (-1 if registered.quality["sulc_negated"] else 1)
+    registered, hemi = result.registered, result.hemi
+    # Sulci are darkened, so that borders can be checked against them on a smooth surface.
+    depth = registered.hemisphere.sulc * (-1 if registered.quality["sulc_negated"] else 1)
     deep = (depth > np.median(depth))[:, None]
     colours = {"registration": _registration_colours(registered, np.where(deep, 0.62, 0.95))}
+    if (thickness := result.maps.get("thickness")) is not None:
+        scale = colour_scale(np.interp(thickness, THICKNESS_RANGE, (0, 1)))
+        colours["thickness"] = np.where(find_cortex(registered, result.maps)[:, None], scale, 0.7)
     for atlas, found in result.parcellations.items():
-        colours[f"labels of {atlas}"] = (
-            np.where(deep, 0.8, 1) * np.array(found.labels.colours)[found.labels.indices] / 255
-        )
-        colours[f"confidence of {atlas}"] = CONFIDENCE_COLOURS(found.confidence)[:, :3]
-    shape = surfaces.get("inflated") or surfaces.get("white") or registered.sphere
-    other = "rh" if result.hemi == "lh" else "lh"
-    views = {"lateral": View(shape, result.hemi), "medial": View(shape, other)}
+        shade = np.where(deep, 0.72, 1) / 255
+        colours[f"labels of {atlas}"] = shade * np.array(found.labels.colours)[found.labels.indices]
+        colours[f"confidence of {atlas}"] = colour_scale(found.confidence)
+    shape, other = result.inflated or registered.sphere, "rh" if hemi == "lh" else "lh"
+    normals = vertex_normals(shape)
+    places = {"lateral": hemi, "medial": other, "dorsal": f"{hemi} dorsal", "ventral": f"{hemi} ventral"}
+    views = {name: View(shape, place, normals) for name, place in places.items()}
     return {
         f"{name} {kind}": embed_pixels(view.paint(values))
         for kind, values in colours.items()
         for name, view in views.items()
+        if name in ("lateral", "medial") or not kind.startswith("confidence")
     }
+
+
+def colour_scale(fractions: np.ndarray) -> np.ndarray:
+    return np.column_stack([np.interp(fractions, np.linspace(0, 1, len(_SCALE)), each) for each in _SCALE.T])
 
 
 def _registration_colours(registered: RegisteredSphere, shade: np.ndarray) -> np.ndarray:
@@ -61,13 +75,13 @@ def _registration_colours(registered: RegisteredSphere, shade: np.ndarray) -> np
 class View:
     """What is seen of ``mesh``, in RAS axes, from one of `_AXES`."""
 
-    def __init__(self, mesh: Mesh, seen_from: str) -> None:
+    def __init__(self, mesh: Mesh, seen_from: str, normals: np.ndarray) -> None:
         centred = mesh.vertices - (mesh.vertices.max(axis=0) + mesh.vertices.min(axis=0)) / 2
         seen = centred @ np.transpose(_AXES[seen_from])
         seen *= 0.96 * min(np.array([_WIDTH, _HEIGHT]) / np.ptp(seen[:, :2], axis=0).clip(1e-9))
         seen[:, :2] += [_WIDTH / 2, _HEIGHT / 2]
         self._vertex, self._light = np.full((_HEIGHT, _WIDTH), -1), np.ones((_HEIGHT, _WIDTH))
-        facing = abs(vertex_normals(Mesh(seen, mesh.faces))[:, 2])
+        facing = abs(normals @ _AXES[seen_from][2])
         _rasterise(seen, mesh.faces, 0.45 + 0.55 * facing, self._vertex, self._light)
 
     def paint(self, colours: np.ndarray) -> np.ndarray:

@@ -16,9 +16,10 @@ from neurosphere.cortex.registration.fields import Field
 from neurosphere.cortex.registration.folding import NSIDE
 from neurosphere.cortex.registration.misfit import find_failure, find_misfit, fit_template
 from neurosphere.cortex.registration.nonrigid import fit_warp
+from neurosphere.cortex.registration.targets import smooth_on_target
 from neurosphere.cortex.registration.template import fsaverage_template
 from neurosphere.cortex.surfaces.hemisphere import Hemisphere, checked_on, unit_sphere
-from neurosphere.cortex.surfaces.resample import find_blank_wall, resample_values, vote
+from neurosphere.cortex.surfaces.resample import Resampler, find_blank_wall, vote
 from neurosphere.cortex.surfaces.standard import target_sphere
 from neurosphere.cortex.surfaces.topology import check_shape, outward_faces, remove_folds
 from neurosphere.io.files import PathLike
@@ -111,9 +112,16 @@ class RegisteredSphere:
         path : path
             GIFTI if it ends in ``.gii``, and otherwise FreeSurfer's format.
         """
-        write_sphere(Path(path), Mesh(RADIUS * self.sphere.vertices, self.sphere.faces), self.hemisphere.hemi)
+        write_sphere(
+            Path(path),
+            Mesh(RADIUS * self.sphere.vertices, self.sphere.faces),
+            self.hemisphere.hemi,
+            self.hemisphere.geometry,
+        )
 
-    def resample(self, values: ArrayLike, target: PathLike, *, method: str = "interpolate") -> np.ndarray:
+    def resample(
+        self, values: ArrayLike, target: PathLike, *, method: str = "interpolate", fwhm: float = 0
+    ) -> np.ndarray:
         """Resample a map to a standard mesh.
 
         Parameters
@@ -125,6 +133,8 @@ class RegisteredSphere:
             register with fsaverage. Only fsaverage5 needs no FreeSurfer or HCP files.
         method : {"interpolate", "adaptive", "area"}
             Barycentric; the mean weighted by area; or keeping the sum, for areas and volumes.
+        fwhm : float
+            Then smooth along the white surface, inside the cortex, by a Gaussian this wide in mm.
 
         Returns
         -------
@@ -132,8 +142,12 @@ class RegisteredSphere:
         """
         values = checked_on(self.hemisphere, np.asarray(values, dtype=float), "values")
         _, mesh = target_sphere(str(target), self.hemisphere.hemi, [])
-        cortex = ~find_blank_wall(values, self.sphere)
-        return resample_values(values, self.sphere, mesh, method, self.hemisphere.white, cortex)
+        resampler, cortex = (
+            Resampler(self.sphere, mesh, self.hemisphere.white),
+            ~find_blank_wall(values, self.sphere),
+        )
+        found = resampler.apply(values, method, cortex)
+        return smooth_on_target(found, resampler, cortex, fwhm, self.hemisphere.hemi) if fwhm else found
 
     def project(self, atlas: PathLike, *, sphere: PathLike | None = None) -> Labels:
         """Project an atlas from fsaverage or fs_LR onto the hemisphere.

@@ -1,7 +1,9 @@
 """A hemisphere's files, read and checked against each other."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,9 +19,13 @@ from neurosphere.cortex.surfaces.hemisphere import (
 from neurosphere.cortex.surfaces.topology import check_shape, outward_faces
 from neurosphere.io.files import UNREADABLE
 from neurosphere.io.meshes.brain_volumes import read_brain_volumes
+from neurosphere.io.meshes.footers import VolumeGeometry, read_volume_geometry
 from neurosphere.io.meshes.labels import read_labels
 from neurosphere.io.meshes.maps import read_vertex_map
 from neurosphere.io.meshes.surfaces import Mesh, checked_map, read_mesh
+
+if TYPE_CHECKING:
+    from neurosphere.cortex.registration.fsaverage import RegisteredSphere
 
 MEASURES = ("area", "thickness", "volume")
 _COMPUTED_FROM = {"area": {"white"}, "volume": {"white", "pial"}}
@@ -55,7 +61,8 @@ class HemisphereFiles:
 class Anatomy:
     """What there is of a hemisphere's ``surfaces``, in mm, and of its ``maps``, by their kinds.
 
-    ``hemisphere`` is None if its sphere, curv or sulc have yet to be made.
+    ``hemisphere`` is None if its sphere, curv or sulc have yet to be made, and ``registered`` unless the
+    caller has its registration.
     """
 
     files: HemisphereFiles
@@ -65,6 +72,8 @@ class Anatomy:
     lesion: np.ndarray | None = None
     warnings: list[str] = field(default_factory=list)
     brain_volumes: dict[str, float] = field(default_factory=dict)
+    geometry: VolumeGeometry | None = None
+    registered: "RegisteredSphere | None" = None
 
     @classmethod
     def of(cls, hemisphere: Hemisphere) -> "Anatomy":
@@ -82,6 +91,7 @@ class Anatomy:
         if hemisphere is None:
             known = self.maps | {kind: mesh.vertices for kind, mesh in self.surfaces.items()}
             hemisphere = completed(files.hemi, self.surfaces["white"], known, files.subject, files.paths)
+        hemisphere.geometry = hemisphere.geometry or self.geometry
         if self.lesion is not None:
             hemisphere.lesion = self.lesion
         return hemisphere
@@ -133,6 +143,11 @@ def _read_folding(files: HemisphereFiles) -> Anatomy:
     """What the registration needs: the sphere, curv, sulc and the white surface."""
     paths, anatomy = files.paths, Anatomy(files, warnings=list(files.warnings))
     maps = {kind: read_vertex_map(paths[kind], kind, files.hemi) for kind in PARTS[1:] if kind in paths}
+    geometries = {}
+    for kind in paths.keys() & {"white", "sphere"}:
+        with suppress(*UNREADABLE):  # reading the surface itself says what is wrong
+            geometries[kind] = read_volume_geometry(paths[kind])
+    anatomy.geometry = geometries.get("white") or geometries.get("sphere")
     if not paths.keys() >= set(PARTS):
         white = anatomy.surfaces["white"] = checked_white(read_mesh(paths["white"]), paths["white"])
         if "sphere" in paths:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from neurosphere.cortex.surfaces.topology import check_closed, outward_faces
+from neurosphere.io.meshes.footers import VolumeGeometry
 from neurosphere.io.meshes.labels import Labels
 from neurosphere.io.meshes.surfaces import Mesh, checked_map, checked_mesh
 from neurosphere.sphere.meshes import vertex_areas
@@ -57,7 +58,9 @@ class Hemisphere:
 
     white: Mesh | None = None
     lesion: np.ndarray | None = None
+    inflated: np.ndarray | None = None
     made: tuple[str, ...] = ()
+    repairs: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
 
     def __init__(
@@ -80,6 +83,7 @@ class Hemisphere:
         self.sphere = unit_sphere(mesh, self.sources["sphere"])
         self.curv, self.sulc = self._folding(curv, "curv"), self._folding(sulc, "sulc")
         self.labels: Labels | None = None
+        self.geometry: VolumeGeometry | None = None
         if white is not None:
             checked_on(self, np.asarray(white)[..., 0], "white")
             self.white = checked_mesh(np.asarray(white), mesh.faces, "white")

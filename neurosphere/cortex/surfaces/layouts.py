@@ -15,6 +15,7 @@ _SYNONYMS = {
     "thickness": ("thickness", "thick"),
     "inflated": ("inflated", "infl"),
     "pial": ("pial", r"pial\.T1"),
+    "sphere.reg": (r"sphere\.reg", "(space-fsaverage_)?desc-reg_sphere"),
     "white": ("white", "smoothwm"),
 }
 _GIFTI = r"(\.(surf|shape|func|label|annot))?\.gii(\.gz)?"

@@ -72,6 +72,14 @@ class Resampler:
         reached = total > 1e-4 * weights.mean() * matrix.sum(axis=1)  # by more than rounding
         return np.where(reached, matrix @ (weights * values) / np.where(reached, total, 1), 0)
 
+    def white_on_target(self) -> Mesh:
+        """With the area that it had, since a coarser mesh cuts across the folds."""
+        assert self.white
+        mesh = Mesh(self._gather @ self.white.vertices, self.target.faces)
+        return Mesh(
+            mesh.vertices * np.sqrt(self.white.vertex_areas().sum() / mesh.vertex_areas().sum()), mesh.faces
+        )
+
     @cached_property
     def _fractions(self) -> csr_array:
         gather, target = self._gather, self.target

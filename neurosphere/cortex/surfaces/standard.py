@@ -8,6 +8,7 @@ from pathlib import Path
 
 from neurosphere.cortex.surfaces.hemisphere import Hemisphere, unit_sphere
 from neurosphere.cortex.surfaces.layouts import counterpart, hemi_of
+from neurosphere.cortex.surfaces.resample import interpolation
 from neurosphere.cortex.surfaces.spaces import (
     DEFORMED,
     FSAVERAGE_COUNTS,
@@ -39,6 +40,14 @@ def fsaverage5(hemi: str, *, white: bool = False) -> Hemisphere:
     shape = read_mesh(fsaverage5_file(hemi, "white")).vertices if white else None
     return Hemisphere(
         hemi, sphere.vertices, sphere.faces, curv=curv, sulc=sulc, white=shape, subject="fsaverage5"
+    )
+
+
+def average_white(hemi: str, sphere: Mesh) -> Mesh:
+    """fsaverage5's white surface, on the mesh of a unit sphere in its frame."""
+    own = read_mesh(fsaverage5_file(hemi, "sphere"))
+    return Mesh(
+        interpolation(own, sphere.vertices) @ read_mesh(fsaverage5_file(hemi, "white")).vertices, sphere.faces
     )
 
 

@@ -10,9 +10,11 @@ from pathlib import Path
 from neurosphere.cortex.surfaces.anatomy import MEASURES, HemisphereFiles
 from neurosphere.cortex.surfaces.hemisphere import HEMIS, PARTS, Hemisphere
 from neurosphere.cortex.surfaces.layouts import (
+    counterpart,
     find_file,
     find_files,
     hemi_named,
+    hemi_of,
     is_warped,
     subject_folder,
     usual_path,
@@ -96,6 +98,15 @@ def find_hemisphere(
     home = root if paths.keys() - (given or {}).keys() else subject_folder(main.parent)
     person = " ".join([str(home.resolve()), *re.findall(r"^sub-[^_.]+(?:_ses-[^_.]+)?", main.name)])
     return HemisphereFiles(root.name, hemi, paths, tuple(warnings), white_was_given, volumes, person)
+
+
+def find_registration(place: Path, hemi: str) -> Path:
+    """A hemisphere's sphere.reg in a folder; or, given a file, that or the other hemisphere's beside it."""
+    if not place.is_dir():
+        return counterpart(place) if hemi_of(place) not in (None, hemi) else place
+    if path := find_file(place, hemi, "sphere.reg"):
+        return path
+    raise FileNotFoundError(f"{place} has no {hemi}.sphere.reg; give the subject, or what predict wrote.")
 
 
 def _is_derived(path: Path) -> bool:

@@ -1,5 +1,6 @@
 """One value for each vertex, in whatever FreeSurfer, HCP, fMRIPrep or nilearn wrote."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import nibabel as nib
@@ -49,6 +50,13 @@ def write_vertex_map(path: Path, values: np.ndarray, hemi: str | None = None) ->
         nib.MGHImage(values[:, None, None], np.eye(4)).to_filename(path)
     else:
         freesurfer.write_morph_data(path, values, fnum=2 * len(values) - 4)
+
+
+def write_map_stack(path: Path, stack: np.ndarray, names: Sequence[str], hemi: str) -> None:
+    """Write (vertices, maps) as GIFTI, with an array for each map."""
+    columns = zip(np.ascontiguousarray(stack.T, dtype=np.float32), names, strict=True)
+    arrays = [GiftiDataArray(values, meta={"Name": name}) for values, name in columns]
+    GiftiImage(darrays=arrays, meta=structure(hemi)).to_filename(path)
 
 
 def is_volume(shape: tuple[int, ...]) -> bool:

@@ -42,6 +42,13 @@ def open_mask(path: Path) -> Volume | VertexMask:
     return open_volume(path) if image or name.endswith(MRTRIX_SUFFIXES) else VertexMask(path, both)
 
 
+def write_label(path: Path, inside: np.ndarray, points: np.ndarray) -> None:
+    """Write the vertices that are ``inside``, and their ``points``, as a FreeSurfer label."""
+    rows = np.column_stack([np.flatnonzero(inside), points[inside]])
+    lines = "%d  %.3f  %.3f  %.3f 0.0\n" * len(rows) % tuple(rows.ravel().tolist())
+    path.write_text(f"#!ascii label, vox2ras=TkReg\n{len(rows)}\n{lines}", encoding="ascii")
+
+
 def _read_label(path: Path, count: int, mesh: object) -> np.ndarray:
     """FreeSurfer's text format: a comment, the number of rows, and rows that start with a vertex."""
     with reading(path):

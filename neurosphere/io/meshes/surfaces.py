@@ -16,6 +16,7 @@ from nibabel.wrapstruct import WrapStructError
 
 from neurosphere.io.files import PathLike, reading
 from neurosphere.io.meshes import vtk_files
+from neurosphere.io.meshes.footers import VolumeGeometry
 from neurosphere.io.meshes.limits import MESH_MAGIC, MOST_VERTICES, check_claims
 
 _DAMAGED = (ValueError, IndexError, KeyError, TypeError, AssertionError)
@@ -118,14 +119,24 @@ def structure(hemi: str | None) -> GiftiMetaData:
     return GiftiMetaData({"AnatomicalStructurePrimary": names[hemi]} if hemi else {})
 
 
-def write_sphere(path: Path, mesh: Mesh, hemi: str | None = None) -> None:
-    """Write a sphere as GIFTI, or else in FreeSurfer's format."""
+def write_mesh(
+    path: Path, mesh: Mesh, hemi: str | None, kind: str, geometry: VolumeGeometry | None = None
+) -> None:
+    """Write GIFTI, whose word for the surface is ``kind``; or else FreeSurfer's format."""
     if not is_gifti(path):
         freesurfer.write_geometry(path, mesh.vertices, mesh.faces, "created by neurosphere")
+        with path.open("ab") as file:
+            file.write(geometry.footer() if geometry else b"")
         return
-    meta = {**structure(hemi), "GeometricType": "Spherical"}
+    meta = {**structure(hemi), "GeometricType": kind, **(geometry.meta if geometry else {})}
     points = GiftiDataArray(mesh.vertices.astype(np.float32), "pointset", meta=meta)
     GiftiImage(darrays=[points, GiftiDataArray(mesh.faces.astype(np.int32), "triangle")]).to_filename(path)
+
+
+def write_sphere(
+    path: Path, mesh: Mesh, hemi: str | None = None, geometry: VolumeGeometry | None = None
+) -> None:
+    write_mesh(path, mesh, hemi, "Spherical", geometry)
 
 
 def starts_with(path: Path, magic: bytes) -> bool:

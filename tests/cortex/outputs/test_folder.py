@@ -98,3 +98,25 @@ def test_resample_never_replaces_its_input(make_subject, quick):
     words = "resample", "thickness", "--subject", subject, "--hemi", "lh", "--target", "fsaverage5"
     assert "is an input" in cortex.invoke(*words, "-o", path, "--force").output
     assert path.read_bytes() == before
+
+
+def test_a_registration_is_made_once_and_then_reused(make_subject, quick, tmp_path, monkeypatch):
+    subject, out = make_subject("bert"), tmp_path / "out"
+    cortex.run("predict", subject, "--hemi", "lh", *quick, "-o", out)
+    monkeypatch.delattr("neurosphere.cortex.pipeline.register_to_fsaverage")
+    words = "--hemi", "lh", "--target", "fsaverage5", "--fwhm", 5, "-o"
+    routes = (
+        [out / "lh.thickness"],
+        ["thickness", "--subject", out],
+        ["thickness", "--subject", subject, "--registration", out],
+    )
+    for number, route in enumerate(routes):
+        assert "the subject's white" in cortex.run("resample", *route, *words, tmp_path / f"{number}.npy")
+        assert np.load(tmp_path / f"{number}.npy") == pytest.approx(np.load(tmp_path / "0.npy"), abs=1e-3)
+    before = (out / "lh.sphere.reg").read_bytes()
+    cortex.run("predict", subject, "--hemi", "lh", *quick, "--registration", out, "-o", out, "--force")
+    assert (out / "lh.sphere.reg").read_bytes() == before
+    shutil.copy(subject / "surf/lh.white", subject / "surf/lh.sphere.reg")
+    cortex.assert_refused(
+        ["predict", subject, "--hemi", "lh", "--registration", subject], tmp_path / "b", "not a sphere"
+    )

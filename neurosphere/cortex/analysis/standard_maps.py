@@ -1,0 +1,45 @@
+"""A hemisphere's maps on a standard mesh, where people can be compared vertex by vertex."""
+
+import numpy as np
+
+from neurosphere.cortex.registration.fsaverage import RegisteredSphere
+from neurosphere.cortex.registration.targets import template_cortex
+from neurosphere.cortex.surfaces.checks import LEAST_THICKNESS
+from neurosphere.cortex.surfaces.resample import Resampler
+from neurosphere.io.meshes.surfaces import Mesh
+
+#: How each map is resampled. Amounts keep their sum.
+METHODS = {"thickness": "adaptive", "area": "area", "volume": "area", "sulc": "adaptive", "curv": "adaptive"}
+_OLD_SULC, _OLD_SULC_UNIT = 1.5, 10  # before version 6, FreeSurfer's sulc had an SD under this, in these mm
+
+
+def find_cortex(registered: RegisteredSphere, maps: dict[str, np.ndarray]) -> np.ndarray:
+    """The vertices outside both fsaverage's medial wall and the subject's own."""
+    return registered.cortex & (maps.get("thickness", np.inf) >= LEAST_THICKNESS)
+
+
+def resample_maps(
+    registered: RegisteredSphere, maps: dict[str, np.ndarray], white: Mesh | None, target: Mesh
+) -> dict[str, np.ndarray]:
+    """Those of `METHODS` that are known, with FreeSurfer's present signs and scales; and the "cortex"."""
+    sulc, curv = registered.hemisphere.sulc, registered.hemisphere.curv
+    sulc = (
+        sulc
+        * (-1 if registered.quality["sulc_negated"] else 1)
+        * (_OLD_SULC_UNIT if sulc.std() < _OLD_SULC else 1)
+    )
+    maps = maps | {
+        "sulc": sulc,
+        "curv": curv * np.copysign(1, np.cov(sulc, curv.clip(*np.quantile(curv, [0.01, 0.99])))[0, 1]),
+    }
+    resampler, thick = (
+        Resampler(registered.sphere, target, white),
+        maps.get("thickness", np.inf) >= LEAST_THICKNESS,
+    )
+    found = {
+        kind: resampler.apply(maps[kind], method, thick if kind == "thickness" else None)
+        for kind, method in METHODS.items()
+        if kind in maps
+    }
+    cortex = template_cortex(registered.hemisphere.hemi, target)
+    return found | {"cortex": cortex & (found.get("thickness", np.inf) >= LEAST_THICKNESS)}
