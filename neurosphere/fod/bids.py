@@ -51,6 +51,7 @@ class FodPipeline(TrainedPipeline):
             "response_scaling": "none"
             if self.group_responses and options.response_scaling == "none"
             else None,
+            "normalise": "auto" if options.normalise is None else options.normalise,
             "keep_outliers": options.keep_outliers or None,
             "peaks": options.peaks or None,
             "model_sha256": self.checksum,
@@ -72,7 +73,7 @@ class FodPipeline(TrainedPipeline):
         result = run(scan, options, model, workers)
         fit, prediction = result.fit, result.prediction
         assert fit is not None and prediction is not None
-        names = _names(task.name, fit.algorithm, options)
+        names = _names(task.name, fit.algorithm, replace(options, normalise=result.bias is not None))
         write_result(folder, result, names, task.name, workers)
         _write_sidecars(folder, names, fit.algorithm, options.format)
         own = fit.responses
@@ -81,7 +82,7 @@ class FodPipeline(TrainedPipeline):
         return {
             "Description": _IMAGES["wmfod"][1],
             "Basis": BASIS,
-            "Applied": {"bvec_rule": scan.bvec_rule},
+            "Applied": {"bvec_rule": scan.bvec_rule, "normalise": result.bias is not None},
             "Shells": [shell.bval for shell in scan.gradients.shells[1:]],
             "ResponseScale": fit.response_scale,
             "Quality": _quality(prediction, own) | fit.source.findings.counts,

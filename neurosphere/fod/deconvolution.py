@@ -45,7 +45,8 @@ class Deconvolution:
         measured = Measurements(fitted.signals, fitted.gradients, self.responses)
         if not 1e-9 < (unit := float(self.responses.wm[0, 0])) < 1e9:  # the networks square it in float32
             measured = Measurements(fitted.signals / unit, fitted.gradients, self.responses.scaled(1 / unit))
-        return Voxels.in_mask(self.mask, self.scan.affine[:3, :3], self.tissues, measured)
+        axes, error = self.scan.affine[:3, :3], self.source.findings.table_error
+        return Voxels.in_mask(self.mask, error.seen_axes(axes) if error else axes, self.tissues, measured)
 
 
 def deconvolve_scan(

@@ -28,11 +28,15 @@ __all__ = ["CsdFit", "FodFit"]
 
 @dataclass(frozen=True, eq=False)
 class FitBasis:
-    """What a fit's values refer to: the ``responses`` at the shells' ``bvals``, and the image."""
+    """What a fit's values refer to: the ``responses`` at the shells' ``bvals``, and the image.
+
+    ``correction`` (3, 3) is what the directions of ``gtab`` were multiplied by, to fit the image.
+    """
 
     responses: Responses
     bvals: np.ndarray
     geometry: Geometry | None
+    correction: np.ndarray
 
 
 class CsdFit:
@@ -171,7 +175,9 @@ class CsdFit:
         if (others := bvals[abs(bvals - fitted[rows]) > np.maximum(SHELL_GAP, 0.05 * fitted[rows])]).size:
             known = " and ".join(f"b={bval:.0f}" for bval in fitted)
             raise ValueError(f"expected a gtab with {known} only, got b={others[0]:.0f}")
-        table = Gradients(np.vstack([[0, 0, 0], gtab.bvecs]) * (rows > 0)[:, None], fitted[rows])
+        table = Gradients(
+            np.vstack([[0, 0, 0], gtab.bvecs @ self._basis.correction.T]) * (rows > 0)[:, None], fitted[rows]
+        )
         responses = Responses(*(response[np.unique(rows)] for response in self.responses))
         signal = self._tissues.coefficients @ tissue_matrix(table, responses).T
         return np.asarray(S0)[..., None] * signal[..., 1:] / np.maximum(signal[..., :1], 1e-30)

@@ -1,6 +1,6 @@
 """FOD images that other programs wrote, in their bases and frames."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -13,6 +13,8 @@ from scipy.ndimage import binary_closing, binary_fill_holes
 from neurosphere.errors import Advice, mended_by
 from neurosphere.fod.csd.responses import EVEN_COUNTS, N_COEFFS
 from neurosphere.fod.csd.tissues import Tissues
+from neurosphere.fod.preprocess.gradient_check import TableError, check_table
+from neurosphere.fod.preprocess.sampling import voxel_warnings
 from neurosphere.fod.voxels import Voxels
 from neurosphere.io.diffusion.gradient_files import bvec_to_scanner
 from neurosphere.io.volumes.images import open_image, read_image, read_mask
@@ -94,19 +96,30 @@ def convert_fod(
             f"{path} has {image.n_volumes} volume(s), but a FOD of even degrees has 6, 15, 28, 45, "
             "66 and so on."
         )
+    fods, (old, was_legacy) = image.read(), BASES[source.basis]
+    basis = from_dipy(np.eye(image.n_volumes), basis=old, legacy=was_legacy)
     if source.frame is None and source.axes == "voxel" and np.linalg.det(image.affine) > 0:
-        note.append(
-            Advice(
-                f"{path} was taken to be in voxel axes. If it was fitted to an FSL .bvec as that is written, "
-                "its frame is bvec, and every fibre is now mirrored.",
-                "from_frame",
-            )
-        )
+        low = np.nan_to_num(fods[..., :6] @ basis[:6, :6], posinf=0, neginf=0)
+        source, warning = _find_frame(path, source, low, image.affine)
+        note.append(Advice(warning, "from_frame"))
     rotation = target.to_scanner(image.affine).T @ source.to_scanner(image.affine)
-    (old, was_legacy), (new, legacy) = BASES[source.basis], BASES[target.basis]
-    ours = rotate(from_dipy(np.eye(image.n_volumes), basis=old, legacy=was_legacy), rotation, even=True)
-    matrix = to_dipy(ours, basis=new, legacy=legacy).astype(np.float32)
-    return image.read() @ matrix, image.affine, [*image.warnings, *note]
+    new, legacy = BASES[target.basis]
+    matrix = to_dipy(rotate(basis, rotation, even=True), basis=new, legacy=legacy).astype(np.float32)
+    return fods @ matrix, image.affine, [*image.warnings, *note]
+
+
+def _find_frame(
+    path: Path, source: Convention, fods: np.ndarray, affine: np.ndarray
+) -> tuple[Convention, str]:
+    """Voxel axes, unless ``fods`` (X, Y, Z, 6) clearly continue better as fitted to an FSL .bvec."""
+    mask, as_bvec, axes = fods[..., 0] > 0, replace(source, frame="bvec"), source.to_scanner(affine)
+    error = check_table(rotate(fods[mask], axes, even=True)[:, 1:], mask, affine, correct=True)
+    if error and error.corrected and abs(np.trace(as_bvec.to_scanner(affine).T @ error.matrix @ axes)) > 2.9:
+        return as_bvec, f"{path} was read in the frame bvec, since its fibres do not continue in voxel axes."
+    return source, (
+        f"{path} was taken to be in voxel axes. If it was fitted to an FSL .bvec as that is written, "
+        "its frame is bvec, and every fibre is now mirrored."
+    )
 
 
 def finite_fod(image: np.ndarray, path: Path) -> np.ndarray:
@@ -124,9 +137,26 @@ class FodImage:
     tissues: Tissues
     mask: np.ndarray
     affine: np.ndarray
+    table_error: TableError | None = None
+
+    @property
+    def warnings(self) -> list[str]:
+        errors = (
+            [self.table_error.describe("The gradient table behind these FODs")] if self.table_error else []
+        )
+        return [*voxel_warnings(self.affine[:3, :3]), *errors]
 
     def voxels(self) -> Voxels:
-        return Voxels.in_mask(self.mask, self.affine[:3, :3], self.tissues)
+        axes, error = self.affine[:3, :3], self.table_error
+        return Voxels.in_mask(self.mask, error.seen_axes(axes) if error else axes, self.tissues)
+
+
+def preprocess_fod(image: FodImage) -> FodImage:
+    """Rotate FODs that were clearly fitted to a wrong gradient table."""
+    fods = image.tissues.wm
+    if (error := check_table(fods[:, 1:6], image.mask, image.affine, correct=True)) and error.corrected:
+        fods = rotate(fods, error.matrix, even=True)
+    return replace(image, tissues=Tissues.of(fods), table_error=error)
 
 
 def read_lar_fod(path: Path, mask_path: Path | None) -> FodImage:

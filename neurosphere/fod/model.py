@@ -1,5 +1,6 @@
 """The Models of dipy's Model/Fit pairs."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -40,11 +41,15 @@ class _TissueModel(ReconstModel):
     def _set_up(
         self,
         options: FodOptions,
-        geometry: Geometry | None,
+        affine: ArrayLike | None,
+        frame: AxesName | None,
         voxel_size: float | Sequence[float] | None,
         shell: float | Sequence[float] | None,
         responses: Sequence[ArrayLike] | None,
     ) -> None:
+        geometry = Geometry.from_affine(affine, "bvec" if frame is None else frame)
+        if frame or not geometry:  # a stated frame is obeyed, and without an affine gtab's is the only one
+            options = replace(options, bvec_rule="fsl")
         if geometry and voxel_size is not None:
             raise ValueError(
                 "expected either affine or voxel_size, got both; the affine holds the voxel size"
@@ -58,10 +63,10 @@ class _TissueModel(ReconstModel):
             raise ValueError(
                 f"expected response_scaling as 'auto' or 'none', got {options.response_scaling!r}"
             )
-        affine = geometry.to_table if geometry else np.diag([*np.broadcast_to(size, 3), 1])
+        to_table = geometry.to_table if geometry else np.diag([*np.broadcast_to(size, 3), 1])
         bvals = np.where(self.gtab.b0s_mask & (self.gtab.bvals > B0_LIMIT), 0, self.gtab.bvals)
         gradients = Gradients.from_table(self.gtab.bvecs, bvals, name="gtab")
-        table = Scan(np.empty(len(bvals), np.float32), affine, gradients, name="gtab")
+        table = Scan(np.empty(len(bvals), np.float32), to_table, gradients, name="gtab")
         self._table = shells_for(table, None if shell is None else np.ravel(shell).tolist(), self._trained)
         if responses is not None:
             options = replace(options, responses=_as_responses(responses, len(self._table.gradients.shells)))
@@ -82,6 +87,7 @@ class _TissueModel(ReconstModel):
         if (unknown := ~np.isfinite(signals).all(axis=-1)).sum() < FEWEST_VOXELS:
             signals[unknown] = 0
         else:
+            unknown = ~np.isfinite(signals).any(axis=-1)
             gaps, notes = fill_gaps(signals, gradients, volumes)
             scan = replace(scan, gaps=gaps, warnings=(*scan.warnings, *notes))
         lit = signals[..., gradients.shells[0].volumes].max(axis=-1) > 0
@@ -91,17 +97,17 @@ class _TissueModel(ReconstModel):
             inside = brain_mask(scan) if len(shape) > 1 and lit.sum() >= FEWEST_FOR_STATISTICS else lit
         # A few voxels without b=0 are ringing. Many are damage, which preprocessing must see to name it.
         dark = inside & ~lit & signals.any(axis=-1)
-        return replace(scan, mask=inside & (lit | dark & (dark.sum() >= FEWEST_VOXELS))), inside
+        return replace(scan, mask=inside & (lit | dark & (dark.sum() >= FEWEST_VOXELS))), inside & ~unknown
 
     def _fit(self, data: np.ndarray, mask: ArrayLike | None) -> tuple[np.ndarray, np.ndarray, FitBasis]:
         (scan, inside), options = self._read(data, mask), self._options
         assert scan.mask is not None
         bvals = np.array([shell.bval for shell in scan.gradients.shells])
-        if options.responses is None and scan.mask.sum() < FEWEST_FOR_STATISTICS:
-            # dipy hands a model as little as one voxel, in which there are no tissues to choose from.
+        if scan.mask.sum() < FEWEST_FOR_STATISTICS:
+            # dipy hands a model as little as one voxel, which shows neither the tissues nor the intensity.
             b0 = scan.data[scan.mask][:, scan.gradients.shells[0].volumes].mean(axis=-1)
             typical = typical_responses(bvals, float(np.median(b0[b0 > 0])) if (b0 > 0).any() else 1.0)
-            options = replace(options, responses=typical, response_scaling="none")
+            options = replace(options, responses=options.responses or typical, response_scaling="none")
         result = run(scan, options, self._trained if scan.mask.any() else None, self._workers)
         assert result.fit is not None
         for message in result.warnings:
@@ -109,12 +115,17 @@ class _TissueModel(ReconstModel):
         values = np.zeros((*inside.shape, N_COEFFS + 3), np.float32)
         values[result.mask, :-1] = result.tissues.coefficients
         values[result.mask, -1] = result.prediction.confidence if result.prediction else 0
-        shape, basis = data.shape[:-1], FitBasis(result.fit.responses, bvals, self._geometry)
+        shape, error = data.shape[:-1], result.fit.source.findings.table_error
+        correction = error.matrix if error and error.corrected else np.eye(3)
+        basis = FitBasis(result.fit.responses, bvals, self._geometry, correction)
         return values.reshape(*shape, -1), (inside & (result.mask | ~scan.mask)).reshape(shape), basis
 
     def _with_frame_advice(self, warning: str) -> str:
         """FSL mirrors x in the .bvec of half of all images, so this flip is seldom the file's fault."""
-        if "(-x, y, z) in an MRtrix3 table" not in warning:
+        warning = re.sub(r"\([-xyz, ]+\) in a \.bvec file, or ", "", warning).replace(
+            "an MRtrix3 table", "gtab"
+        )
+        if "(-x, y, z) in gtab" not in warning:
             return warning
         if self._geometry:
             return f"{warning} Check the argument frame before changing any file."
@@ -133,9 +144,10 @@ class CsdModel(_TissueModel):
         Results are in its frame, which dipy takes to be that of the data array's axes.
     affine : array, shape (4, 4), optional
         The image's, from voxel indices to scanner axes (RAS+) in mm. `CsdFit.save` needs it.
-    frame : {"bvec", "voxel", "scanner"}
+    frame : {"bvec", "voxel", "scanner"}, optional
         With ``affine``, the axes of ``gtab``: those of an FSL .bvec as it is written, of the array (as in
-        QSIPrep's .bvec), or of the scanner (as in MRtrix3's tables).
+        QSIPrep's .bvec), or of the scanner (as in MRtrix3's tables). By default it is the first, and a table
+        that clearly does not fit the image is corrected.
     voxel_size : float or three floats, optional
         In mm, in place of ``affine``; 2 by default.
     shell : float or floats, optional
@@ -170,7 +182,7 @@ class CsdModel(_TissueModel):
         gtab: Any,
         *,
         affine: ArrayLike | None = None,
-        frame: AxesName = "bvec",
+        frame: AxesName | None = None,
         voxel_size: float | Sequence[float] | None = None,
         shell: float | Sequence[float] | None = None,
         responses: Sequence[ArrayLike] | None = None,
@@ -180,8 +192,8 @@ class CsdModel(_TissueModel):
     ) -> None:
         super().__init__(gtab)
         self._workers = Workers(threads)
-        options = FodOptions(response_scaling=response_scaling, keep_outliers=keep_outliers)
-        self._set_up(options, Geometry.from_affine(affine, frame), voxel_size, shell, responses)
+        options = FodOptions(response_scaling=response_scaling, keep_outliers=keep_outliers, normalise=False)
+        self._set_up(options, affine, frame, voxel_size, shell, responses)
 
     def fit(self, data: ArrayLike, mask: ArrayLike | None = None) -> CsdFit:
         """Deconvolve ``data``. Faults of the scan are raised as warnings.
@@ -205,8 +217,12 @@ class FodModel(_TissueModel):
 
     Parameters
     ----------
-    gtab, affine, frame, voxel_size, responses, response_scaling, keep_outliers, threads : see `CsdModel`
+    gtab, affine, frame, voxel_size, responses, keep_outliers, threads : see `CsdModel`
         As for `CsdModel`.
+    response_scaling : {"auto", "none"}
+        Whether given responses are scaled by one factor to the data's intensity, or used as they are.
+    normalise : bool, optional
+        Whether to divide out the bias field. By default it is, except in a small crop or a single slice.
     shell : float or floats, optional
         The b-values to use, in s/mm². By default all are used, if the weights read several.
     weights : path, optional
@@ -234,11 +250,12 @@ class FodModel(_TissueModel):
         gtab: Any,
         *,
         affine: ArrayLike | None = None,
-        frame: AxesName = "bvec",
+        frame: AxesName | None = None,
         voxel_size: float | Sequence[float] | None = None,
         shell: float | Sequence[float] | None = None,
         responses: Sequence[ArrayLike] | None = None,
-        response_scaling: ResponseScaling = "none",
+        response_scaling: ResponseScaling = "auto",
+        normalise: bool | None = None,
         keep_outliers: bool = False,
         weights: PathLike | None = None,
         device: str = "auto",
@@ -249,8 +266,10 @@ class FodModel(_TissueModel):
         super().__init__(gtab)
         self._workers = Workers(threads)
         self._trained = load_model(None if weights is None else Path(weights), device=device)
-        options = FodOptions(response_scaling=response_scaling, keep_outliers=keep_outliers)
-        self._set_up(options, Geometry.from_affine(affine, frame), voxel_size, shell, responses)
+        options = FodOptions(
+            response_scaling=response_scaling, keep_outliers=keep_outliers, normalise=normalise
+        )
+        self._set_up(options, affine, frame, voxel_size, shell, responses)
 
     def fit(self, data: ArrayLike, mask: ArrayLike | None = None) -> FodFit:
         """Predict the FODs of ``data``; nothing is trained. Faults of the scan are raised as warnings.

@@ -18,7 +18,7 @@ class FodOptions:
     """The flags of ``predict``, in the order of the stages that read them.
 
     Without ``preprocess`` a scan is masked and otherwise fitted as it is. ``directions`` (N, 3) are those on
-    which the FOD is kept non-negative.
+    which the FOD is kept non-negative. With ``normalise`` None, a crop or a single slice is not normalised.
     """
 
     shell: list[float] | None = None
@@ -30,7 +30,7 @@ class FodOptions:
     responses: "Responses | None" = None
     response_scaling: ResponseScaling = "auto"
     directions: "np.ndarray | None" = None
-    normalise: bool = False
+    normalise: bool | None = None
     peaks: bool = False
     format: ImageFormat = "nii.gz"
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from neurosphere.fod.analysis.peaks import find_peaks
 from neurosphere.fod.csd.engines import choose_engine
+from neurosphere.fod.csd.normalise import shows_bias
 from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.deconvolution import Deconvolution, deconvolve_scan
-from neurosphere.fod.images import FodImage
+from neurosphere.fod.images import FodImage, preprocess_fod
 from neurosphere.fod.options import DEFAULTS, FodOptions
-from neurosphere.fod.preprocess.gradient_check import check_frame
-from neurosphere.fod.preprocess.sampling import check_shells, choose_shells, voxel_warnings
+from neurosphere.fod.preprocess.sampling import check_shells, choose_shells
 from neurosphere.fod.voxels import FEWEST_FOR_STATISTICS, Voxels, is_image
 from neurosphere.io.diffusion.scans import MIN_DIRECTIONS, Scan
 from neurosphere.parallel import ALL_CORES, Workers
@@ -60,14 +60,11 @@ class FodResult:
     prediction: Prediction | None
     bias: np.ndarray | None
     peaks: np.ndarray | None
+    warnings: list[str]
 
     @property
     def fod(self) -> np.ndarray:
         return self.tissues.wm
-
-    @property
-    def warnings(self) -> list[str]:
-        return [text for stage in (self.fit, self.prediction) if stage for text in stage.warnings]
 
 
 def run(
@@ -77,20 +74,19 @@ def run(
     workers: Workers = ALL_CORES,
 ) -> FodResult:
     """Pass a scan, whose shells are chosen, through every stage. Without a ``model`` the result is CSD's."""
-    fit, prediction, bias, peaks = None, None, None, None
-    if isinstance(source, Scan):
-        fit = deconvolve_scan(source, options, workers)
-    start = fit or source
-    assert not isinstance(start, Scan)
+    start = deconvolve_scan(source, options, workers) if isinstance(source, Scan) else preprocess_fod(source)
+    fit = start if isinstance(start, Deconvolution) else None
+    prediction, bias, peaks, warnings = None, None, None, [*start.warnings]
     tissues = lar = start.tissues
     if model:
-        findings = fit and fit.source.findings
         voxels = start.voxels() if is_image(start.mask) else start.voxels().isolated()
-        prediction = enhance(voxels, model, workers, check=not findings or findings.consistent)
-        if findings:
-            prediction = replace(prediction, confidence=findings.lower_confidence(prediction.confidence))
-        tissues = prediction.tissues
-    if fit and options.normalise:
+        prediction = enhance(voxels, model, workers)
+        if fit:
+            confidence = fit.source.findings.lower_confidence(prediction.confidence)
+            prediction = replace(prediction, confidence=confidence)
+        tissues, warnings = prediction.tissues, [*warnings, *prediction.warnings]
+    normalise = options.normalise
+    if fit and (shows_bias(fit.source.bias_region, source.affine) if normalise is None else normalise):
         # Beside a FOD that is predicted alone, the fitted GM and CSF sum to nothing in particular.
         whole = tissues if model and model.predicts_tissues else lar
         bias = choose_engine(options.engine).bias(whole, fit.source.masked, fit.source.bias_region, workers)
@@ -98,11 +94,7 @@ def run(
     if options.peaks:
         axes, amplitudes = find_peaks(tissues.wm, threshold=0)
         peaks = (axes * amplitudes[..., None]).reshape(len(axes), -1).astype(np.float32)
-    return FodResult(options, source.affine, start.mask, tissues, lar, fit, prediction, bias, peaks)
-
-
-def predict_scan(scan: Scan, model: "TrainedFodModel", workers: Workers) -> FodResult:
-    return run(scan, DEFAULTS, model, workers)
+    return FodResult(options, source.affine, start.mask, tissues, lar, fit, prediction, bias, peaks, warnings)
 
 
 def shells_for(scan: Scan, bvals: list[float] | None, model: "TrainedFodModel | None") -> Scan:
@@ -124,22 +116,11 @@ def shells_for(scan: Scan, bvals: list[float] | None, model: "TrainedFodModel | 
     return replace(scan, warnings=(*scan.warnings, warning))
 
 
-def enhance(voxels: Voxels, model: "TrainedFodModel", workers: Workers, *, check: bool = True) -> Prediction:
+def enhance(voxels: Voxels, model: "TrainedFodModel", workers: Workers) -> Prediction:
     """Run the network on deconvolved voxels. The result stays in the frame of their LAR-FODs."""
 
-    # A scan's voxels have been judged already.
-    warnings, seen = [] if voxels.measurements else voxel_warnings(voxels.axes), voxels
-    if check and (misfit := check_frame(voxels)):
-        source = "gradient table" if voxels.measurements else "gradient table behind these FODs"
-        warnings.append(
-            f"The {source} may be wrong: fibres continue better from voxel to voxel if {misfit.advice}. "
-            "It was used as given, so the FODs may point the wrong way."
-        )
-        # Neighbours are looked for where the fibres really lead, so the result rotates with the table.
-        seen = replace(seen, axes=misfit.rotation.T @ voxels.axes)
     empty = ~voxels.lar.coefficients.any(axis=1) & (voxels.measurements is not None)
-    if empty.any():
-        seen = replace(seen, index=np.where(empty[voxels.index], -1, voxels.index))
+    seen = replace(voxels, index=np.where(empty[voxels.index], -1, voxels.index)) if empty.any() else voxels
 
     tissues = Tissues(np.zeros_like(voxels.lar.coefficients, np.float32))
     confidence = np.zeros(len(voxels), np.float32)
@@ -151,4 +132,4 @@ def enhance(voxels: Voxels, model: "TrainedFodModel", workers: Workers, *, check
     fibreless = tissues.density <= 0
     tissues.wm[fibreless], confidence[fibreless] = 0, 0
     known = {name: scan[name] for name in scan if name != "snr" or len(voxels) >= FEWEST_FOR_STATISTICS}
-    return Prediction(model, voxels, tissues, confidence, scan, (*warnings, *model.coverage.warnings(known)))
+    return Prediction(model, voxels, tissues, confidence, scan, tuple(model.coverage.warnings(known)))

@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.transform import Rotation
 
 from neurosphere.fod.csd.directions import spread_axes
+from neurosphere.io.records import RECORD
 from neurosphere.sphere.harmonics import real_harmonics
 from tests.commands import assert_refused, invoke, names, run, stored
 
@@ -68,7 +69,7 @@ def subject(phantom, tmp_path):
 @pytest.mark.parametrize("options", [[], ["--shell", 2500]], ids=["msmt", "ss3t"])
 def test_csd_finds_known_fibres_and_tissues(phantom, tmp_path, options):
     run("csd", phantom, "-o", tmp_path, *options)
-    assert names(tmp_path) == IMAGES | RESPONSES | {"wmfod.json", "outliers.tsv"}
+    assert names(tmp_path) - {RECORD} == IMAGES | RESPONSES | {"wmfod.json", "outliers.tsv"}
     image, axes = nib.load(tmp_path / "wmfod.nii.gz"), spread_axes(1000)
     assert (image.shape, image.get_data_dtype()) == ((*SHAPE, 45), np.float32)
     assert_allclose(image.affine, AFFINE)
@@ -81,7 +82,7 @@ def test_csd_finds_known_fibres_and_tissues(phantom, tmp_path, options):
 
 def test_responses_are_those_of_the_phantom(phantom, tmp_path):
     run("responses", phantom, "-o", tmp_path)
-    assert names(tmp_path) == RESPONSES
+    assert names(tmp_path) - {RECORD} == RESPONSES
     wm, gm, csf = (np.loadtxt(tmp_path / f"response_{tissue}.txt") / np.sqrt(4 * np.pi) for tissue in TISSUES)
     bvals, cosines = np.array([0, 1000, 2500]), np.linspace(0, 1, 1001)
     fibre = 1000 * np.exp(-bvals[:, None] * (2e-4 + 1.5e-3 * cosines**2)).mean(axis=1)
@@ -96,7 +97,7 @@ def test_csd_takes_what_responses_wrote(phantom, tmp_path):
     files = [tmp_path / f"response_{tissue}.txt" for tissue in TISSUES]
     run("csd", phantom, "--shell", 1000, "--responses", *files, "-o", tmp_path / "given")
     run("csd", phantom, "--shell", 1000, "-o", tmp_path / "own")
-    assert names(tmp_path / "given") == IMAGES | {"wmfod.json", "outliers.tsv"}
+    assert names(tmp_path / "given") - {RECORD} == IMAGES | {"wmfod.json", "outliers.tsv"}
     assert_allclose(stored(tmp_path / "given/wmfod.nii.gz"), stored(tmp_path / "own/wmfod.nii.gz"), atol=1e-4)
 
 

@@ -15,6 +15,7 @@ from neurosphere.fod.analysis.metrics import acc
 from neurosphere.fod.options import DEFAULTS
 from neurosphere.fod.outputs.names import output_names
 from neurosphere.io import Gradients, read_scan, write_image, write_scan
+from neurosphere.io.records import RECORD
 from neurosphere.sphere import rotate
 from tests.commands import assert_refused, invoke, names, run, stored
 
@@ -67,7 +68,7 @@ def test_demo_prints_the_true_gain(demo, wm):
 def test_outputs_lie_on_the_scans_grid_and_say_where_they_came_from(demo, subject, scan, tmp_path):
     out = tmp_path / "out"
     assert run("predict", subject, "-o", out, "--quiet", "--threads", 1) == ""
-    assert names(out) == set(output_names(DEFAULTS).values())
+    assert names(out) - {RECORD} == set(output_names(DEFAULTS).values())
     image = nib.load(out / "wmfod.nii.gz")
     assert (image.shape, image.get_data_dtype()) == ((*scan.mask.shape, 45), np.float32)
     assert_allclose(image.affine, scan.affine)
@@ -111,16 +112,23 @@ def test_the_signals_unit_changes_nothing(demo, scan, tmp_path, factor):
     assert_allclose(fod, stored(demo / "wmfod.nii.gz"), atol=3e-3)
 
 
-def test_a_flipped_table_is_named_and_used_as_given(data, tmp_path):
-    scan = read_scan(data / "dmri/column/single_shell")
+def test_a_flipped_table_is_corrected_and_named(data, tmp_path):
+    scan = read_scan(data / "dmri/cube/single_shell")
     right, _ = predicted(scan, tmp_path / "right")
     flip = np.diag([1.0, -1, 1])
     fod, printed = predicted(with_directions(scan, flip), tmp_path)
-    advice = "(x, -y, z) in an MRtrix3 table"
-    assert advice in printed
-    assert advice in (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    change = "(x, y, z) becomes (x, -y, z) in an MRtrix3 table"
+    assert f"was corrected: {change}" in printed
+    assert change in (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    assert json.loads((tmp_path / "out/wmfod.json").read_bytes())["gradient_correction"] == change
+    assert_allclose(fod, right, atol=2e-3)
+
+    fod, printed = predicted(with_directions(scan, flip), tmp_path / "given", "--bvec-rule", "fsl")
     dense = right[..., 0] > 0.15
+    assert "used as given" in printed
     assert acc(fod[dense], rotate(right[dense], flip, even=True)).mean() > 0.99
+    run("predict", tmp_path / "given/out/lar_wmfod.nii.gz", "--from-fod", "-o", tmp_path / "fod")
+    assert acc(stored(tmp_path / "fod/wmfod.nii.gz"), right)[dense].mean() > 0.9
 
 
 def test_a_scan_unlike_the_training_data_is_warned_of_even_when_quiet(scan, tmp_path):
@@ -142,7 +150,7 @@ def test_normalising_removes_a_coils_bias(scan, wm, tmp_path):
     bias = np.exp(np.linspace(-0.4, 0.4, len(wm), dtype=np.float32))[:, None, None]
     biased = replace(scan, data=scan.data * bias[..., None])
     slopes = []
-    for name, options in ("plain", []), ("normalised", ["--normalise"]):
+    for name, options in ("plain", ["--no-normalise"]), ("normalised", []):
         density = predicted(biased, tmp_path / name, *options)[0][wm, 0]
         slopes.append(np.polyfit(np.log(np.broadcast_to(bias, wm.shape)[wm]), np.log(density), 1)[0])
     assert slopes == pytest.approx([1, 0], abs=0.2)
@@ -150,7 +158,7 @@ def test_normalising_removes_a_coils_bias(scan, wm, tmp_path):
 
 def test_from_fod_gains_without_the_scan(demo, wm, tmp_path):
     run("predict", demo / "lar_wmfod.nii.gz", "--from-fod", "-o", tmp_path)
-    assert names(tmp_path) == set(output_names(DEFAULTS, scan=False).values())
+    assert names(tmp_path) - {RECORD} == set(output_names(DEFAULTS, scan=False).values())
     truth = stored(demo / "true_wmfod.nii.gz")
     before, after = (
         acc(stored(tmp_path / name), truth)[wm].mean() for name in ("lar_wmfod.nii.gz", "wmfod.nii.gz")
@@ -166,9 +174,27 @@ def test_a_result_is_replaced_only_with_force(subject, tmp_path):
     result = invoke("predict", subject, "-o", earlier.parent)
     assert (result.exit_code, "--force" in result.output) == (1, True)
     assert_array_equal(stored(earlier), np.ones((2, 2, 2)))
-    (earlier.parent / "gm.mif").touch()
-    assert "gm.mif, which this run did not write" in run("predict", subject, "-o", earlier.parent, "--force")
+    run("predict", subject, "-o", earlier.parent, "--force")
     assert stored(earlier).shape[3] == 45
+
+
+@pytest.mark.parametrize("recorded", [True, False])
+def test_force_replaces_the_whole_earlier_result_and_no_file_of_the_users(demo, subject, tmp_path, recorded):
+    out = shutil.copytree(demo, tmp_path / "out")
+    if not recorded:
+        (out / RECORD).unlink()
+    (out / "peaks.nii.gz").write_text("the user's")
+    run("csd", subject, "-o", out, "--format", "mif", "--force")
+    assert {name for name in names(out) if name.endswith((".nii.gz", ".html"))} - {"true_wmfod.nii.gz"} == {
+        "peaks.nii.gz"
+    }
+
+
+def test_an_earlier_results_mask_is_no_input(subject):
+    (subject / "mask.nii.gz").unlink()
+    run("csd", subject, "-o", subject)
+    assert read_scan(subject).mask is None
+    run("csd", subject, "-o", subject, "--force")
 
 
 @pytest.mark.parametrize(
@@ -179,12 +205,15 @@ def test_a_result_is_replaced_only_with_force(subject, tmp_path):
         "predict wmfod.nii.gz --from-fod -o .",
         "convert wmfod.nii.gz --to dipy -o wmfod.nii.gz",
         "evaluate wmfod.nii.gz other.nii.gz -o wmfod.nii.gz",
+        "evaluate other.nii.gz . -o wmfod.nii.gz",
+        "responses . --bval response_wm.txt --bvec dwi.bvec -o .",
     ],
 )
-def test_not_even_force_replaces_an_input(subject, monkeypatch, command):
+def test_not_even_force_replaces_an_input(demo, subject, monkeypatch, command):
     monkeypatch.chdir(subject)
-    if "wmfod" in command:
-        (subject / "wmfod.nii.gz").write_bytes(b"precious")
+    for name in "wmfod.nii.gz", "other.nii.gz":
+        shutil.copy(demo / "wmfod.nii.gz", name)
+    shutil.copy("dwi.bval", "response_wm.txt")
     before = {path: path.read_bytes() for path in subject.iterdir()}
     result = invoke(*command.split(), "--force")
     assert (result.exit_code, "is an input" in result.output) == (1, True)

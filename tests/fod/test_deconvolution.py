@@ -50,14 +50,15 @@ def test_responses_twice_as_bright_are_scaled_alike_everywhere(
         "-o",
         tmp_path / "out",
     )
+    given = {"response_scaling": scaling} if scaling else {}
     scaling = scaling or default
     factor = json.loads((tmp_path / "out/wmfod.json").read_bytes())["response_scale"]
     plain = deconvolve_scan(scan, FodOptions(responses=bright.scaled(0.5))).response_scale
     assert factor == pytest.approx(plain / 2 if scaling == "auto" else 1, rel=1e-3)
     assert plain == pytest.approx(1, abs=0.15)
 
-    given = {"responses": list(bright.by_tissue().values()), "voxel_size": np.diag(scan.affine)[:3]}
-    fit = model(table_of(scan), response_scaling=scaling, **given).fit(scan.data, mask=scan.mask)
+    given |= {"responses": list(bright.by_tissue().values()), "voxel_size": np.diag(scan.affine)[:3]}
+    fit = model(table_of(scan), **given).fit(scan.data, mask=scan.mask)
     assert fit.shm_coeff[..., 0].mean() == pytest.approx(
         stored(tmp_path / "out/wmfod.nii.gz")[..., 0].mean(), rel=1e-3
     )

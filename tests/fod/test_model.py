@@ -176,3 +176,22 @@ def test_a_correct_bvec_file_is_not_blamed(data, tmp_path):
         fit.save(tmp_path / "wm.nii")
     with warnings.catch_warnings(action="error", category=UserWarning):
         FodModel(gtab, affine=scan.affine).fit(scan.data, scan.mask)
+
+
+def test_with_an_affine_a_flipped_table_is_corrected_unless_its_frame_is_stated(data):
+    folder = data / "dmri/column/single_shell"
+    scan, bvecs = read_scan(folder), np.loadtxt(folder / "dwi.bvec").T
+    right, flipped = (gradient_table(scan.gradients.bvals, bvecs=bvecs * [1, y, 1]) for y in (1, -1))
+    expected = CsdModel(right, affine=scan.affine).fit(scan.data, scan.mask)
+    with pytest.warns(UserWarning, match=r"corrected: \(x, y, z\) becomes \(x, -y, z\) in gtab"):
+        found = CsdModel(flipped, affine=scan.affine).fit(scan.data, scan.mask)
+    assert_allclose(found.shm_coeff, expected.shm_coeff, atol=1e-2)
+    assert_allclose(found.predict(), expected.predict(), atol=1e-2)
+    with pytest.warns(UserWarning, match="used as given"):
+        CsdModel(flipped, affine=scan.affine, frame="bvec").fit(scan.data, scan.mask)
+
+
+@pytest.mark.parametrize("size", [1.25, 3])
+def test_assuming_voxels_of_2_mm_costs_next_to_nothing(fit, size):
+    found = FodModel(GTAB, voxel_size=size, normalise=True).fit(SCAN.data, SCAN.mask)
+    assert acc(found.shm_coeff, fit.shm_coeff)[WM].min() > 0.999

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from neurosphere.cli.fod import options as flags
-from neurosphere.cli.fod.inputs import ScanFiles, run_and_write
+from neurosphere.cli.fod.inputs import ScanFiles, fod_output, run_and_write
 from neurosphere.cli.options import Device, Force, Output, Quiet, Threads, Version
 from neurosphere.cli.terminal import session
 from neurosphere.fod.options import FodOptions
@@ -25,7 +25,7 @@ def csd(
         Literal["msmt", "ss3t"] | None, typer.Option(help="[default: msmt for several shells, ss3t for one]")
     ] = None,
     response_files: flags.ResponseFiles = None,
-    normalise: flags.Normalise = False,
+    normalise: Annotated[bool, typer.Option(help="Divide out the coil's bias, as mtnormalise does.")] = False,
     peaks: flags.Peaks = False,
     force: Force = False,
     threads: Threads = None,
@@ -74,17 +74,13 @@ def csd(
     )
     with session(threads, device, quiet) as terminal:
         from neurosphere.fod.csd.deconvolve import read_constraint_directions
-        from neurosphere.fod.outputs.names import OUTPUT_PATTERNS, output_names
+        from neurosphere.fod.outputs.names import output_names
         from neurosphere.fod.preprocess.sampling import choose_shells
-        from neurosphere.io.diffusion.subjects import scan_and_mask
-        from neurosphere.io.outputs import leftovers, staged_output
         from neurosphere.parallel import Workers
 
         names, workers = output_names(options, network=False), Workers(threads, terminal.progress)
         expected = [name for name in names.values() if not (response_files and name.endswith(".txt"))]
-        with staged_output(
-            output, force=force, names=expected, inputs=scan_and_mask(source, mask)
-        ) as staging:
+        with fod_output(output, expected, force) as staging:
             options = replace(
                 options, directions=read_constraint_directions(directions) if directions else None
             )
@@ -95,7 +91,6 @@ def csd(
                 )
             result = run_and_write(staging, scan, files, options, None, workers)
         terminal.warn(result.warnings)
-        terminal.warn(leftovers(output, expected, OUTPUT_PATTERNS) if force else [])
         terminal.note(f"Wrote {output / names['wmfod']}")
 
 
@@ -139,7 +134,7 @@ def responses(
         from neurosphere.parallel import Workers
 
         workers = Workers(threads, terminal.progress)
-        with staged_output(output, force=force, names=RESPONSE_FILES) as staging:
+        with staged_output(output, "responses", force=force, names=RESPONSE_FILES) as staging:
             scan = choose_shells(ScanFiles(source, mask, bval, bvec, grad).read(options), shell)
             found = preprocess(scan, options, workers)
             kernels, warnings = choose_engine(engine).responses(found.masked, found.brain, workers)

@@ -45,7 +45,7 @@ def convert(
         from neurosphere.io.volumes.images import check_writable, write_image
 
         check_writable(output)
-        with staged_file(output, force=force, inputs=[source]) as path:
+        with staged_file(output, force=force) as path:
             image, affine, warnings = convert_fod(
                 source, Convention(old, from_frame), Convention(new, to_frame)
             )

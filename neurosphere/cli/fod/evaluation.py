@@ -64,8 +64,7 @@ def evaluate(
         from neurosphere.parallel import Workers
 
         workers, failures = Workers(threads, terminal.progress), list[str]()
-        inputs = source, reference, mask, wm_mask, model
-        with staged_file(output, force=force, inputs=inputs) if output else nullcontext() as staging:
+        with staged_file(output, force=force) if output else nullcontext() as staging:
             if reference is not None:
                 if model:
                     raise ValueError("--model is for prepared pairs; with a reference, run `predict` first.")

@@ -1,5 +1,7 @@
 """From a command's files to its written result."""
 
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -57,3 +59,13 @@ def run_and_write(
     write_result(folder, result, names, subject_name(files.source), workers)
     write_sidecar(folder / names["wmfod.json"], result, str(files.source), files.settings)
     return result
+
+
+def fod_output(folder: Path, names: Iterable[str], force: bool) -> AbstractContextManager[Path]:
+    """Stage a fit or a prediction, either of which takes the place of the other."""
+    from neurosphere.fod.outputs.names import unrecorded_names
+    from neurosphere.io.outputs import staged_output
+
+    return staged_output(
+        folder, "fod", force=force, names=names, unrecorded={"fod": unrecorded_names(folder)}
+    )

@@ -36,16 +36,16 @@ Model = Annotated[
     typer.Option(metavar="FILE", help="What `train` wrote. [default: the shipped model]"),
 ]
 Normalise = Annotated[
-    bool,
+    bool | None,
     typer.Option(
-        "--normalise", help="Divide out the coil's bias, so that the tissues sum to one everywhere."
+        help="Divide out the coil's bias. [default: yes, but not in a small crop or a single slice]"
     ),
 ]
 Engine = Annotated[EngineName, typer.Option(help="Who estimates responses, deconvolves and normalises.")]
 Format = Annotated[ImageFormat, typer.Option("--format", help="Of the images that are written.")]
 BvecRule = Annotated[
     Literal["auto", "fsl", "qsiprep"],
-    typer.Option(help="Whose frame a .bvec is in; auto is FSL's, unless the scan is QSIPrep's."),
+    typer.Option(help="Whose frame a .bvec is in. Only auto corrects a table that does not fit the image."),
 ]
 Scaling = Annotated[
     ResponseScaling, typer.Option(help="auto scales given responses by one factor, to the scan's intensity.")

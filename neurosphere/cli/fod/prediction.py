@@ -1,13 +1,12 @@
 """``predict`` and ``demo``."""
 
-from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from neurosphere.cli.fod import options as flags
-from neurosphere.cli.fod.inputs import ScanFiles, run_and_write
+from neurosphere.cli.fod.inputs import ScanFiles, fod_output, run_and_write
 from neurosphere.cli.options import Device, Force, Output, Quiet, Threads, Version
 from neurosphere.cli.terminal import first_imports, session
 from neurosphere.fod.options import DEFAULTS, FodOptions
@@ -25,7 +24,7 @@ def predict(
     force: Force = False,
     threads: Threads = None,
     image_format: flags.Format = "nii.gz",
-    normalise: flags.Normalise = False,
+    normalise: flags.Normalise = None,
     keep_outliers: flags.KeepOutliers = False,
     response_files: flags.ResponseFiles = None,
     response_scaling: flags.Scaling = "auto",
@@ -66,16 +65,13 @@ def predict(
     )
     with session(threads, device, quiet) as terminal:
         from neurosphere.fod.images import read_lar_fod
-        from neurosphere.fod.outputs.names import OUTPUT_PATTERNS, output_names
-        from neurosphere.io.diffusion.subjects import scan_and_mask
-        from neurosphere.io.outputs import leftovers, staged_output
+        from neurosphere.fod.outputs.names import output_names
         from neurosphere.parallel import Workers
 
         if from_fod:
             _refuse_scan_flags(files, options)
         names = output_names(options, scan=not from_fod)
-        inputs = chain([source, mask] if from_fod else scan_and_mask(source, mask), response_files or ())
-        with staged_output(output, force=force, names=names.values(), inputs=inputs) as staging:
+        with fod_output(output, names.values(), force) as staging:
             # Reading comes before the slow imports, so that a bad file is refused at once.
             start = read_lar_fod(source, mask) if from_fod else files.read(options)
             with first_imports():
@@ -85,12 +81,11 @@ def predict(
             workers = Workers(threads, terminal.progress)
             result = run_and_write(staging, start, files, options, trained, workers)
         terminal.warn(result.warnings)
-        terminal.warn(leftovers(output, names.values(), OUTPUT_PATTERNS) if force else [])
         terminal.note(f"Wrote {output / names['wmfod']}; check it in {output / 'report.html'}")
 
 
 def _refuse_scan_flags(files: ScanFiles, options: FodOptions) -> None:
-    for name, value in (files.settings | options.settings).items():
+    for name, value in (files.settings | options.settings | {"normalise": options.normalise or None}).items():
         if name not in ("mask", "peaks", "format") and value != DEFAULTS.settings.get(name):
             raise ValueError(f"--from-fod takes no --{name.replace('_', '-')}, which is for scans.")
 
@@ -117,10 +112,9 @@ def demo(
         from neurosphere.fod.outputs.names import output_names
         from neurosphere.fod.simulation.phantom import DEMO_PROTOCOL, demo_phantom
         from neurosphere.io import write_image, write_scan
-        from neurosphere.io.outputs import staged_output
         from neurosphere.parallel import Workers
 
-        with staged_output(output, force=force, names=output_names(DEFAULTS).values()) as staging:
+        with fod_output(output, output_names(DEFAULTS).values(), force) as staging:
             trained, workers = load_model(None, device=device), Workers(threads, terminal.progress)
             scan, truth = demo_phantom()
             write_scan(scan, staging / "phantom")

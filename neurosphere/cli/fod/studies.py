@@ -43,7 +43,7 @@ def bids(
         typer.Option("--group-responses", help="Deconvolve with the averages that the group level wrote."),
     ] = False,
     response_scaling: flags.Scaling = "auto",
-    normalise: flags.Normalise = False,
+    normalise: flags.Normalise = None,
     keep_outliers: flags.KeepOutliers = False,
     peaks: flags.Peaks = False,
     model: flags.Model = None,
@@ -71,7 +71,11 @@ def bids(
     terminal.warn(warnings)
     if study.level is Level.GROUP:
         records = study.run_group(tasks, "quality", "FODs of a study", _MEASURES)
-        for bval, count in ({} if study.dry_run else write_group_responses(group, records)).items():
+        if study.dry_run:
+            return
+        with study.group_output("responses") as staging:
+            counts = write_group_responses(staging, records)
+        for bval, count in counts.items():
             terminal.note(f"Averaged the responses of {count} scan(s) at b={bval}")
         return
     terminal.warn(_warn_if_raw(study.root, tasks))

@@ -9,6 +9,7 @@ import numpy as np
 from neurosphere.fod.analysis.metrics import MEASURES, compare, white_matter
 from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.images import finite_fod
+from neurosphere.io.records import read_record
 from neurosphere.io.volumes.images import MRTRIX_SUFFIXES, NIFTI_SUFFIXES, read_image, read_mask, read_on_grid
 from neurosphere.parallel import Workers
 from neurosphere.training.scores import mean_and_sd
@@ -120,6 +121,8 @@ def _score(source: Path, reference: Path, mask: Path | None, wm_mask: Path | Non
 def _fod_at(path: Path) -> Path:
     if not path.is_dir():
         return path
+    if not all(run.complete for run in read_record(path).values()):
+        raise ValueError(f"{path} holds a result that was interrupted; run its command again.")
     if image := _image_in(path, "wmfod"):
         return image
     raise FileNotFoundError(f"{path} holds no wmfod.nii.gz; give the FOD image, or the folder that has it.")

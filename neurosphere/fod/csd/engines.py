@@ -40,9 +40,10 @@ class Builtin:
         return solve(scan.signals, scan.gradients, responses, directions=directions, workers=workers)
 
     def bias(self, tissues: Tissues, scan: MaskedScan, brain: np.ndarray, workers: Workers) -> np.ndarray:
-        return bias_field(
-            tissues.amounts, apply_affine(scan.affine, np.argwhere(scan.mask)), brain[scan.mask]
-        )
+        # An animal's brain is treated as a scale model.
+        scale = max(1.0, 1.5 / float(np.median(np.linalg.norm(scan.affine[:3, :3], axis=0))))
+        positions = scale * apply_affine(scan.affine, np.argwhere(scan.mask))
+        return bias_field(tissues.amounts, positions, brain[scan.mask])
 
 
 def choose_engine(name: str) -> Engine:

@@ -12,7 +12,7 @@ from neurosphere.errors import mended_by
 from neurosphere.fod.csd.responses import TISSUES
 from neurosphere.io.diffusion.gradients import SHELL_GAP, Gradients
 from neurosphere.io.files import listing
-from neurosphere.io.outputs import staged_output
+from neurosphere.io.records import read_record
 
 _FILE = re.compile(r"b(\d+(?:-\d+)*)_response_(wm|gm|csf)\.txt")
 
@@ -34,20 +34,18 @@ def write_group_responses(folder: Path, records: Iterable[dict[str, Any]]) -> di
         else:
             groups.append([record])
     by_name = {_name(np.median([_bvals(record) for record in group], axis=0)): group for group in groups}
-    with staged_output(folder, force=True, names=[]) as staging:
-        for (name, group), tissue in product(by_name.items(), TISSUES):
-            mean = mean_response([record["EstimatedResponses"][tissue] for record in group])
-            header = f"Shells: 0,{name.replace('-', ',')}"
-            np.savetxt(staging / f"b{name}_response_{tissue}.txt", mean, fmt="%.8g", header=header)
-        stale = find_group_responses(folder).keys() - find_group_responses(staging).keys()
-    for name in stale:
-        (folder / name).unlink()
+    for (name, group), tissue in product(by_name.items(), TISSUES):
+        mean = mean_response([record["EstimatedResponses"][tissue] for record in group])
+        header = f"Shells: 0,{name.replace('-', ',')}"
+        np.savetxt(folder / f"b{name}_response_{tissue}.txt", mean, fmt="%.8g", header=header)
     return {name: len(group) for name, group in by_name.items()}
 
 
 def find_group_responses(folder: Path) -> dict[str, Path]:
-    """The files in ``folder``, by name."""
-    return {path.name: path for path in sorted(folder.glob("b*")) if _FILE.fullmatch(path.name)}
+    """The files that the last group level wrote to ``folder``, by name."""
+    run = read_record(folder).get("responses")
+    paths = [path for path in sorted(folder.glob("b*")) if not run or path.name in run.files]
+    return {path.name: path for path in paths if _FILE.fullmatch(path.name)}
 
 
 def group_responses_for(inputs: dict[str, Path], gradients: Gradients) -> list[Path]:

@@ -10,6 +10,18 @@ REFERENCE = 1 / np.sqrt(4 * np.pi)
 _MOST_VOXELS = 30_000  # ample for 20 coefficients
 _FEWEST_TO_BALANCE = 100
 _SPAN_PER_ORDER = 14.0  # mm of standard deviation along an axis; a whole brain has 25 to 40
+_WIDE = 17.0  # mm, likewise, along two axes: a newborn's brain, or a slab
+_WIDE_VOXELS = 12.0  # an animal's brain
+
+
+def shows_bias(mask: np.ndarray, affine: np.ndarray) -> bool:
+    """Whether ``mask`` is wide enough, and three slices thick, to tell a bias field from anatomy."""
+    indices = np.argwhere(mask)
+    if min(len(np.unique(along)) for along in indices.T) < 3:
+        return False
+    spread, axes = np.cov(indices.T), affine[:3, :3]
+    voxels, mm = (np.sqrt(np.linalg.eigvalsh(each)[1].clip(0)) for each in (spread, axes @ spread @ axes.T))
+    return bool(mm > _WIDE or voxels > _WIDE_VOXELS)
 
 
 def bias_field(amounts: np.ndarray, positions: np.ndarray, brain: np.ndarray | None = None) -> np.ndarray:
@@ -20,7 +32,7 @@ def bias_field(amounts: np.ndarray, positions: np.ndarray, brain: np.ndarray | N
     amounts : ndarray, shape (voxels, tissues)
         Each tissue's l=0 term.
     positions : ndarray, shape (voxels, 3)
-        Voxel centres in mm. A whole brain gets a cubic polynomial. A crop or slab gets a lower order along
+        Voxel centres in mm. A whole brain or a slab gets a cubic polynomial. A crop gets a lower order along
         its short axes, where a cubic would follow the anatomy.
     brain : ndarray of bool, shape (voxels,), optional
         The voxels that it is fitted to. In the others it stays within the range that it has in these.
@@ -63,7 +75,7 @@ def _polynomial_terms(positions: np.ndarray) -> Callable[[np.ndarray], np.ndarra
     centre = positions.mean(axis=0)
     variances, axes = np.linalg.eigh(np.cov(positions.T, bias=True))
     spans = np.sqrt(variances.clip(1e-6))
-    limits = np.full(3, 3) if spans.min() > _SPAN_PER_ORDER else spans // _SPAN_PER_ORDER
+    limits = np.full(3, 3) if spans[0] > _SPAN_PER_ORDER or spans[1] > _WIDE else spans // _SPAN_PER_ORDER
     powers = [power for power in product(range(4), repeat=3) if sum(power) <= 3 and (power <= limits).all()]
 
     def terms(points: np.ndarray) -> np.ndarray:

@@ -43,12 +43,18 @@ def write_result(
 def write_sidecar(path: Path, result: FodResult, source: str, inputs: Mapping[str, object]) -> None:
     """The record of how a result was made. ``inputs`` are the files that were given, by their flags."""
     fit, prediction = result.fit, result.prediction
-    applied = {"algorithm": fit and fit.algorithm, "bvec_rule": fit and fit.scan.bvec_rule}
+    applied = {
+        "normalise": result.bias is not None,
+        "algorithm": fit and fit.algorithm,
+        "bvec_rule": fit and fit.scan.bvec_rule,
+    }
+    error = fit and fit.source.findings.table_error
     record: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "neurosphere_version": __version__,
         "input": source,
         "settings": {**inputs, **result.options.settings, "from_fod": fit is None, **applied},
+        "gradient_correction": error.change if error and error.corrected else None,
         "basis": BASIS,
         "voxel_edges": np.linalg.norm(result.affine[:3, :3], axis=0).round(4).tolist(),
         "response_scale": fit and fit.response_scale,
@@ -77,7 +83,7 @@ def _write_images(folder: Path, result: FodResult, names: Mapping[str, str]) -> 
         "mask": np.ones(len(result.tissues), dtype=bool),
     }
     for kind, rows in images.items():
-        if kind in names:
+        if kind in names and rows is not None:
             write_image(folder / names[kind], on_grid(rows, result.mask), result.affine)
 
 

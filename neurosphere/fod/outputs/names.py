@@ -1,23 +1,14 @@
 """The names of what the commands write."""
 
+import json
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
+from typing import get_args
 
 from neurosphere.fod.csd.responses import RESPONSE_FILES
-from neurosphere.fod.options import FodOptions
-
-#: What ``predict`` or ``csd`` may have left in a folder, in any format.
-OUTPUT_PATTERNS = (
-    "*wmfod.*",
-    "gm.*",
-    "csf.*",
-    "confidence.*",
-    "bias.*",
-    "peaks.*",
-    "outliers.tsv",
-    "report.html",
-)
+from neurosphere.fod.options import FodOptions, ImageFormat
 
 _GENERIC = re.compile(r"(dwi|dti|dmri|data|diffusion|t1w|(lar_)?wmfod|fod)?", re.IGNORECASE)
 
@@ -25,11 +16,28 @@ _GENERIC = re.compile(r"(dwi|dti|dmri|data|diffusion|t1w|(lar_)?wmfod|fod)?", re
 def output_names(options: FodOptions, *, network: bool = True, scan: bool = True) -> dict[str, str]:
     """Each output's file name, by its kind: an image's stem, or another file's plain name."""
     images = {"wmfod": True, "mask": True, "gm": scan, "csf": scan, "lar_wmfod": network}
-    images |= {"confidence": network, "bias": scan and options.normalise, "peaks": options.peaks}
+    images |= {"confidence": network, "bias": scan and options.normalise is not False, "peaks": options.peaks}
     others = {"wmfod.json": True, "report.html": network, "outliers.tsv": scan}
     others |= dict.fromkeys(RESPONSE_FILES, scan and (network or not options.responses))
     names = {kind: f"{kind}.{options.format}" for kind, wanted in images.items() if wanted}
     return names | {name: name for name, wanted in others.items() if wanted}
+
+
+def unrecorded_names(folder: Path) -> list[str]:
+    """What its sidecar shows to be a result, in a folder that has no record of its files."""
+    path, found = folder / "wmfod.json", set[str]()
+    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+        sidecar = json.loads(path.read_bytes())
+        settings, network = sidecar["settings"], "model" in sidecar
+        for ending in (each for each in get_args(ImageFormat) if (folder / f"wmfod.{each}").exists()):
+            # The sidecar came last and is silent on peaks, so later ones are a user's own.
+            peaks = folder / f"peaks.{ending}"
+            ours = peaks.exists() and peaks.stat().st_mtime <= path.stat().st_mtime
+            options = FodOptions(format=ending, normalise=bool(settings.get("normalise")), peaks=ours)
+            found |= {*output_names(options, network=network, scan=not settings.get("from_fod")).values()}
+        if settings.get("responses") and not network:
+            found -= {*RESPONSE_FILES}
+    return sorted(found)
 
 
 def subject_name(path: Path) -> str:

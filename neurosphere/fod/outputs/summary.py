@@ -29,6 +29,9 @@ def report_content(result: FodResult, title: str) -> ReportContent:
     if "snr" in prediction.scan:
         facts["Estimated SNR of white matter at b=0"] = f"{prediction.scan['snr']:.0f}"
     facts["Expected ACC, weighted by fibre density"] = f"{prediction.mean_confidence:.2f}"
+    if fit:
+        reason = "too small a region to find it" if result.options.normalise is None else "as asked"
+        facts["Bias field"] = f"Not divided out: {reason}" if result.bias is None else "Divided out"
     products = ", with grey matter and CSF," if model.predicts_tissues else ""
     methods = [
         *(_classical_methods(fit, result.options) if fit else ()),
@@ -57,6 +60,8 @@ def report_content(result: FodResult, title: str) -> ReportContent:
 
 def _classical_methods(fit: Deconvolution, options: FodOptions) -> Iterator[str]:
     findings = fit.source.findings
+    if findings.table_error and findings.table_error.corrected:
+        yield f"The gradient table was corrected to fit the image: {findings.table_error.change}."
     if findings.outliers and not options.keep_outliers:
         yield (
             "Outliers were found against a Gaussian process prediction (after Andersson et al. 2016); "

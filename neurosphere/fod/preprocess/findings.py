@@ -7,6 +7,7 @@ import numpy as np
 
 from neurosphere.errors import Advice
 from neurosphere.fod.preprocess.gains import Gains
+from neurosphere.fod.preprocess.gradient_check import TableError
 from neurosphere.io.files import listing
 
 
@@ -19,11 +20,14 @@ class Fault(StrEnum):
     NOT_A_NUMBER = "not finite"
     DISPLACED = "displaced"
     COPY = "copy"
+    SATURATED = "saturated"
+    SHUFFLED = "shuffled"
 
 
 class Action(StrEnum):
     REPLACED = "replaced"
     RESCALED = "rescaled"
+    EXTRAPOLATED = "extrapolated"
     LEFT_OUT = "left out"
     MASKED = "masked out"
     KEPT = "kept"
@@ -37,10 +41,13 @@ _NAMES = {
     Fault.IMPOSSIBLE: "Impossible values, as from an integer overflow or a spike,",
     Fault.NOT_A_NUMBER: "Gaps in the data",
     Fault.COPY: "Exact copies of earlier volumes, which repeat directions and add no distinct ones,",
+    Fault.SATURATED: "Saturation, with values clipped at the largest,",
+    Fault.SHUFFLED: "Images out of order, which follow no gradient direction,",
 }
 _DONE = {
     Action.REPLACED: "Those outliers were replaced by their prediction from the other volumes.",
     Action.RESCALED: "The only b=0 volume was rescaled there, to match the slices beside them.",
+    Action.EXTRAPOLATED: "They were extrapolated, so the CSF response and density are estimates.",
     Action.LEFT_OUT: "Those outliers were left out.",
     Action.MASKED: "No other volume can replace those outliers.",
     Action.KEPT: "Those outliers were kept, and distort the FODs.",
@@ -73,12 +80,14 @@ class ScanFindings:
     ratios: np.ndarray | None = None
     outliers: list[Outlier] = field(default_factory=list)
     gains: Gains | None = None
+    table_error: TableError | None = None
     displacement: float = 0.0
     air_voxels: int = 0
     unusable_voxels: int = 0
     replaced_fraction: float = 0.0
     misfit: np.ndarray | None = None
     reliability: np.ndarray | None = None
+    mislabelled: str | None = None  # how the table contradicts the volumes, which nothing can repair
     consistent: bool = True  # whether no damage is left that could pass for a wrong gradient table
     warnings: list[str] = field(default_factory=list)
 
@@ -86,7 +95,9 @@ class ScanFindings:
     def counts(self) -> dict[str, float]:
         """For the sidecars and the group table."""
         whole = {
-            each.volume for each in self.outliers if each.slice is None and each.fault != Fault.DISPLACED
+            each.volume
+            for each in self.outliers
+            if each.slice is None and each.fault not in (Fault.DISPLACED, Fault.SATURATED)
         }
         return {
             "outlier_volumes": len(whole),
@@ -117,6 +128,10 @@ class ScanFindings:
                 groups.setdefault((each.fault, each.slice is None, each.action), []).append(each)
         for (fault, _, action), group in groups.items():
             warnings.append(f"{_NAMES[fault]} in {self._place(group)}. {_DONE[action]}")
+        if self.mislabelled:
+            warnings.append(self.mislabelled)
+        if self.table_error:
+            warnings.append(self.table_error.describe())
         if self.unusable_voxels:
             done = "were masked out" if repaired else "have no confidence"
             warnings.append(
@@ -145,7 +160,7 @@ class ScanFindings:
             if ratios
             else ""
         )
-        if group[0].fault in (Fault.BLANK, Fault.IMPOSSIBLE, Fault.NOT_A_NUMBER):
+        if group[0].fault in (Fault.BLANK, Fault.IMPOSSIBLE, Fault.NOT_A_NUMBER, Fault.SATURATED):
             size = f", {sum(each.voxels for each in group):,} value(s) in all"
         if group[0].slice is None:
             return f"{volumes} (counting from 0){size}"

@@ -1,119 +1,192 @@
-"""Does the frame of the FODs agree with the image's? Fibres change least along their own course, so a voxel
-should be most like the neighbours that it points at."""
+"""Does the gradient table agree with the image?
 
-from collections.abc import Mapping
+Fibres change least along their own course, so a voxel should be most like the tissue that it points at.
+"""
+
 from dataclasses import dataclass
 from itertools import permutations, product
 
 import numpy as np
+from scipy.linalg import polar
+from scipy.ndimage import map_coordinates
 from scipy.optimize import minimize
 from scipy.spatial.transform import Rotation
 
+from neurosphere.errors import Advice
 from neurosphere.fod.csd.directions import spread_axes
-from neurosphere.fod.voxels import STEPS, Voxels
+from neurosphere.fod.csd.responses import shell_numbers
+from neurosphere.fod.voxels import FEWEST_FOR_STATISTICS, MaskedScan, is_image, on_grid
+from neurosphere.io.diffusion.gradient_files import bvec_to_scanner
 from neurosphere.sphere.harmonics import real_harmonics
 
-_MOST_VOXELS = 30_000
+_MOST_SEEDS = 4000
+_STEP = 2.0  # voxels; a shorter one follows the blur of the acquisition
 _BLOCK = 3  # voxels along an edge of the blocks that count as independent evidence
-_FEWEST_BLOCKS = 12
-_CLEARLY_WORSE = 0.75  # the fraction of the best coherence below which a frame is in doubt
+_FEWEST_BLOCKS, _FEWEST_TO_FLIP, _FEWEST_TO_ROTATE = 12, 50, 200
+_LEAST_DEGREES = 11.0  # sound heads have up to 4
+_CLEARLY_WORSE, _WORSE = 0.7, 0.95  # fractions of the best coherence
 _STANDARD_ERRORS = 4.0
-_HALF_STEPS = STEPS[1:14]  # one of each pair of opposites
+#: All 24 flips and swaps, since negating every axis changes nothing.
+_ORDERS = np.array(
+    [
+        np.diag(signs) @ order
+        for order in permutations(np.eye(3))
+        for signs in product((1, -1), repeat=3)
+        if sum(signs) > 0
+    ]
+)
 
 
 @dataclass(frozen=True, eq=False)
-class Misfit:
-    """``rotation`` takes the FODs' directions to where they fit the image; ``advice`` says so in words."""
+class TableError:
+    """The orthogonal ``matrix`` takes directions to where they fit the image; ``change`` says so in words."""
 
-    rotation: np.ndarray
-    advice: str
+    matrix: np.ndarray
+    change: str
+    corrected: bool
+
+    def seen_axes(self, axes: np.ndarray) -> np.ndarray:
+        """Where a table stays wrong, a voxel's neighbours are looked for where its fibres really lead."""
+        return axes if self.corrected else self.matrix.T @ axes
+
+    def describe(self, table: str = "The gradient table") -> str:
+        if self.corrected:
+            text = f"{table} did not fit the image, and was corrected: {self.change}."
+        else:
+            text = (
+                f"{table} may be wrong: fibres continue better from voxel to voxel if {self.change}. "
+                "It was used as given, so the FODs may point the wrong way."
+            )
+        return Advice(text, "bvec_rule")
 
 
-def check_frame(voxels: Voxels, tables: Mapping[str, np.ndarray] | None = None) -> Misfit | None:
+def signal_shapes(scan: MaskedScan) -> np.ndarray:
+    """The degree-2 terms (voxels, 5) of the signal, negated so that they peak along the fibres."""
+    gradients, shells = scan.gradients, shell_numbers(scan.gradients)
+    design = real_harmonics(gradients.directions, 2, even=True)[:, 1:] * (shells > 0)[:, None]
+    for shell in gradients.shells:
+        design[shell.volumes] -= design[shell.volumes].mean(axis=0)
+    if not len(scan.signals):
+        return np.zeros((0, 5))
+    b0 = np.abs(scan.signals[:, gradients.shells[0].volumes].mean(axis=1))
+    terms = scan.signals @ np.linalg.pinv(design, rtol=1e-2).T.astype(np.float32)
+    return -terms / np.maximum(b0, np.median(b0) + 1e-30)[:, None]
+
+
+def check_table(
+    shapes: np.ndarray, mask: np.ndarray, affine: np.ndarray, *, correct: bool
+) -> TableError | None:
     """Find a flip, swap or rotation under which fibres clearly continue better than as they are given.
 
-    The advice is spelt out for ``tables``, each a name and its axes (3, 3); by default FSL's and MRtrix3's.
+    ``shapes`` (voxels, 5) are the degree-2 terms in the rows of ``mask``. The error is to be corrected only
+    if no other change explains it as well.
     """
-    blocks = _evidence(voxels)
-    if len(blocks) < _FEWEST_BLOCKS:
+    if len(shapes) < FEWEST_FOR_STATISTICS or not is_image(mask):
         return None
-    total = blocks.sum(axis=0)
-    best = _best_rotation(total)
-    gains = _coherence(blocks, best) - _coherence(blocks, np.eye(3))
-    certain = gains.mean() > _STANDARD_ERRORS * gains.std() / np.sqrt(len(gains))
-    if not certain or _coherence(total, np.eye(3)) > _CLEARLY_WORSE * _coherence(total, best):
+    coherence = _Coherence(shapes, mask, affine[:3, :3])
+    if coherence.blocks < _FEWEST_BLOCKS:
         return None
+    frames = {"a .bvec file": polar(bvec_to_scanner(affine))[0], "an MRtrix3 table": np.eye(3)}
+    orders = np.concatenate([frame @ _ORDERS @ frame.T for frame in frames.values()])
+    order = max(orders, key=coherence.total)
+    best = coherence.maximum([order, *Rotation.random(60, rng=0).as_matrix()])
+    ratio = coherence.total(np.eye(3)) / max(coherence.total(best), 1e-30)
+    large = coherence.blocks >= _FEWEST_TO_ROTATE
+    if (
+        _degrees(best, np.eye(3)) < _LEAST_DEGREES
+        or ratio > (_WORSE if large else _CLEARLY_WORSE)
+        or coherence.lead(best, np.eye(3)) < _STANDARD_ERRORS
+    ):
+        return None
+    near = _degrees(best, order) < _LEAST_DEGREES
+    if _degrees(order, np.eye(3)) > 45 and (near or coherence.lead(best, order) < 3):
+        # Tables are edited as .bvec files far more often, and a slight tilt cannot tell the two frames apart.
+        as_bvec = max(orders[: len(_ORDERS)], key=coherence.total)
+        order = as_bvec if coherence.lead(order, as_bvec) < 2 else order
+        changes = [
+            f"({_spell(frame.T @ order @ frame)}) in {table}"
+            for table, frame in frames.items()
+            if np.abs(frame.T @ order @ frame).max(axis=0).min() > 0.98
+        ]
+        leads = [coherence.lead(order, rival) for rival in orders if _degrees(order, rival) > 60]
+        certain = min(leads) > 2.5 and coherence.lead(order, np.eye(3)) > _STANDARD_ERRORS
+        certain &= coherence.blocks >= _FEWEST_TO_FLIP
+        return TableError(order, f"(x, y, z) becomes {', or '.join(changes)}", correct and certain)
+    tilts = Rotation.from_rotvec(np.vstack([25 * np.eye(3), -25 * np.eye(3)]), degrees=True).as_matrix()
+    rivals = [*tilts, *(each for each in orders if _degrees(each, np.eye(3)) > 60)]
+    certain = large and min(coherence.lead(best, rival @ best) for rival in rivals) > _STANDARD_ERRORS
+    change = f"the table is rotated by about {_degrees(best, np.eye(3)):.0f}°"
+    return TableError(best, change, correct and certain)
 
-    fixes = []
-    tables = tables or {"a .bvec file": _fsl_axes(voxels.axes), "an MRtrix3 table": np.eye(3)}
-    for table, frame in tables.items():
-        orders = _signed_permutations()
-        scores = _coherence(total, frame @ orders @ frame.T)
-        if scores.max() > 0.85 * _coherence(total, best):
-            fixes.append(f"({_spell(orders[scores.argmax()])}) in {table}")
-    if fixes:
-        return Misfit(best, f"(x, y, z) becomes {', or '.join(fixes)}")
-    angle = np.degrees(Rotation.from_matrix(best).magnitude())
-    return Misfit(best, f"the table is rotated by about {angle:.0f}°, as if the image had been rotated alone")
+
+class _Coherence:
+    """How much more than chance the most anisotropic voxels resemble the tissue along their fibres."""
+
+    def __init__(self, shapes: np.ndarray, mask: np.ndarray, axes: np.ndarray) -> None:
+        sizes = np.linalg.norm(shapes, axis=1, keepdims=True)
+        full = np.quantile(sizes, 0.85) + 1e-30
+        shapes = (shapes / np.maximum(sizes, full) * np.minimum(sizes / full, 1)).astype(np.float32)
+        seeds, self._fibres = _single_fibres(shapes)
+        positions = np.argwhere(mask)[seeds]
+        self._blocks = np.unique(positions // _BLOCK, axis=0, return_inverse=True)[1].ravel()
+        self.blocks = int(self._blocks.max(initial=-1)) + 1
+
+        # Each seed's likeness to the box of voxels around it, averaged over opposite steps.
+        self._to_voxels = np.linalg.inv(axes) * _STEP * np.cbrt(abs(np.linalg.det(axes)))
+        reach = np.ceil(np.linalg.norm(self._to_voxels, axis=1) - 1e-6).astype(int).clip(1, 6)
+        numbers = np.pad(on_grid(np.arange(1, len(shapes) + 1, dtype=np.int32), mask), reach[:, None]) - 1
+        around = np.lib.stride_tricks.sliding_window_view(numbers, 2 * reach + 1)[tuple(positions.T)]
+        inside = (around >= 0) & (around != seeds[:, None, None, None])
+        likeness = inside * sum(term[around] * term[seeds, None, None, None] for term in shapes.T)
+        likeness, known = (each + each[:, ::-1, ::-1, ::-1] for each in (likeness, inside.astype(np.float32)))
+        self._centres = reach + np.arange(len(seeds))[:, None] * [2 * reach[0] + 1, 0, 0]
+        sums = [sum(self._sample(each, axis) for axis in spread_axes(12)) for each in (likeness, known)]
+        self._excess = likeness - known * (sums[0] / (sums[1] + 1e-3))[:, None, None, None]
+
+    def _sample(self, boxes: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        reach = np.array(boxes.shape[1:]) // 2
+        points = self._centres + (directions @ self._to_voxels.T).clip(-reach, reach)
+        return map_coordinates(boxes.reshape(-1, *boxes.shape[2:]), points.T, order=1)
+
+    def _by_block(self, matrix: np.ndarray) -> np.ndarray:
+        return np.bincount(self._blocks, self._sample(self._excess, self._fibres @ matrix.T))
+
+    def total(self, matrix: np.ndarray) -> float:
+        return float(self._by_block(matrix).sum())
+
+    def lead(self, matrix: np.ndarray, other: np.ndarray) -> float:
+        """By how many standard errors ``matrix`` does better."""
+        gains = self._by_block(matrix) - self._by_block(other)
+        gains = np.sign(gains) * np.sqrt(np.abs(gains))  # so that one large tract does not swamp the rest
+        return float(gains.mean() * np.sqrt(len(gains)) / (gains.std() + 1e-6))
+
+    def maximum(self, starts: list[np.ndarray]) -> np.ndarray:
+        start = max(starts, key=self.total)
+        found = minimize(
+            lambda step: -self.total(Rotation.from_rotvec(step).as_matrix() @ start),
+            np.zeros(3),
+            method="Nelder-Mead",
+            options={"initial_simplex": 0.15 * np.eye(4, 3, -1), "xatol": 0.003, "fatol": np.inf},
+        )
+        return Rotation.from_rotvec(found.x).as_matrix() @ start
 
 
-def _evidence(voxels: Voxels) -> np.ndarray:
-    """For each block, the covariance (3, 3, 3, 3) of a step's direction, the fibres' and their likeness."""
-    rows = np.arange(len(voxels))[voxels.sample(_MOST_VOXELS)]
-    others, offsets = voxels.around(rows, _HALF_STEPS), _HALF_STEPS @ voxels.axes.T
-    shapes = voxels.lar.wm[:, 1:6] / (
-        np.quantile(np.linalg.norm(voxels.lar.wm[rows, 1:6], axis=1), 0.8) + 1e-20
-    )
-    sizes = np.linalg.norm(shapes, axis=1) + 1e-6
-    shapes, sizes = shapes / sizes[:, None], sizes.clip(max=1)
-    strength = np.maximum(sizes[rows, None], sizes[others]) * (others >= 0)
-    unlike = np.linalg.norm(shapes[rows, None] - shapes[others], axis=2)
-
-    # Farther neighbours are less alike whichever way the fibres run.
-    trend = np.column_stack([np.ones(len(offsets)), np.log(np.linalg.norm(offsets, axis=1))])
-    weights, sums = np.square(strength).sum(axis=0), (strength**2 * unlike).sum(axis=0)
-    usual = trend @ np.linalg.lstsq(trend.T * weights @ trend, trend.T @ sums, rcond=1e-9)[0]
-    both = (shapes * sizes[:, None])[rows, None] + (shapes * sizes[:, None])[others]
-    block = np.unique(voxels.positions[rows] // _BLOCK, axis=0, return_inverse=True)[1].ravel()
-    totals = np.zeros((block.max() + 1, len(offsets), 5))
-    np.add.at(totals, block, (strength * (usual - unlike))[..., None] * both)
-
+def _single_fibres(shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A sample of the quarter of the rows that are most like one fibre, and their axes (seeds, 3)."""
+    rows = np.arange(len(shapes))[:: -(-len(shapes) // (4 * _MOST_SEEDS))]
     probes = spread_axes(30)
-    basis = real_harmonics(probes, 2, even=True)[:, 1:]
-    to_tensor = np.linalg.lstsq(basis, _quadrupoles(probes).reshape(-1, 9))[0]
-    tensors = (totals[totals.any(axis=(1, 2))] @ to_tensor).reshape(-1, len(offsets), 3, 3)
-    return np.einsum("sij,nsab->nijab", _quadrupoles(offsets), tensors, optimize=True)
+    outer = (probes[:, :, None] * probes[:, None] - np.eye(3) / 3).reshape(-1, 9)
+    to_tensor = np.linalg.lstsq(real_harmonics(probes, 2, even=True)[:, 1:], outer)[0]
+    values, vectors = np.linalg.eigh((shapes[rows] @ to_tensor).reshape(-1, 3, 3))
+    linear = values[:, 2] - values[:, 1]
+    chosen = linear >= np.quantile(linear, 0.75)
+    return rows[chosen], vectors[chosen, :, 2]
 
 
-def _quadrupoles(vectors: np.ndarray) -> np.ndarray:
-    axes = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
-    return axes[:, :, None] * axes[:, None] - np.eye(3) / 3
-
-
-def _coherence(evidence: np.ndarray, rotation: np.ndarray) -> np.ndarray:
-    return np.einsum("...ijab,...ia,...jb->...", evidence, rotation, rotation)
-
-
-def _best_rotation(evidence: np.ndarray) -> np.ndarray:
-    """Rotations are enough: an FOD cannot tell a reflection from the rotation opposite it."""
-    evidence = evidence / np.abs(evidence).max()
-    trials = Rotation.random(2000, rng=0).as_matrix()
-    start = trials[_coherence(evidence, trials).argmax()]
-    found = minimize(
-        lambda step: -_coherence(evidence, Rotation.from_rotvec(step).as_matrix() @ start), np.zeros(3)
-    )
-    return Rotation.from_rotvec(found.x).as_matrix() @ start
-
-
-def _fsl_axes(axes: np.ndarray) -> np.ndarray:
-    left, _, right = np.linalg.svd(axes / np.linalg.norm(axes, axis=0))
-    return left @ right * [-np.sign(np.linalg.det(axes)), 1, 1]
-
-
-def _signed_permutations() -> np.ndarray:
-    """All 24, since negating every axis changes nothing."""
-    flips = [signs for signs in product((1, -1), repeat=3) if sum(signs) > 0]
-    return np.array([np.diag(signs) @ order for order in permutations(np.eye(3)) for signs in flips])
+def _degrees(first: np.ndarray, second: np.ndarray) -> float:
+    """Fibres cannot tell a reflection from the rotation opposite it."""
+    between = first @ second.T
+    return float(np.degrees(Rotation.from_matrix(between * np.sign(np.linalg.det(between))).magnitude()))
 
 
 def _spell(matrix: np.ndarray) -> str:

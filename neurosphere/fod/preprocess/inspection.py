@@ -6,13 +6,13 @@ from scipy.ndimage import binary_erosion
 from neurosphere.fod.preprocess.alignment import displacements
 from neurosphere.fod.preprocess.findings import Action, Fault, ScanFindings
 from neurosphere.fod.preprocess.gains import find_gains, mixed_shells, volume_levels
-from neurosphere.fod.preprocess.outliers import Verdict, judge_means, judge_patterns
+from neurosphere.fod.preprocess.order import is_shuffled, shuffled_slices
+from neurosphere.fod.preprocess.outliers import Verdict, judge_means, judge_patterns, overrule_dark_majority
 from neurosphere.fod.preprocess.process import CHUNK, ShellProcess, residual_matrix
 from neurosphere.fod.preprocess.regions import FEWEST_VOXELS, Regions
 from neurosphere.fod.preprocess.repairs import Repairs
 from neurosphere.fod.preprocess.sampling import (
     LEAST_EFFICIENCY,
-    copied_volumes,
     efficiency,
     sampling_warnings,
 )
@@ -54,20 +54,25 @@ def repair_scan(
     scan: Scan, mask: np.ndarray, brain: np.ndarray, findings: ScanFindings, *, repair: bool
 ) -> tuple[MaskedScan, np.ndarray]:
     """Give the voxels of ``mask``, repaired if asked, and where (X, Y, Z) enough sound data are left."""
+    screened = sum(each.fault in (Fault.DROPOUT, Fault.PATTERN) for each in findings.outliers)
+    left, findings.volumes = 1 - screened / len(findings.volumes), scan.file_volumes
     findings.warnings += sampling_warnings(scan.gradients, scan.affine)
     masked, judged = MaskedScan.of(scan, mask), brain[mask]
     if judged.sum() >= _FEWEST_INSPECTED:
         judged &= with_signal(masked.signals, scan.gradients)
     evenness = np.clip(efficiency(scan.gradients) / LEAST_EFFICIENCY, 0.5, 1)
-    findings.reliability = np.full(len(judged), evenness**2)
+    findings.reliability = np.full(len(judged), (evenness * (1 if repair else left)) ** 2)
     if judged.sum() < _FEWEST_INSPECTED:
         return masked, mask
 
     repairs = Repairs(masked, judged, findings.volumes)
     consistency = _search(scan, repairs, findings)
-    findings.axis, findings.outliers = repairs.axis, repairs.outliers(repaired=repair)
+    if findings.mislabelled and repair:
+        raise ValueError(f"{scan.name} cannot be fitted. {findings.mislabelled}")
+    findings.axis = repairs.axis
+    findings.outliers += repairs.outliers(repaired=repair)
     findings.unusable_voxels = int(repairs.unusable.sum())
-    findings.replaced_fraction = float(repairs.lost().mean()) * repair
+    findings.replaced_fraction = float(1 - left + left * repairs.lost().mean()) if repair else 0.0
     findings.consistent = consistency == 1 and (repair or not (findings.outliers or findings.gains))
     misfit = _misfit(masked.signals, repairs.processes, repairs.left_out)
     reliability = consistency * repairs.reliability() * (_POOR_FIT / misfit.clip(_POOR_FIT)) ** 2
@@ -95,6 +100,7 @@ def _search(scan: Scan, repairs: Repairs, findings: ScanFindings) -> float:
         if consistency == 1:
             _find_dropouts(repairs, findings, large=False)
             _find_local_damage(repairs)
+            consistency = _check_order(repairs, findings)
         if len(b0 := scan.gradients.shells[0].volumes) == 1:
             repairs.rescale_slices(
                 int(b0[0]), b0_dropouts(repairs.scan.signals, scan.gradients, _slices(repairs))
@@ -105,7 +111,6 @@ def _search(scan: Scan, repairs: Repairs, findings: ScanFindings) -> float:
 
 def _discard_values(scan: Scan, repairs: Repairs) -> None:
     signals = repairs.scan.signals
-    repairs.leave_out(copied_volumes(signals, scan.gradients), Fault.COPY)
     gaps = gaps_in(scan, repairs.scan.mask)
     impossible = impossible_values(signals, scan.gradients, repairs.processes[0].noise) & ~gaps
     repairs.discard(impossible | gaps)
@@ -138,7 +143,7 @@ def _even_out(repairs: Repairs, findings: ScanFindings) -> bool:
     slices = Regions.of(repairs.slices, repairs.judged).large()
     levels, even = volume_levels(slices.means(signals)[slices.sizes > 0], gradients)
     if mixed := mixed_shells(signals, gradients, repairs.judged, even):
-        findings.warnings.append(
+        findings.mislabelled = (
             f"The volumes labelled b={listing(f'{shell.bval:.0f}' for shell in mixed)} seem to come from "
             "several shells, since their contrast differs with their brightness; check the b-values."
         )
@@ -158,6 +163,7 @@ def _even_out(repairs: Repairs, findings: ScanFindings) -> bool:
 def _find_dropouts(repairs: Repairs, findings: ScanFindings, *, large: bool) -> None:
     slices = _slices(repairs).large(large)
     verdict = _judge(repairs, slices, _LEAST_IN_SLICE)
+    overrule_dark_majority(verdict, _slices(repairs).means(repairs.scan.signals), repairs.scan.gradients)
     others = np.nan if findings.ratios is None else findings.ratios
     findings.ratios = np.where(slices.sizes[:, None] >= FEWEST_VOXELS, verdict.ratios, others)
     repairs.replace_slices(verdict.outlying & (verdict.ratios < 1), Fault.DROPOUT, verdict.ratios)
@@ -177,6 +183,21 @@ def _check_alignment(scan: Scan, repairs: Repairs, findings: ScanFindings) -> bo
     repairs.leave_out(moved & few, Fault.DISPLACED)
     repairs.note_volumes(moved & ~few, Fault.DISPLACED, Action.KEPT)
     return not (moved & ~few).any()
+
+
+def _check_order(repairs: Repairs, findings: ScanFindings) -> float:
+    """Give up the slices whose images are out of order, and give the factor on reliability."""
+    weighted = repairs.scan.gradients.directions.any(axis=1)
+    repairs.replace_slices(
+        shuffled_slices(repairs.scan, _slices(repairs))[:, None] & weighted, Fault.SHUFFLED
+    )
+    if not is_image(repairs.scan.mask) or not is_shuffled(repairs.scan, repairs.judged):
+        return 1
+    findings.mislabelled = (
+        "The signal does not follow the gradient directions; check that the gradient table is this scan's, "
+        "and in the order of its volumes."
+    )
+    return _INCONSISTENT
 
 
 def _find_local_damage(repairs: Repairs) -> None:

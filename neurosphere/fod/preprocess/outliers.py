@@ -80,6 +80,20 @@ def judge_means(
     return Verdict(np.exp(residuals), outlying)
 
 
+def overrule_dark_majority(verdict: Verdict, means: np.ndarray, gradients: Gradients) -> None:
+    """Where a slice's few bright volumes match the slices beside it, it is the rest that have dropped out."""
+    for shell in gradients.shells:
+        volumes = shell.volumes
+        bright = (verdict.outlying & (verdict.ratios > 1))[:, volumes]
+        for place in np.flatnonzero(bright.any(axis=1)):
+            beside = np.median(np.delete(means[:, volumes], place, 0)[max(place - 1, 0) : place + 1], axis=1)
+            own = means[place, volumes]
+            sound, usual, expected = np.median(own[bright[place]]), np.median(own), beside.max(initial=0)
+            if usual < 0.75 * min(expected, sound) and sound * usual < expected**2:
+                verdict.ratios[place, volumes] = own / sound
+                verdict.outlying[place, volumes] = own < (sound + usual) / 2
+
+
 def _mean_badness(values: np.ndarray, least: float, matrix: np.ndarray, variances: np.ndarray) -> np.ndarray:
     residuals = matrix @ values
     # Motion only ever takes signal away, so of two that disagree the darker goes.

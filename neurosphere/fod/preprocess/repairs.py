@@ -40,7 +40,7 @@ class Repairs:
         self.scan, self.judged, self.positions, self.axis = scan, judged, np.argwhere(scan.mask), 2
         self.missing = np.zeros(scan.signals.shape, dtype=bool)
         self.unusable, self._rescaled = np.zeros((2, len(judged)), dtype=bool)
-        self.left_out, self._copies = np.zeros((2, len(numbers)), dtype=bool)
+        self.left_out = np.zeros(len(numbers), dtype=bool)
         self._numbers, self._entries = numbers, dict[tuple[int, int | None], _Entry]()
         self.processes = shell_processes(scan.signals, scan.gradients, np.flatnonzero(judged))
 
@@ -54,9 +54,7 @@ class Repairs:
         if not values.any():
             return
         self.missing |= values
-        self.unusable = too_little_left(
-            self.missing[:, ~self._copies], self.scan.gradients.select(~self._copies)
-        )
+        self.unusable = too_little_left(self.missing, self.scan.gradients)
         if not (self.judged & ~self.unusable).any():
             worst = self._numbers[self.missing[self.judged].mean(axis=0) > 0.5]
             raise ValueError(
@@ -87,14 +85,14 @@ class Repairs:
 
     def replace_slices(self, cells: np.ndarray, fault: Fault, ratios: np.ndarray | None = None) -> None:
         """``cells`` and ``ratios`` are (slices, volumes)."""
-        sizes = np.bincount(self.slices)
+        if not cells.any():
+            return
+        self.discard(cells[self.slices])
+        sizes, saved = np.bincount(self.slices), np.bincount(self.slices, ~self.unusable)
         for place, volume in np.argwhere(cells).tolist():
             ratio = None if ratios is None else float(ratios[place, volume])
-            self._entries.setdefault(
-                (volume, place), _Entry(fault, int(sizes[place]), ratio, Action.REPLACED)
-            )
-        if cells.any():
-            self.discard(cells[self.slices])
+            action = Action.REPLACED if saved[place] else Action.MASKED
+            self._entries.setdefault((volume, place), _Entry(fault, int(sizes[place]), ratio, action))
 
     def rescale_slices(self, volume: int, factors: np.ndarray) -> None:
         """Divide each slice of ``volume`` by its factor."""
@@ -115,14 +113,9 @@ class Repairs:
 
     def leave_out(self, volumes: np.ndarray, fault: Fault, ratios: np.ndarray | None = None) -> None:
         """``volumes`` (volumes,) are predicted for now, so that the others keep their places."""
-        if fault == Fault.COPY:
-            self._copies = volumes
-        else:
-            self.discard(np.broadcast_to(volumes, self.missing.shape))
+        self.discard(np.broadcast_to(volumes, self.missing.shape))
         weighted = self.scan.gradients.directions.any(axis=1)
-        spared = volumes & (
-            ~weighted | (fault == Fault.COPY) | ((weighted & ~self.left_out & ~volumes).sum() >= _FEWEST_KEPT)
-        )
+        spared = volumes & (~weighted | ((weighted & ~self.left_out & ~volumes).sum() >= _FEWEST_KEPT))
         self.note_volumes(spared, fault, Action.LEFT_OUT, ratios)
         self.note_volumes(volumes, fault, Action.REPLACED, ratios)
         self.left_out |= spared

@@ -80,16 +80,3 @@ def voxel_warnings(axes: np.ndarray) -> list[str]:
         f"The voxel size, {' × '.join(f'{edge:.3g}' for edge in edges)} mm, is strongly anisotropic: "
         "fibres that bend or cross along the longest edge are mixed, and tracking favours some axes."
     ]
-
-
-def copied_volumes(signals: np.ndarray, gradients: Gradients) -> np.ndarray:
-    """Mark weighted volumes that repeat an earlier one's direction, and its every value: noise included."""
-    copies = np.zeros(len(gradients.bvals), dtype=bool)
-    for shell in gradients.shells[1:]:
-        directions = gradients.directions[shell.volumes]
-        for later, earlier in shell.volumes[
-            np.argwhere(np.tril(np.abs(directions @ directions.T) > 0.999, -1))
-        ]:
-            if not (copies[later] or copies[earlier]):
-                copies[later] = np.array_equal(signals[:, later], signals[:, earlier])
-    return copies

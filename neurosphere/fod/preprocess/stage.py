@@ -1,4 +1,4 @@
-"""The stage as a whole: the mask, and then the outliers."""
+"""The stage as a whole: the mask, screening, outliers, and the gradient table."""
 
 from dataclasses import dataclass, replace
 
@@ -6,9 +6,12 @@ import numpy as np
 
 from neurosphere.fod.options import DEFAULTS, FodOptions
 from neurosphere.fod.preprocess.findings import Action, ScanFindings
+from neurosphere.fod.preprocess.gradient_check import check_table, signal_shapes
 from neurosphere.fod.preprocess.inspection import choose_voxels, repair_scan
 from neurosphere.fod.preprocess.masking import scan_mask
-from neurosphere.fod.voxels import MaskedScan, on_grid
+from neurosphere.fod.preprocess.screening import screen_scan
+from neurosphere.fod.voxels import MaskedScan
+from neurosphere.io.diffusion.gradients import Gradients
 from neurosphere.io.diffusion.scans import Scan
 from neurosphere.parallel import ALL_CORES, Workers
 
@@ -29,11 +32,17 @@ class PreprocessedScan:
 
     def to_scan(self) -> Scan:
         """The whole scan with its repairs and its mask, and without the volumes that were left out."""
-        outliers, mask = self.findings.outliers, self.masked.mask
-        gone = [each.volume for each in outliers if each.action == Action.LEFT_OUT]
-        scan = self.scan.select(~np.isin(self.scan.file_volumes, gone))
-        data = np.where(mask[..., None], on_grid(self.masked.signals, mask), scan.data)
-        return replace(scan, data=data, mask=mask, gaps=None)
+        findings, masked = self.findings, self.masked
+        kept = ~np.isin(
+            self.scan.file_volumes,
+            [each.volume for each in findings.outliers if each.action == Action.LEFT_OUT],
+        )
+        data = self.scan.data[..., kept]
+        data[masked.mask] = masked.signals
+        origins = self.scan.file_volumes[kept]
+        return replace(
+            self.scan, data=data, gradients=masked.gradients, mask=masked.mask, origins=origins, gaps=None
+        )
 
 
 def preprocess(scan: Scan, options: FodOptions = DEFAULTS, workers: Workers = ALL_CORES) -> PreprocessedScan:
@@ -42,6 +51,20 @@ def preprocess(scan: Scan, options: FodOptions = DEFAULTS, workers: Workers = AL
     if not options.preprocess:
         return PreprocessedScan(scan, MaskedScan.of(scan, mask), mask, mask, findings, scan.warnings)
     mask, brain, region = choose_voxels(scan, mask, findings)
-    masked, usable = repair_scan(scan, mask, brain, findings, repair=not options.keep_outliers)
-    warnings = (*scan.warnings, *findings.describe(not options.keep_outliers))
+    repair = not options.keep_outliers
+    scan, sound = screen_scan(scan, mask, findings, repair=repair)
+    masked, usable = repair_scan(scan.select(sound), mask, brain, findings, repair=repair)
+    if not (repair or sound.all()):
+        masked = MaskedScan.of(scan, mask)
+    if findings.consistent:  # last, since damage blurs the evidence and is found under any rotation
+        correct = options.bvec_rule == "auto"
+        findings.table_error = check_table(signal_shapes(masked), masked.mask, scan.affine, correct=correct)
+    if (error := findings.table_error) and error.corrected:
+        scan = replace(scan, gradients=_transform(scan.gradients, error.matrix))
+        masked = replace(masked, gradients=_transform(masked.gradients, error.matrix))
+    warnings = (*scan.warnings, *findings.describe(repair))
     return PreprocessedScan(scan, masked, brain & usable, region & usable, findings, warnings)
+
+
+def _transform(gradients: Gradients, matrix: np.ndarray) -> Gradients:
+    return Gradients(gradients.directions @ matrix.T, gradients.bvals)

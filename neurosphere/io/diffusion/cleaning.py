@@ -60,22 +60,25 @@ def clean_table(
 
 
 def fill_gaps(
-    data: NDArray[np.float32], gradients: Gradients, numbers: NDArray[np.intp]
+    data: NDArray[np.float32],
+    gradients: Gradients,
+    numbers: NDArray[np.intp],
+    mask: NDArray[np.bool_] | None = None,
 ) -> tuple[dict[int, NDArray[np.bool_]], list[str]]:
     """Replace, in place, each NaN or infinity by its voxel's mean in that shell, or 0 where there is none.
 
     Gives the gaps (X, Y, Z) of each volume that has any, by its entry in ``numbers``, and a warning. A
-    background of NaN is merely a masked scan, and no gap.
+    background of NaN outside ``mask`` is merely a masked scan, and no gap.
     """
     with np.errstate(over="ignore", invalid="ignore"):
         suspect = ~np.isfinite(data.sum(axis=-1))
     if not suspect.any():
         return {}, []
-    partly_known, gaps = np.zeros_like(suspect), {}
+    damaged, gaps = np.zeros_like(suspect) if mask is None else suspect & mask, {}
     for volume in range(data.shape[-1]):
-        partly_known |= suspect & np.isfinite(data[..., volume])
+        damaged |= suspect & ~np.isnan(data[..., volume])
     for volume, number in enumerate(numbers.tolist()):
-        if (gap := partly_known & ~np.isfinite(data[..., volume])).any():
+        if (gap := damaged & ~np.isfinite(data[..., volume])).any():
             gaps[number] = gap
     for shell in gradients.shells:
         total, count = np.zeros(suspect.sum()), np.zeros(suspect.sum())
@@ -87,7 +90,7 @@ def fill_gaps(
             values = data[..., volume][suspect]
             data[..., volume][suspect] = np.where(np.isfinite(values), values, total / np.maximum(count, 1))
     return gaps, [
-        f"{partly_known.sum():,} voxels had NaN or infinite values, which were filled in."
+        f"{damaged.sum():,} voxels had NaN or infinite values, which were filled in if possible."
     ] if gaps else []
 
 

@@ -207,7 +207,7 @@ def _read_values(image: StoredImage, table: Table, mask: PathLike | None, b0_thr
         gradients, kept = gradients.select(~weak), kept[~weak]
     _check_directions(gradients, gradients.shells[1:], str(image.path))
     data = _keep_in_place(data, kept)
-    gaps, gap_warnings = fill_gaps(data, gradients, kept)
+    gaps, gap_warnings = fill_gaps(data, gradients, kept, inside)
     warnings = (*image.warnings, *table.warnings, *b0_warnings, *table_warnings, *gap_warnings)
     for shell in gradients.shells:
         positive = (data[..., volume] > 0 for volume in shell.volumes)

@@ -1,7 +1,6 @@
 """Finding the scan, the gradient files and the mask in a subject folder."""
 
 import re
-from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
@@ -9,6 +8,8 @@ from neurosphere.errors import Advice, mended_by
 from neurosphere.io.bids import DESCRIPTION, dataset_root, entities_of, inherited
 from neurosphere.io.diffusion.gradients import WEAKEST_SHELL
 from neurosphere.io.files import UNREADABLE, listing
+from neurosphere.io.reads import unnoted
+from neurosphere.io.records import run_that_wrote
 from neurosphere.io.tables import read_matrix
 from neurosphere.io.volumes.foreign import foreign_format
 from neurosphere.io.volumes.images import MRTRIX_SUFFIXES, NIFTI_SUFFIXES, open_image
@@ -34,6 +35,7 @@ def find_scan(path: Path) -> Path:
     return choose_scan(path)[0]
 
 
+@unnoted()  # it looks into every image, and reads none
 def choose_scan(path: Path) -> tuple[Path, list[str]]:
     """As `find_scan`, with a warning about other scans that could have been meant."""
     try:
@@ -100,18 +102,14 @@ def find_gradient_file(scan: StoredImage, kind: str) -> Path | None:
     return inherited(map(_entries, above), entities_of(scan.path.name), f"_dwi.{kind}")
 
 
-def scan_and_mask(path: Path, mask: Path | None) -> Iterator[Path | None]:
-    """The images that reading ``path`` would open. Nothing is looked for until they are asked for."""
-    yield (scan := find_scan(path))
-    yield mask or find_mask(scan)[0]
-
-
 def find_mask(scan: Path) -> tuple[Path | None, list[str]]:
     """Give the brain mask beside a scan, and warnings about masks that were passed over.
 
     A name with other words, such as ``wm_mask`` or ``T1_brain_mask``, is not taken for the scan's mask.
     """
     files = [file for file in _entries(scan.parent) if _is_mask(file) and file != scan]
+    # The mask of an earlier fit in the scan's folder is that fit's result, and no input.
+    files = [file for file in files if not ((run := run_that_wrote(file)) and run.kind == "fod")]
     masks = [file for file in files if _is_image(file)]
     fitting = [mask for mask in masks if _words(mask) <= _BRAIN_MASK_WORDS | _words(scan)]
     found = (

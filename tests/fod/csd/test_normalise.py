@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 
 from neurosphere.fod.csd.deconvolve import ss3t_csd
 from neurosphere.fod.csd.dhollander import estimate_responses
-from neurosphere.fod.csd.normalise import bias_field
+from neurosphere.fod.csd.normalise import bias_field, shows_bias
 from neurosphere.fod.preprocess.masking import brain_mask
 from neurosphere.io import read_on_grid, read_scan, write_image
 
@@ -67,6 +67,25 @@ def test_a_small_crop_gets_one_factor(radius):
     found = bias_field((amounts * field[:, None])[crop], positions[crop])
     assert np.ptp(found) == 0
     assert_allclose(found[0], 2.5, rtol=0.03)
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_a_ramp_across_or_through_a_slab_is_found(axis):
+    positions, amounts, field = brain()
+    slab = abs(positions[:, 2]) < 11
+    positions, amounts = positions[slab] * [1, 1, 0.5], amounts[slab]
+    field = field[slab] * np.exp(0.4 * positions[:, axis] / np.ptp(positions[:, axis]))
+    assert_allclose(bias_field(amounts * field[:, None], positions), field, rtol=0.01)
+
+
+def test_only_a_head_or_a_slab_shows_its_bias(data):
+    head = read_scan(data / "dmri/siemens-axial")
+    mask, mouse = brain_mask(head), np.diag([0.15, 0.15, 0.15, 1])
+    assert [shows_bias(mask[:, :, 16:stop], head.affine) for stop in (17, 21, 36)] == [False, True, True]
+    assert shows_bias(mask.repeat(2, 0).repeat(2, 1), mouse)
+    for name in "cube", "column", "slices":
+        crop = read_scan(data / "dmri" / name / "single_shell")
+        assert not shows_bias(crop.mask, crop.affine)
 
 
 def test_without_tissue_nothing_is_scaled():

@@ -180,13 +180,15 @@ def test_uneven_directions_and_voxels_are_named(scan, cube):
 
 
 @pytest.mark.parametrize("order", ["as scanned", "shell by shell"])
-def test_shells_under_one_label_are_named(cube, order):
+def test_shells_under_one_label_are_refused(cube, order):
     volumes = np.flatnonzero(cube.gradients.bvals < 2000)
     scan = cube.select(
         volumes if order == "as scanned" else volumes[np.argsort(cube.gradients.bvals[volumes])]
     )
     table = Gradients(scan.gradients.directions, np.where(scan.gradients.bvals > 80, 1200.0, 0))
-    (warning,) = preprocess(replace(scan, gradients=table)).warnings
+    with pytest.raises(ValueError, match="several shells"):
+        preprocess(replace(scan, gradients=table))
+    (warning,) = preprocess(replace(scan, gradients=table), FodOptions(keep_outliers=True)).warnings
     assert "several shells" in warning
 
 
