@@ -1,19 +1,33 @@
 """What the two ``train`` commands do around their work."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from neurosphere.cli.terminal import Terminal
+from neurosphere.cli.terminal import Terminal, session
 from neurosphere.parallel import launcher
 
 
-def folder_to_hold(output: Path, processes: int | None, nodes: int | None) -> Path | None:
-    """Of processes that train together, only rank 0 writes."""
+@contextmanager
+def training_session(
+    output: Path,
+    processes: int | None,
+    nodes: int | None,
+    threads: int | None,
+    device: str,
+    force: bool,
+    quiet: bool,
+) -> Iterator[tuple[Terminal, Any]]:
+    """A `session` and its `TrainingRun`. Of processes that train together, only rank 0 holds the folder."""
     started, alone = launcher(), processes == 1 and nodes in (None, 1)
-    rank = started.rank if started else int(os.environ.get("LOCAL_RANK", 0))
-    return output if alone or rank == 0 else None
+    writes = alone or (started.rank if started else int(os.environ.get("LOCAL_RANK", 0))) == 0
+    with session(threads, device, quiet, holds=output if writes else None) as terminal:
+        from neurosphere.training.processes import ProcessGroup
+        from neurosphere.training.runs import TrainingRun
+
+        yield terminal, TrainingRun(output, ProcessGroup(device, processes, nodes), force)
 
 
 def report_training(

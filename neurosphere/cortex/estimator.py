@@ -170,7 +170,7 @@ class Parcellator(BaseEstimator):
         from neurosphere.training.runs import TrainingRun
 
         recipe, hemispheres = self._settle_recipe(), self._labelled(X, y)
-        group = ProcessGroup(self.device, mixed_precision=recipe.training.mixed_precision)
+        group = ProcessGroup(self.device)
         with tempfile.TemporaryDirectory() as folder:
             model, _ = train(hemispheres, self.atlas, recipe, TrainingRun(Path(folder), group), silent)
         return self._adopt(model)

@@ -1,7 +1,6 @@
 """Muon (Jordan et al. 2024) for stacks of matrices, such as an operator's one for each degree."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor
@@ -19,9 +18,7 @@ class Muon(torch.optim.Optimizer):
         super().__init__(parameters, {"lr": lr, "weight_decay": weight_decay})
 
     @torch.no_grad()
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        with torch.enable_grad():
-            loss = closure() if closure else None
+    def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
             shapes: dict[tuple[int, ...], list[tuple[Tensor, Tensor]]] = {}
             for weight in (weight for weight in group["params"] if weight.grad is not None):
@@ -43,7 +40,6 @@ class Muon(torch.optim.Optimizer):
                 for weight, step in zip(weights, steps, strict=True):
                     weight.mul_(1 - group["lr"] * group["weight_decay"])
                     weight.add_(step.reshape(weight.shape), alpha=-0.2 * max(shape) ** 0.5 * group["lr"])
-        return loss
 
 
 def _orthogonalise(matrices: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ import json
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -49,10 +49,11 @@ class TrainingRun:
     def checkpoint(self) -> Path:
         return self.folder / CHECKPOINT_FILE
 
-    def check(self) -> None:
-        # In every rank, or the others would wait for one that has given up.
+    def start(self, recipe: Recipe) -> "TrainingRun":
+        """Refuse now what `finish` would, in every rank, or the others would wait for one that gave up."""
         check_output(self.folder, KIND, force=self.force, names=RESULT_FILES)
         refuse_inputs([self.checkpoint], all_reads())
+        return replace(self, group=replace(self.group, mixed_precision=recipe.training.mixed_precision))
 
     def resume(self, state: TrainingState, labels: Mapping[str, Any] = {}) -> None:
         """``labels`` is what a model of this data would say of it, and a checkpoint does not."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, ValidationError, model_validator
+from pydantic_core import PydanticCustomError
 
 from neurosphere.errors import mended_by
 from neurosphere.io.files import reading
@@ -13,12 +14,6 @@ from neurosphere.io.files import reading
 Branches = Annotated[tuple[Literal["equivariant", "invariant", "anisotropic"], ...], Field(min_length=1)]
 Width = Annotated[int, Field(ge=4, le=1024)]
 Amount = Annotated[float, Field(ge=0)]
-
-
-class _UnknownKey(ValueError):
-    def __init__(self, key: str, message: str) -> None:
-        super().__init__(message)
-        self.key = key
 
 
 class Settings(BaseModel):
@@ -31,7 +26,8 @@ class Settings(BaseModel):
     def _knows_each_key(cls, table: Any) -> Any:
         for key in table if isinstance(table, dict) and cls.model_config["extra"] == "forbid" else ():
             if key not in cls.model_fields:
-                raise _UnknownKey(key, f"there is no such setting; choose from {', '.join(cls.model_fields)}")
+                cause = f"there is no such setting; choose from {', '.join(cls.model_fields)}"
+                raise PydanticCustomError("unknown_key", cause, {"key": key})
         return table
 
 
@@ -135,9 +131,10 @@ def check_settings(schema: type[Schema], tables: Any, source: object) -> Schema:
         return schema.model_validate(tables)
     except ValidationError as error:
         fault = error.errors()[0]
-        place, cause, raised = fault["loc"], fault["msg"], fault.get("ctx", {}).get("error")
-        if isinstance(raised, _UnknownKey):
-            place, cause = (*place, raised.key), str(raised)
+        place, cause = fault["loc"], fault["msg"].removeprefix("Value error, ")
+        if fault["type"] == "unknown_key":
+            place += (fault["ctx"]["key"],)
         elif fault["type"] == "tuple_type":
             cause = f"it should be a list, such as [{fault['input']!r}]"
-        raise ValueError(f"{source}: {'.'.join(map(str, place))}: {cause}.") from None
+        key = f" {'.'.join(map(str, place))}:" if place else ""
+        raise ValueError(f"{source}:{key} {cause}.") from None

@@ -16,9 +16,8 @@ from neurosphere.cortex.demo import fsaverage5, write_rotated_subject
 from validation.parcellation import rotated
 
 SMALL = {
-    "alignment": {"method": "rigid", "template_steps": 100},
-    "augmentation": {"copies": 0},
-    "network": {"nside": 16, "channels": 8, "degrees": [8]},
+    "augmentation": {"warp": 0, "maps": 0},
+    "network": {"backbone": "gsno", "nside": 16, "channels": 8, "degrees": [8]},
 }
 AVERAGE = fsaverage5("lh")
 X = [rotated(AVERAGE, rotation) for rotation in Rotation.random(3, rng=0)]
@@ -88,5 +87,5 @@ def test_mistakes_are_refused():
 
 
 def test_a_pretrained_one_is_fitted_from_its_own_weights():
-    recipe = Parcellator.pretrained("aparc.a2009s")._settled_recipe()
-    assert (recipe.unet.start, recipe.split.validation) == ("aparc.a2009s", 0)
+    recipe = Parcellator.pretrained("aparc.a2009s")._settle_recipe()
+    assert (recipe.training.init, recipe.split.validation) == ("aparc.a2009s", 0)

@@ -1,6 +1,7 @@
 """``train`` and ``crossval``."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
@@ -20,8 +21,8 @@ from neurosphere.cli.options import (
     TrainingSeed,
     Version,
 )
-from neurosphere.cli.terminal import session
-from neurosphere.cli.training import folder_to_hold, report_training
+from neurosphere.cli.terminal import Terminal
+from neurosphere.cli.training import report_training, training_session
 from neurosphere.parallel import threads_per_process
 
 Atlas = Annotated[
@@ -63,23 +64,13 @@ def train(
       neurosphere-cortex train manifest.tsv --atlas mine --steps 500 -o mine
     """
     threads = threads or threads_per_process(processes)
-    with session(threads, device, quiet, holds=folder_to_hold(output, processes, nodes)) as terminal:
-        from neurosphere.cortex.networks.store import check_atlas_name
-        from neurosphere.cortex.surfaces.subjects import read_study
-        from neurosphere.cortex.training import run as training
-        from neurosphere.training.processes import ProcessGroup
-        from neurosphere.training.runs import TrainingRun
+    with training_session(output, processes, nodes, threads, device, force, quiet) as (terminal, run):
+        from neurosphere.cortex.training.run import settle_recipe, train
         from neurosphere.training.settings import read_tables
 
-        check_atlas_name(atlas)
-        tables = read_tables(recipe, changes or [], steps=steps, seed=seed)
-        settings = training.settle_recipe(tables, recipe, init)
-        run = TrainingRun(
-            output, ProcessGroup(device, processes, nodes, settings.training.mixed_precision), force
-        )
-        hemispheres = read_study(study, atlas, hemi.hemis, terminal.progress)
-        terminal.warn([warning for each in hemispheres for warning in each.warnings])
-        _, summary = training.train(hemispheres, atlas, settings, run, terminal.progress)
+        settings = settle_recipe(read_tables(recipe, changes or [], steps=steps, seed=seed), recipe, init)
+        hemispheres = _read_study(study, atlas, hemi, terminal)
+        _, summary = train(hemispheres, atlas, settings, run, terminal.progress)
         report_training(terminal, summary, {"dice": "Dice"}, score_lines, output)
 
 
@@ -110,27 +101,27 @@ def crossval(
     Example:
       neurosphere-cortex crossval $SUBJECTS_DIR --atlas aparc.DKTatlas --folds 5 -o folds
     """
-    with session(threads, device, quiet, holds=output) as terminal:
+    with training_session(output, 1, 1, threads, device, force, quiet) as (terminal, run):
         from neurosphere.cortex.analysis.evaluation import SCORE_FILES, write_scores
         from neurosphere.cortex.analysis.metrics import summarise
-        from neurosphere.cortex.networks.store import check_atlas_name
-        from neurosphere.cortex.surfaces.subjects import read_study
         from neurosphere.cortex.training.crossval import cross_validate
         from neurosphere.cortex.training.run import settle_recipe
         from neurosphere.io.outputs import staged_output
-        from neurosphere.training.processes import ProcessGroup
-        from neurosphere.training.runs import TrainingRun
         from neurosphere.training.settings import read_tables
 
-        check_atlas_name(atlas)
-        tables = read_tables(recipe, changes or [], steps=steps, seed=seed)
-        settings = settle_recipe(tables, recipe, init)
-        run = TrainingRun(
-            output, ProcessGroup(device, mixed_precision=settings.training.mixed_precision), force
-        )
+        settings = settle_recipe(read_tables(recipe, changes or [], steps=steps, seed=seed), recipe, init)
         with staged_output(output, "scores", force=force, names=SCORE_FILES) as staging:
-            hemispheres = read_study(study, atlas, hemi.hemis, terminal.progress)
-            terminal.warn([warning for each in hemispheres for warning in each.warnings])
+            hemispheres = _read_study(study, atlas, hemi, terminal)
             scores = cross_validate(hemispheres, atlas, settings, run, folds, terminal.progress)
             write_scores(staging, scores)
         terminal.result(score_lines(summarise(scores)))
+
+
+def _read_study(study: Path, atlas: str, hemi: Hemi, terminal: Terminal) -> list[Any]:
+    from neurosphere.cortex.networks.store import check_atlas_name
+    from neurosphere.cortex.surfaces.subjects import read_study
+
+    check_atlas_name(atlas)
+    hemispheres = read_study(study, atlas, hemi.hemis, terminal.progress)
+    terminal.warn(warning for each in hemispheres for warning in each.warnings)
+    return hemispheres

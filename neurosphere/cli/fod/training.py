@@ -23,7 +23,7 @@ from neurosphere.cli.options import (
     Version,
 )
 from neurosphere.cli.terminal import USER_ERRORS, session
-from neurosphere.cli.training import folder_to_hold, report_training
+from neurosphere.cli.training import report_training, training_session
 from neurosphere.fod.options import FodOptions
 from neurosphere.parallel import threads_per_process
 
@@ -70,23 +70,19 @@ def prepare(
         from neurosphere.parallel import Workers
 
         bvals = tuple(sorted(set(shell or [1000])))
-        protocols = [Protocol(bvals, count, b0_volumes) for count in dict.fromkeys(directions or [])]
-        protocols = protocols or [Protocol(bvals, None, b0_volumes)]
+        protocols = [Protocol(bvals, count or None, b0_volumes) for count in dict.fromkeys(directions or [0])]
         subjects, options, failed = find_subjects(sources), FodOptions(b0_threshold=b0_threshold), []
+        workers = Workers(threads, terminal.progress)
         for subject in subjects:
             try:
-                made, warnings = prepare_subject(
-                    subject, protocols, output, options, Workers(threads, terminal.progress), force
-                )
+                made, warnings = prepare_subject(subject, protocols, output, options, workers, force)
             except USER_ERRORS as error:
                 terminal.error(error)
                 failed.append(subject.label)
-            else:
-                terminal.warn(f"{subject.label}: {warning}" for warning in warnings)
-                kept = (
-                    f", {len(protocols) - made} kept (--force replaces them)" if made < len(protocols) else ""
-                )
-                terminal.note(f"{subject.label}: {made} pair(s) written{kept}")
+                continue
+            terminal.warn(f"{subject.label}: {warning}" for warning in warnings)
+            kept = f", {len(protocols) - made} kept (--force replaces them)" if made < len(protocols) else ""
+            terminal.note(f"{subject.label}: {made} pair(s) written{kept}")
         if failed and len(subjects) > 1:
             raise ValueError(f"{len(failed)} of {len(subjects)} subjects failed: {', '.join(failed)}.")
         if failed:
@@ -156,20 +152,13 @@ def train(
       neurosphere-fod train pairs --recipe pipelines/hcp.toml --set network.backbone=fodnet -o baseline
     """
     threads = threads or threads_per_process(processes)
-    with session(threads, device, quiet, holds=folder_to_hold(output, processes, nodes)) as terminal:
+    with training_session(output, processes, nodes, threads, device, force, quiet) as (terminal, run):
+        from neurosphere.fod.training import run as training
+        from neurosphere.parallel import Workers
         from neurosphere.training.settings import read_tables
 
         tables = read_tables(recipe, changes or [], steps=steps, seed=seed)
-
-        from neurosphere.fod.training import run as training
-        from neurosphere.parallel import Workers
-        from neurosphere.training.processes import ProcessGroup
-        from neurosphere.training.runs import TrainingRun
-
         settings, start = training.settle_recipe(tables, init, recipe or "--set")
-        run = TrainingRun(
-            output, ProcessGroup(device, processes, nodes, settings.training.mixed_precision), force
-        )
         summary = training.train(data, settings, run, Workers(threads, terminal.progress), start)
         labels = {"acc_wm": "ACC in white matter", "acc_brain": "ACC in the whole brain"}
         report_training(terminal, summary, labels, score_table, output)

@@ -41,9 +41,7 @@ def parcellate(
     if not model.uses_registration:
         registered = None
         if hemisphere.lesion is not None and np.any(hemisphere.lesion):
-            warnings += (
-                f"The model {model.name} cannot leave a lesion out, so labels near it may be wrong.",
-            )
+            warnings += (f"The model {model.name} cannot leave a lesion out; labels near it may be wrong.",)
     elif registered is None:
         registered = register_to_fsaverage(hemisphere)
         warnings = registered.warnings
@@ -70,6 +68,5 @@ def project(atlas: HemisphereAtlas, registered: RegisteredSphere) -> Parcellatio
 
 def _misfit_uncertainty(registered: RegisteredSphere) -> np.ndarray:
     """A patch's labels follow from the tissue around it, and the less of that there is, the less well."""
-    return registered.misfit * (
-        _PATCH_UNCERTAINTY + (0.95 - _PATCH_UNCERTAINTY) * registered.misfit.mean() ** 2
-    )
+    extent = registered.misfit.mean()
+    return registered.misfit * (_PATCH_UNCERTAINTY + (0.95 - _PATCH_UNCERTAINTY) * extent**2)

@@ -30,7 +30,7 @@ from neurosphere.sphere.meshes import triangulate
 
 # From coarse to fine: the blur in degrees, the HEALPix nside, and the warp's highest degree.
 _STAGES = ((8.0, 8, 8), (4.0, 16, 16), (2.0, 16, 32), (1.0, 32, 40))
-_DISPLACEMENT_UNIT = 0.02  # radians
+_SHIFT_UNIT = 0.02  # radians
 _PRIOR_FLOOR = 0.003
 
 
@@ -43,15 +43,11 @@ class LegacyCortexArchitecture(CortexGsnoSizes):
     smoothing: float = Bounds(ge=0, le=5)
 
 
-class LegacyCortexNetwork(nn.Module):
-    def __init__(self, sizes: LegacyCortexArchitecture, regions: Mapping[str, Sequence[str]]) -> None:
-        super().__init__()
-        for hemi, names in regions.items():
-            self.add_module(hemi, _HemisphereNetwork(sizes, len(names)))
+class LegacyCortexNetwork(nn.ModuleDict):
+    """Under each hemisphere's name, a map from a `Hemisphere` to probabilities (vertices, regions)."""
 
-    def probabilities(self, hemisphere: Hemisphere) -> np.ndarray:
-        """Give (vertices, regions)."""
-        return self.get_submodule(hemisphere.hemi)(hemisphere)
+    def __init__(self, sizes: LegacyCortexArchitecture, regions: Mapping[str, Sequence[str]]) -> None:
+        super().__init__({hemi: _HemisphereNetwork(sizes, len(names)) for hemi, names in regions.items()})
 
 
 class _HemisphereNetwork(nn.Module):
@@ -95,15 +91,11 @@ class _HemisphereNetwork(nn.Module):
         """Give the points' places on the subject's sphere, and the inputs there."""
         template = self.template["network"](healpix_points(32).to(self.head.bias)).T.cpu()
         mean, variance = map(Field.from_healpix, template.split(2))
-        found = register(
-            folding, mean, variance, self.sizes.stiffness if self.sizes.method != "rigid" else None
-        )
-        places, steps = found.places(points), _DISPLACEMENT_UNIT * torch.eye(3)
+        found = register(folding, mean, variance, self.sizes.stiffness, rigid=self.sizes.method == "rigid")
+        places, steps = found.places(points), _SHIFT_UNIT * torch.eye(3)
         values, expected = found.folding(places), mean(points)
-        rises = torch.stack(
-            [mean(displace(points, each)) - mean(displace(points, -each)) for each in steps], 1
-        )
-        pulls = ((values - expected)[:, None] * (rises / (2 * _DISPLACEMENT_UNIT))).flatten(0, 1)
+        rises = [mean(displace(points, each)) - mean(displace(points, -each)) for each in steps]
+        pulls = ((values - expected)[:, None] * torch.stack(rises, 1) / (2 * _SHIFT_UNIT)).flatten(0, 1)
         return places, torch.cat([values, expected, 0.2 * pulls, 10 * (places @ found.rotation.T - points).T])
 
     def _logits(self, inputs: Tensor, points: Tensor) -> Tensor:
@@ -115,14 +107,13 @@ class _HemisphereNetwork(nn.Module):
         if not self.sizes.prior:
             return self.head(state)
         displacement, weight = self.shift(state).split([3, 1], dim=-1)
-        fractions = Field(self.prior.float().cpu()).blur(0.8)(
-            displace(points, _DISPLACEMENT_UNIT * displacement)
-        )
+        prior = Field(self.prior.float().cpu()).blur(0.8)
+        fractions = prior(displace(points, _SHIFT_UNIT * displacement))
         return self.head(state) + (1 + 0.3 * weight) * torch.log(fractions.T.clamp(min=0) + _PRIOR_FLOOR)
 
 
-def register(folding: Field, mean: Field, variance: Field, stiffness: float | None) -> Registration:
-    """Rotate ``folding`` onto a template and, given a ``stiffness``, warp it."""
+def register(folding: Field, mean: Field, variance: Field, stiffness: float, *, rigid: bool) -> Registration:
+    """Rotate ``folding`` onto a template and, unless ``rigid``, warp it."""
     folding, start, match, negated = rough_rotation(folding, mean)
     points = healpix_points(16)
     misfit = folding_misfit(folding, mean, variance, points, 4.0)
@@ -131,10 +122,8 @@ def register(folding: Field, mean: Field, variance: Field, stiffness: float | No
         return torch.matrix_exp(torch.linalg.cross(0.1 * vector.expand(3, 3), torch.eye(3))) @ start
 
     rotation = turn(_minimise(lambda vector: misfit(points @ turn(vector)), torch.zeros(3)))
-    if stiffness is None:
-        return Registration(folding, rotation, None, match, negated)
     displacement = torch.zeros(3, 0)
-    for blur, nside, lmax in _STAGES:
+    for blur, nside, lmax in () if rigid else _STAGES:
         error = folding_misfit(folding, mean, variance, healpix_points(nside), blur)
         energy, unit = stage_energy(error, rotation, nside, warp_cost(lmax, stiffness))
         displacement = unit * _minimise(energy, pad_harmonics(displacement, len(unit)) / unit)

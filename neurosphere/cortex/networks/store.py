@@ -22,8 +22,6 @@ if TYPE_CHECKING:
 
 TASK = "cortex"
 SHIPPED_ATLASES = ("aparc", "aparc.a2009s", "aparc.DKTatlas")
-#: An atlas's name goes into the names of files.
-_ATLAS_NAME = r"^\w[\w.+-]{0,99}$"
 _WEIGHTS = Path(__file__).with_name("weights")
 
 Shade = Annotated[int, Field(ge=0, le=255)]
@@ -40,7 +38,7 @@ class LabelTable(Settings):
 class CortexDescription(Settings, extra="ignore"):
     """The network has ``members``, whose mean logits ``temperature`` divides, or is a ``legacy`` one."""
 
-    atlas: str = Field(pattern=_ATLAS_NAME)
+    atlas: str
     tables: dict[str, LabelTable]
     members: tuple[CortexArchitecture, ...] = Field(default=(), max_length=17)
     legacy: LegacyCortexArchitecture | None = None
@@ -48,16 +46,17 @@ class CortexDescription(Settings, extra="ignore"):
     training: tuple[dict[str, Any], ...] = ()
 
     @model_validator(mode="after")
-    def _has_a_network(self) -> Self:
+    def _is_usable(self) -> Self:
+        check_atlas_name(self.atlas)
         if not (self.members or self.legacy) or self.tables.keys() - {"lh", "rh"}:
             raise ValueError("it describes no network for lh and rh")
         return self
 
     def build(self) -> Any:
         regions = {hemi: [table.names[row] for row in table.regions] for hemi, table in self.tables.items()}
-        return (
-            LegacyCortexNetwork(self.legacy, regions) if self.legacy else CortexNetwork(self.members, regions)
-        )
+        if self.legacy:
+            return LegacyCortexNetwork(self.legacy, regions)
+        return CortexNetwork(self.members, regions)
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,15 +99,12 @@ class ParcellationModel:
         network, table = self.network, self.table(hemisphere.hemi)
         rows = np.zeros((len(hemisphere), len(table.names)), dtype=np.float32)
         if isinstance(network, LegacyCortexNetwork):
-            rows[:, table.regions] = network.probabilities(hemisphere)
+            rows[:, table.regions] = network[hemisphere.hemi](hemisphere)
             return rows
         points, misfit = (registered or hemisphere).sphere.vertices, registered.misfit if registered else None
-        logits = network.mean_logits(
-            network.frame.maps(hemisphere, network.frame.resampler(hemisphere, points), misfit)
-        )
-        rows[:, table.regions] = network.at_vertices(
-            logits / self.description.temperature, hemisphere.hemi, points
-        )
+        maps = network.frame.maps(hemisphere, network.frame.resampler(hemisphere, points), misfit)
+        logits = network.mean_logits(maps) / self.description.temperature
+        rows[:, table.regions] = network.at_vertices(logits, hemisphere.hemi, points)
         return rows
 
     def save(self, path: Path) -> None:
@@ -116,8 +112,8 @@ class ParcellationModel:
 
 
 def check_atlas_name(atlas: str) -> None:
-    if not re.fullmatch(_ATLAS_NAME, atlas):
-        raise ValueError(f"expected an atlas name of letters, digits, '.', '-' and '_', got {atlas!r}.")
+    if not re.fullmatch(r"\w[\w.+-]{0,99}", atlas):  # it goes into the names of files
+        raise ValueError(f"expected an atlas name of letters, digits, '.', '-' and '_', got {atlas!r}")
 
 
 def shipped_path(atlas: str) -> Path:

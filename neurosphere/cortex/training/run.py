@@ -52,11 +52,8 @@ def train(
     sampler: Sampler = example_of,
 ) -> tuple[ParcellationModel, dict[str, Any]]:
     """Train and give the model. Rank 0 writes, and gives the summary too. ``sampler`` may be a cache."""
-    store.check_atlas_name(atlas)
     split = split_subjects((each.subject for each in hemispheres), recipe.split)
     start = _starting_model(recipe.training.init)
-    run.check()
-    run.group.launch()
     data, hemispheres = data_identity(hemispheres), in_one_spelling(hemispheres)
     hemis = {each.hemi for each in hemispheres if each.subject in split["train"]}
     training, validation, test = (
@@ -65,7 +62,10 @@ def train(
     )
     labels = {hemi: [known_labels(each) for each in training if each.hemi == hemi] for hemi in HEMIS}
     tables = {hemi: joined_table(each) for hemi, each in labels.items() if each}
-    description = CortexDescription(atlas=atlas, tables=tables, members=(recipe.network,))
+    settings = {"atlas": atlas, "tables": tables, "members": [recipe.network]}
+    description = check_settings(CortexDescription, settings, "the model")
+    run = run.start(recipe)
+    run.group.launch()
     network, task = _set_up(description, recipe, training, validation, sampler, progress)
     if start:
         start_from(network, start.network)

@@ -36,7 +36,7 @@ class LegacyFodNetwork(nn.Module):
 
     def __init__(self, architecture: LegacyFodArchitecture) -> None:
         super().__init__()
-        self.architecture, members = architecture, [_Member(each) for each in architecture.members]
+        self.architecture, members = architecture, [_LegacyMember(each) for each in architecture.members]
         self.members, self._steps = nn.ModuleList(members), members[0].backbone.steps
 
     def features(self, voxels: Voxels) -> Features:
@@ -51,7 +51,7 @@ class LegacyFodNetwork(nn.Module):
         return fod * evidence.clamp(0, 1)[..., None] ** 2, logit
 
 
-class _Member(nn.Module):
+class _LegacyMember(nn.Module):
     def __init__(self, sizes: FodArchitecture) -> None:
         super().__init__()
         fods, self.has_context = 1 + sizes.signal, isinstance(sizes, GsnoSizes)

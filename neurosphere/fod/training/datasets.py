@@ -29,7 +29,7 @@ _SCAN_FILES = ("dwi.nii.gz", "dwi.bval", "dwi.bvec", "mask.nii.gz", "true_wmfod.
 
 
 @dataclass(frozen=True)
-class Subject:
+class TrainingScan:
     """One scan of the person called ``name``. ``session`` tells it from their others."""
 
     path: Path
@@ -49,7 +49,7 @@ class Simulation:
     as_scans: bool = False
 
 
-def find_subjects(sources: Sequence[Path]) -> list[Subject]:
+def find_subjects(sources: Sequence[Path]) -> list[TrainingScan]:
     """Take each source as a subject, or if it holds no scan of its own, as a study of them."""
     paths = dict.fromkeys(path for source in sources for path in _expand(source))
     subjects = [_subject_at(path) for path in paths]
@@ -67,9 +67,8 @@ def _expand(path: Path, *, study: bool = True) -> Iterator[Path]:
     if path.is_dir() and (any(path.glob("ses-*/")) or not _holds_scan(path)):
         folders = sorted(each for each in path.iterdir() if each.is_dir() and not each.name.startswith("."))
     # A BIDS study has other folders beside its subjects.
-    chosen = [each for each in folders if each.name.startswith(("sub-", "ses-"))] or (
-        folders if study else []
-    )
+    bids = [each for each in folders if each.name.startswith(("sub-", "ses-"))]
+    chosen = bids or (folders if study else [])
     for folder in chosen:
         yield from _expand(folder, study=False)
     if not chosen:
@@ -86,19 +85,17 @@ def _holds_scan(folder: Path) -> bool:
     return True
 
 
-def _subject_at(path: Path) -> Subject:
+def _subject_at(path: Path) -> TrainingScan:
     folder = path.absolute().parent if path.is_file() else path.absolute()
-    parts = [part for part in Path(normpath(folder)).parts[1:] if part.lower() not in _INNER_FOLDERS] or [
-        "subject"
-    ]
+    parts = [part for part in Path(normpath(folder)).parts[1:] if part.lower() not in _INNER_FOLDERS]
     if len(parts) > 1 and parts[-1].startswith("ses-"):
-        return Subject(path, parts[-2], parts[-1])
-    return Subject(path, parts[-1])
+        return TrainingScan(path, parts[-2], parts[-1])
+    return TrainingScan(path, parts[-1] if parts else "subject")
 
 
 @noting_reads()
 def prepare_subject(
-    subject: Subject,
+    subject: TrainingScan,
     protocols: Sequence[Protocol],
     output: Path,
     options: FodOptions,

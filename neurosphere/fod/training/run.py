@@ -62,7 +62,7 @@ def train(
         "starting model": start and start.checksum,
     }
     state = initial_state(TASK, network, recipe, identity, FrequencyMonitor(LMAX, even=True))
-    run.check()
+    run = run.start(recipe)
     run.resume(state)
     run.group.launch()
     task = FodTask(network, recipe, training, chances, validation or training)

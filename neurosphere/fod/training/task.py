@@ -11,7 +11,7 @@ from neurosphere.fod.analysis.metrics import acc, compare, white_matter
 from neurosphere.fod.csd.responses import SQRT_4PI
 from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.networks.config import FodRecipe
-from neurosphere.fod.networks.features import Inputs
+from neurosphere.fod.networks.features import Features, Inputs
 from neurosphere.fod.networks.inference import run_network, stack_inputs
 from neurosphere.fod.networks.network import FodNetwork
 from neurosphere.fod.training.loss import Targets, batch_loss
@@ -37,7 +37,7 @@ class FodTask:
         held_out: Sequence[Pair],
     ) -> None:
         self._recipe, self._pairs, self._chances = recipe, pairs, chances
-        self._steps, self.features = network.backbone.steps, [network.features(each.voxels) for each in pairs]
+        self.features = [network.features(each.voxels) for each in pairs]
         held_out = [pair for pair in held_out if pair.hidden is None and not pair.distilled] or held_out
         held_out = held_out[:: -(-len(held_out) // _VALIDATION_PAIRS)]
         self._held_out, targets = [], []
@@ -75,29 +75,20 @@ class FodTask:
         weight = 0.4 + fraction + 1.5 * wetness * fraction**3
         rows = rows[np.argsort(rng.exponential(size=len(rows)) / weight)[:count]]
         features = self.features[number]
-        inputs, scale = features(
-            _disturb_neighbours(features.around(rows), self._steps, len(pair.voxels), rng)
-        )
+        inputs, scale = features(_random_neighbourhoods(features, rows, rng))
         jitter = _PROTOCOL_JITTER * rng.standard_normal(inputs.protocol.shape, np.float32)
         return inputs._replace(protocol=inputs.protocol + jitter), (pair.har[rows] / scale).coefficients
 
 
-def _disturb_neighbours(
-    around: np.ndarray, steps: np.ndarray, total: int, rng: np.random.Generator
-) -> np.ndarray:
+def _random_neighbourhoods(features: Features, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Now and then, make a voxel lie alone, in a single slice, at a ragged edge, or among strangers."""
-    luck = rng.random((len(around), 1))
-    others = around[:, 1:]
-    off_plane = steps[1:, rng.integers(3)] != 0
+    around = features.around(rows)
+    luck, others = rng.random((len(around), 1)), around[:, 1:]
+    off_plane = features.steps[1:, rng.integers(3)] != 0
     ragged = rng.random(others.shape) < rng.random((len(around), 1))
     # Phantoms often lay unrelated voxels side by side.
-    strangers = np.where(rng.random(others.shape) < rng.uniform(0.1, 2, (len(around), 1)), 1, 0)
-    strangers = np.where(strangers, rng.integers(total, size=others.shape), -1)
-    choices = [
-        np.full_like(others, -1),
-        np.where(off_plane, -1, others),
-        np.where(ragged, -1, others),
-        strangers,
-    ]
+    taken = rng.random(others.shape) < rng.uniform(0.1, 2, (len(around), 1))
+    strangers = np.where(taken, rng.integers(len(features.voxels), size=others.shape), -1)
+    choices = [-1, np.where(off_plane, -1, others), np.where(ragged, -1, others), strangers]
     around[:, 1:] = np.select([luck < limit for limit in (0.03, 0.2, 0.23, 0.27)], choices, others)
     return around

@@ -55,7 +55,7 @@ def test_a_field_is_its_series_at_the_poles_and_the_seam_too():
 )
 def test_any_rotation_and_either_sign_is_recovered(folding, rotation, sign):
     moved = Field(sign * rotate(folding.coefficients, rotation))
-    registration = register(moved, folding, VARIANCE, None)
+    registration = register(moved, folding, VARIANCE, 3, rigid=True)
     assert np.degrees((Rotation.from_matrix(registration.rotation.numpy()) * rotation).magnitude()) < 0.1
     assert (registration.negated, registration.match > 0.9) == (sign < 0, True)
 
@@ -64,8 +64,10 @@ def test_any_rotation_and_either_sign_is_recovered(folding, rotation, sign):
 def test_a_known_warp_is_undone(folding, seed):
     moved, origin = distorted(folding, seed)
     rigid, nonrigid = (
-        degrees_between(origin(register(moved, folding, VARIANCE, stiffness).places(POINTS)), POINTS).mean()
-        for stiffness in (None, 3)
+        degrees_between(
+            origin(register(moved, folding, VARIANCE, 3, rigid=each).places(POINTS)), POINTS
+        ).mean()
+        for each in (True, False)
     )
     assert nonrigid < min(1.5, 0.6 * rigid)
 
