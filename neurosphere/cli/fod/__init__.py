@@ -1,7 +1,7 @@
 """``neurosphere-fod``."""
 
 from neurosphere.cli.application import application
-from neurosphere.cli.fod import classical, conversion, evaluation, prediction, studies, training
+from neurosphere.cli.fod import classical, connectome, conversion, evaluation, prediction, studies, training
 
 app = application(
     "Predict the fibre orientation distributions (FODs) of a long multi-shell diffusion scan from an "
@@ -10,6 +10,7 @@ app = application(
     [
         prediction.predict,
         prediction.demo,
+        connectome.connectome,
         studies.bids,
         classical.csd,
         classical.responses,

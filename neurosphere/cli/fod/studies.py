@@ -7,7 +7,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from neurosphere.cli.fod import options as flags
+from neurosphere.cli.fod.connectome import (
+    NodeAtlases,
+    Partial,
+    Streamlines,
+    SubjectsDir,
+    Tractogram,
+    plan_connectomes,
+)
+from neurosphere.cli.options import Seed
 from neurosphere.cli.studies import Level, Study, bids_app
+from neurosphere.connectome.options import STREAMLINES, ConnectomeOptions
 from neurosphere.fod.options import FodOptions
 
 if TYPE_CHECKING:
@@ -51,6 +61,12 @@ def bids(
     image_format: flags.Format = "nii.gz",
     bvec_rule: flags.BvecRule = "auto",
     b0_threshold: flags.B0Threshold = None,
+    freesurfer: SubjectsDir = None,
+    atlas: NodeAtlases = None,
+    streamlines: Streamlines = STREAMLINES,
+    seed: Seed = 0,
+    tractogram: Tractogram = False,
+    partial: Partial = False,
 ) -> None:
     """Predict the FODs of every scan of a BIDS study, or summarise their quality.
 
@@ -61,6 +77,7 @@ def bids(
     Examples:
       neurosphere-fod bids derivatives/qsiprep derivatives/neurosphere participant --jobs 4
       neurosphere-fod bids qsiprep out participant --slurm --partition gpu --gpus 1 --memory 8G
+      neurosphere-fod bids qsiprep out participant --freesurfer derivatives/freesurfer
       neurosphere-fod bids qsiprep out group
     """
     from neurosphere.fod.csd.group_responses import find_group_responses, write_group_responses
@@ -69,6 +86,15 @@ def bids(
     tasks, warnings = find_scans(study.root, study.selection("dwi"), _SIDECAR_ENDING)
     terminal, group = study.terminal, study.output / "group"
     terminal.warn(warnings)
+    tracking = ConnectomeOptions(
+        atlases=atlas or ("aparc",),
+        streamlines=streamlines,
+        seed=seed,
+        engine=engine,
+        partial=partial,
+        tractogram=tractogram,
+    )
+    connectomes = plan_connectomes(study, tasks, freesurfer, image_format, tracking)
     if study.level is Level.GROUP:
         records = study.run_group(tasks, "quality", "FODs of a study", _MEASURES)
         if study.dry_run:
@@ -77,6 +103,8 @@ def bids(
             counts = write_group_responses(staging, records)
         for bval, count in counts.items():
             terminal.note(f"Averaged the responses of {count} scan(s) at b={bval}")
+        if connectomes:
+            connectomes.summarise()
         return
     terminal.warn(_warn_if_raw(study.root, tasks))
     if group_responses:
@@ -101,7 +129,10 @@ def bids(
     model = model_path(model)
     checksum = load_model(model).checksum
     pipeline = FodPipeline(model and model.absolute(), checksum, study.device, options, group_responses)
-    study.run_participants(pipeline, tasks)
+    if connectomes:
+        connectomes.run_after(pipeline, tasks)
+    else:
+        study.run_participants(pipeline, tasks)
 
 
 def _warn_if_raw(root: Path, tasks: list["Task"]) -> list[str]:

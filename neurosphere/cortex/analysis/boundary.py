@@ -127,7 +127,10 @@ def agreement(boundary: Boundary, image: ScalarImage, pose: np.ndarray) -> float
         image.values, pairs[:, None, covered] + np.vstack([[0, 0, 0], _OFFSETS])[:, None]
     )
     steps = np.sign(inner - outer)
-    excess = (steps[0] - steps[1:].mean(axis=0)) * np.sign(steps[0].sum())
+    steps *= np.sign(steps[0].sum())
+    # A surface with few folds, such as an average one, leaves less room for an excess.
+    room = np.clip(2 * (1 - steps[1:].mean()), 0.5, 1)
+    excess = (steps[0] - steps[1:].mean(axis=0)) / room
     counts, sums = np.bincount(boundary.surfaces[covered]), np.bincount(boundary.surfaces[covered], excess)
     enough = counts >= counts.max() / 2
     return float((sums[enough] / counts[enough]).min() - 5 / np.sqrt(covered.sum()))

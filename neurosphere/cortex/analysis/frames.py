@@ -54,17 +54,10 @@ class WhiteSurfaces:
     def boundary(self) -> Boundary:
         return Boundary.from_meshes(list(self.whites.values()))
 
-    def find_image(self, patterns: Sequence[str] = SEGMENTATIONS + _STRUCTURALS) -> Volume | None:
-        """One of the subject's own, in the surfaces' space."""
-        root, near = subject_folder(self.folder), self.path.absolute().parent
-        is_hcp = near.parent.name in ("T1w", "MNINonLinear")
-        folders = [near.parent] if is_hcp else [root / "mri", root / "anat", root]
-        found = (path for pattern in patterns for each in folders for path in sorted(each.glob(pattern)))
-        return next((open_volume(path) for path in found if "_space-" not in path.name), None)
-
     @cached_property
     def own_image(self) -> Volume | None:
-        return self.find_image()
+        path = find_image(self.folder, self.path, SEGMENTATIONS + _STRUCTURALS)
+        return open_volume(path) if path else None
 
     @cached_property
     def own_frame(self) -> np.ndarray | None:
@@ -106,6 +99,14 @@ class WhiteSurfaces:
         raise mended_by(
             ValueError(f"{self.path} {cause}, and {volume.path} cannot tell; {remedy}."), "volume"
         )
+
+
+def find_image(folder: Path, white: Path, patterns: Sequence[str]) -> Path | None:
+    """One of a subject's own, in the space of its ``white`` surface."""
+    root, space = subject_folder(folder), white.absolute().parent.parent
+    folders = [space] if space.name in ("T1w", "MNINonLinear") else [root / "mri", root / "anat", root]
+    found = (path for pattern in patterns for each in folders for path in sorted(each.glob(pattern)))
+    return next((path for path in found if "_space-" not in path.name and path.exists()), None)
 
 
 def _shown_frame(boundary: Boundary, volume: Volume, frames: Sequence[np.ndarray]) -> np.ndarray | None:

@@ -11,7 +11,7 @@ from neurosphere.cortex.analysis.regions import (
     node_order,
     subcortical_regions,
 )
-from neurosphere.cortex.analysis.tissues import Sheet, five_tissues, read_segmentation
+from neurosphere.cortex.analysis.tissues import five_tissues, read_segmentation
 from neurosphere.cortex.analysis.volumes import USUAL_THICKNESS, fill_ribbon, pial_of
 from neurosphere.cortex.surfaces.anatomy import Anatomy
 from neurosphere.io.meshes.labels import Labels
@@ -53,10 +53,16 @@ class ReferenceImage:
             regions += deep
         return voxels, node_order(regions)
 
-    def tissues(self, labels: Mapping[str, Labels]) -> np.ndarray:
-        """The five-tissue image. ``labels`` only tell the medial wall from the cortex."""
-        sheets = []
-        for hemi, white in self.whites.items():
-            rows = [region.row or 0 for region in cortical_regions("", hemi, labels[hemi])]
-            sheets.append(Sheet(white, self.pials[hemi], np.isin(labels[hemi].indices, rows)))
-        return five_tissues(sheets, self.segmentation, self.placement)
+    def points(self, region: VolumeRegion, labels: Mapping[str, Labels]) -> np.ndarray:
+        """Its vertices halfway through the cortex, or its voxels; in the surfaces' coordinates."""
+        if region.row is None:
+            assert self.segmentation
+            return self.segmentation.points(region.number)
+        own = labels[region.hemi].indices == region.row
+        return (self.whites[region.hemi].vertices[own] + self.pials[region.hemi][own]) / 2
+
+    def tissues(self) -> np.ndarray:
+        """The five-tissue image, given both hemispheres."""
+        return five_tissues(
+            [*self.whites.values()], [*self.pials.values()], self.segmentation, self.placement
+        )

@@ -1,6 +1,6 @@
 """FreeSurfer's segmentation on another grid, and the five-tissue image of MRtrix3's ACT."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,9 +8,10 @@ from nibabel.affines import apply_affine, from_matvec, voxel_sizes
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from neurosphere.cortex.analysis.frames import SEGMENTATIONS, WhiteSurfaces
+from neurosphere.cortex.analysis.frames import SEGMENTATIONS, WhiteSurfaces, find_image
 from neurosphere.cortex.analysis.placement import Placement, place_image
 from neurosphere.cortex.analysis.volumes import inside
+from neurosphere.io.meshes.scanner import open_volume
 from neurosphere.io.meshes.surfaces import Mesh
 
 TISSUE_NAMES = (
@@ -30,7 +31,8 @@ _ASEG_TISSUES = {
 }
 _ASEG_WHITE = (2, 41, 77)  # which only fill what the surfaces leave
 _FINEST = 0.9  # mm
-_WIDEST_GAP = 6.0  # mm, between the two hemispheres' cuts through the corpus callosum
+# In mm. White surfaces that have two cortices between them lie farther apart than the first gap.
+_CORTEX_GAP, _WALL_GAP, _WALL_THICKNESS = 2.5, 6.0, 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,19 +52,11 @@ class Segmentation:
         return apply_affine(np.linalg.inv(self.to_voxels), np.argwhere(self.labels == number))
 
 
-@dataclass(frozen=True, eq=False)
-class Sheet:
-    """A hemisphere's ``white`` surface and ``pial`` vertices, and which of them are ``cortex``."""
-
-    white: Mesh
-    pial: np.ndarray
-    cortex: np.ndarray
-
-
 def read_segmentation(surfaces: WhiteSurfaces) -> Segmentation | None:
     """The subject's own, if it has one. It must fit the surfaces."""
-    if (volume := surfaces.find_image(SEGMENTATIONS)) is None:
+    if (path := find_image(surfaces.folder, surfaces.path, SEGMENTATIONS)) is None:
         return None
+    volume = open_volume(path)
     labels = np.nan_to_num(volume.read()).reshape(*volume.shape, -1)[..., 0]
     if not (labels == _ASEG_WHITE[0]).any() and not (labels == _ASEG_WHITE[1]).any():
         raise ValueError(
@@ -74,10 +68,12 @@ def read_segmentation(surfaces: WhiteSurfaces) -> Segmentation | None:
     return Segmentation(np.pad(labels[box].astype(np.int16), 1), shift @ to_voxels)
 
 
-def five_tissues(sheets: Sequence[Sheet], segmentation: Segmentation | None, placed: Placement) -> np.ndarray:
+def five_tissues(
+    whites: Sequence[Mesh], pials: Sequence[np.ndarray], segmentation: Segmentation | None, placed: Placement
+) -> np.ndarray:
     """The fractions (X, Y, Z, 5) of `TISSUE_NAMES`, which sum to 1 in the brain and are 0 outside it."""
     factors = np.rint(voxel_sizes(placed.volume.affine) / _FINEST).clip(1).astype(int)
-    points = [sheet.pial for sheet in sheets]
+    points = list(pials)
     if segmentation:
         corners = np.argwhere(np.ones((2, 2, 2))) * segmentation.labels.shape
         points.append(apply_affine(np.linalg.inv(segmentation.to_voxels), corners))
@@ -85,7 +81,7 @@ def five_tissues(sheets: Sequence[Sheet], segmentation: Segmentation | None, pla
     low = (voxels.min(axis=0) - 3).clip(0, placed.volume.shape).astype(int)
     high = (voxels.max(axis=0) + 4).clip(0, placed.volume.shape).astype(int)
     to_fine = from_matvec(factors * np.eye(3), (factors - 1) / 2 - factors * low) @ placed.to_voxels
-    fine = _tissue_labels(sheets, segmentation, to_fine, (high - low) * factors)
+    fine = _tissue_labels(whites, pials, segmentation, to_fine, (high - low) * factors)
     fractions = np.zeros((*placed.volume.shape, 5), dtype=np.float32, order="F")
     box = fractions[tuple(map(slice, low, high))]
     for offset in np.ndindex(*factors):
@@ -98,14 +94,16 @@ def five_tissues(sheets: Sequence[Sheet], segmentation: Segmentation | None, pla
 
 
 def _tissue_labels(
-    sheets: Sequence[Sheet], segmentation: Segmentation | None, to_voxels: np.ndarray, shape: Sequence[int]
+    whites: Sequence[Mesh],
+    pials: Sequence[np.ndarray],
+    segmentation: Segmentation | None,
+    to_voxels: np.ndarray,
+    shape: Sequence[int],
 ) -> np.ndarray:
-    tissues, whites = np.full(shape, _CSF, dtype=np.int8), _join_hemispheres(sheets)
-    for sheet, white in zip(sheets, whites, strict=True):
-        pial = np.where(sheet.cortex[:, None], sheet.pial, white)
-        tissues[inside(apply_affine(to_voxels, pial), sheet.white.faces, shape)] = _CORTEX
-    for sheet, white in zip(sheets, whites, strict=True):
-        tissues[inside(apply_affine(to_voxels, white), sheet.white.faces, shape)] = _WHITE
+    tissues = np.full(shape, _CSF, dtype=np.int8)
+    for tissue, surfaces in (_CORTEX, pials), (_WHITE, _join_hemispheres(whites, pials)):
+        for vertices, white in zip(surfaces, whites, strict=True):
+            tissues[inside(apply_affine(to_voxels, vertices), white.faces, shape)] = tissue
     if segmentation:
         labels, table = segmentation.resample(to_voxels, shape).clip(0, 256), np.full(257, -1, dtype=np.int8)
         for tissue, numbers in _ASEG_TISSUES.items():
@@ -115,12 +113,11 @@ def _tissue_labels(
     return tissues
 
 
-def _join_hemispheres(sheets: Sequence[Sheet]) -> list[np.ndarray]:
-    """The white vertices, with the medial walls overlapping: CSF between them would stop the commissures."""
-    whites = [sheet.white.vertices.copy() for sheet in sheets]
-    for white, own, other in zip(whites, sheets, sheets[::-1], strict=True):
-        if own is not other and not other.cortex.all():
-            targets, wall = other.white.vertices[~other.cortex], np.flatnonzero(~own.cortex)
-            gaps, nearest = KDTree(targets).query(white[wall])
-            white[wall[gaps < _WIDEST_GAP]] = targets[nearest[gaps < _WIDEST_GAP]]
-    return whites
+def _join_hemispheres(whites: Sequence[Mesh], pials: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
+    """The white vertices, made to overlap at the corpus callosum, where a gap would stop every commissure."""
+    for own, pial, other in zip(whites, pials, whites[::-1], strict=True):
+        tree = KDTree(other.vertices, balanced_tree=False)
+        gaps, nearest = tree.query(own.vertices, distance_upper_bound=_WALL_GAP)
+        is_wall = np.linalg.norm(pial - own.vertices, axis=1) < _WALL_THICKNESS
+        cut = gaps < np.where(is_wall, _WALL_GAP, _CORTEX_GAP)
+        yield np.where(cut[:, None], other.vertices.take(nearest, axis=0, mode="clip"), own.vertices)

@@ -50,7 +50,7 @@ def write_volumes(
         _write_table(nodes, dict(enumerate([_UNKNOWN, *regions])))
     write_transforms(staging, placed.transform, placed.structural, placed.volume)
     if TISSUE_IMAGE in volume_files(options):
-        write_image(staging / TISSUE_IMAGE, reference.tissues(labels), placed.volume.affine)
+        write_image(staging / TISSUE_IMAGE, reference.tissues(), placed.volume.affine)
     return warnings
 
 

@@ -32,10 +32,13 @@ class Mrtrix:
         By default, all that the process may use.
     force : bool
         Whether to replace outputs that exist.
+    seed : int, optional
+        For the programs that draw random numbers. They repeat a result only on one thread.
     """
 
     threads: int | None = None
     force: bool = False
+    seed: int | None = None
 
     def dwi2response(
         self,
@@ -205,8 +208,9 @@ class Mrtrix:
             *(["-force"] if self.force else []),
         ]
         command = [locate(program), *map(str, [*arguments, *common])]
+        env = None if self.seed is None else os.environ | {"MRTRIX_RNG_SEED": str(self.seed)}
         result = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+            command, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
         )
         if result.returncode:
             lines = _COLOUR_CODES.sub("", result.stderr).splitlines()
