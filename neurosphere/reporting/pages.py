@@ -56,7 +56,7 @@ def embed_pixels(colours: NDArray[np.floating]) -> str:
     """Give RGB values (height, width, 3) in 0 to 1 as the ``src`` of an image."""
     buffer = io.BytesIO()
     pixels = np.rint(255 * colours.clip(0, 1)).astype(np.uint8, order="C")
-    Image.fromarray(pixels).save(buffer, "png", compress_level=3)
+    Image.fromarray(pixels).save(buffer, "png", compress_level=1)
     return _data_address(buffer)
 
 

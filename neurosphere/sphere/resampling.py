@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ._arrays import Array, as_floating, like, namespace
+from ._locate import locate
 from .grids import Grid
 from .harmonics import n_coefficients, real_harmonics
-from .meshes import check_faces, locate, triangulate
+from .meshes import check_faces, triangulate
 
 __all__ = ["MeshResampler", "resample"]
 

@@ -127,7 +127,7 @@ def test_a_view_shows_the_near_side_upright_and_without_holes(towards):
     picture = View(Mesh(GRID.points, GRID.faces), "rh" if towards > 0 else "lh", GRID.points).paint(
         (GRID.points > 0).astype(float)
     )
-    upper_right, lower_left = picture[130, 350] > 0, picture[270, 210] > 0
+    upper_right, lower_left = picture[90, 260] > 0, picture[190, 160] > 0
     assert upper_right.tolist() == [towards > 0, towards > 0, True]
     assert lower_left.tolist() == [towards > 0, towards < 0, False]
-    assert not (picture[100:300, 180:380] == 1).all(axis=-1).any()
+    assert not (picture[70:210, 140:280] == 1).all(axis=-1).any()

@@ -18,7 +18,7 @@ _SCALE = (
     np.array([[68, 1, 84], [59, 82, 139], [33, 145, 140], [94, 201, 98], [253, 231, 37]]) / 255
 )  # viridis
 _OUTLINE, _MISFIT, _LESION = np.array([[0.1, 0.45, 0.95], [0.95, 0.15, 0.1], [0.7, 0.3, 0.9]])
-_WIDTH, _HEIGHT = 560, 400
+_WIDTH, _HEIGHT = 420, 280
 #: For each viewpoint, the directions of the picture's right, of its bottom, and towards the eye.
 _AXES = {
     "lh": ((0, -1, 0), (0, 0, -1), (-1, 0, 0)),
@@ -80,13 +80,15 @@ class View:
         seen = centred @ np.transpose(_AXES[seen_from])
         seen *= 0.96 * min(np.array([_WIDTH, _HEIGHT]) / np.ptp(seen[:, :2], axis=0).clip(1e-9))
         seen[:, :2] += [_WIDTH / 2, _HEIGHT / 2]
-        self._vertex, self._light = np.full((_HEIGHT, _WIDTH), -1), np.ones((_HEIGHT, _WIDTH))
+        self._vertex, self._light = np.full((_HEIGHT, _WIDTH), -1), np.ones((_HEIGHT, _WIDTH), "f4")
         facing = abs(normals @ _AXES[seen_from][2])
         _rasterise(seen, mesh.faces, 0.45 + 0.55 * facing, self._vertex, self._light)
 
     def paint(self, colours: np.ndarray) -> np.ndarray:
         """Turn the vertices' colours (n, 3), from 0 to 1, into a picture on white."""
-        return np.vstack([colours, np.ones(3)])[self._vertex] * self._light[..., None]
+        return (
+            np.vstack([colours, np.ones(3)], dtype="f4").take(self._vertex, axis=0) * self._light[..., None]
+        )
 
 
 @kernel()

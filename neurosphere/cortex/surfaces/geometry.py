@@ -2,44 +2,61 @@
 
 import numpy as np
 
+from neurosphere.compiling import kernel
+from neurosphere.cortex.surfaces import kernels
 from neurosphere.cortex.surfaces.topology import adjacency
 from neurosphere.io.meshes.surfaces import Mesh
 
 USUAL_VERTICES = 130_000
 _CURV_SMOOTHING = 10 / USUAL_VERTICES  # rounds of averaging for each vertex of the mesh
-_CHUNK = 8192
 
 
 def vertex_normals(mesh: Mesh) -> np.ndarray:
-    a, b, c = mesh.vertices[mesh.faces.T]
-    normals, corners = np.cross(b - a, c - a), mesh.faces.ravel()
-    sums = np.stack(
-        [np.bincount(corners, np.repeat(each, 3), len(mesh.vertices)) for each in normals.T], axis=1
-    )
-    return sums / np.linalg.norm(sums, axis=1, keepdims=True).clip(1e-30)
+    sums = np.zeros(mesh.vertices.shape)
+    kernels.add_normals(mesh.vertices.astype(float), np.ascontiguousarray(mesh.faces, dtype=np.int32), sums)
+    return sums / np.sqrt(np.einsum("ij,ij->i", sums, sums)).clip(1e-30)[:, None]
 
 
 def principal_curvatures(mesh: Mesh) -> np.ndarray:
     """Both, (2, n) in 1/mm and positive in sulci, of the quadric through each vertex's two rings."""
-    rings = adjacency(mesh.faces, len(mesh.vertices))
-    rings, normals = rings @ rings, vertex_normals(mesh).astype(np.float32)
-    first = np.cross(normals, np.eye(3, dtype=np.float32)[np.abs(normals).argmin(axis=1)])
+    neighbours, normals = adjacency(mesh.faces, len(mesh.vertices)), vertex_normals(mesh)
+    first = np.cross(normals, np.eye(3)[np.abs(normals).argmin(axis=1)])
     first /= np.linalg.norm(first, axis=1, keepdims=True).clip(1e-30)
-    frames, forms = np.stack([first, np.cross(normals, first), normals]), np.zeros((len(normals), 3))
-    for start in range(0, len(normals), _CHUNK):
-        rows = slice(start, start + _CHUNK)
-        part = rings[rows]
-        sizes = np.diff(part.indptr)
-        offsets = mesh.vertices[part.indices] - np.repeat(mesh.vertices[rows], sizes, axis=0)
-        u, v, height = np.einsum("kni,ni->kn", np.repeat(frames[:, rows], sizes, axis=1), offsets).astype(
-            float
-        )
-        terms = np.array([u * u / 2, u * v, v * v / 2, height])
-        sums = np.add.reduceat(terms[:3, None] * terms, part.indptr[:-1], axis=-1).transpose(2, 0, 1)
-        ridge = 1e-6 * np.trace(sums[..., :3], axis1=1, axis2=2)[:, None, None] + 1e-30
-        forms[rows] = np.linalg.solve(sums[..., :3] + ridge * np.eye(3), sums[..., 3:])[..., 0]
-    uu, uv, vv = forms.T
+    frames, sums = (
+        np.stack([first, np.cross(normals, first), normals], axis=1),
+        np.zeros((len(normals), 3, 4)),
+    )
+    _sum_quadric_terms(mesh.vertices.astype(float), frames, neighbours.indptr, neighbours.indices, sums)
+    ridge = 1e-6 * np.trace(sums[..., :3], axis1=1, axis2=2)[:, None, None] + 1e-30
+    uu, uv, vv = np.linalg.solve(sums[..., :3] + ridge * np.eye(3), sums[..., 3:])[..., 0].T
     return (uu + vv) / 2 + np.outer([1, -1], np.hypot((uu - vv) / 2, uv))
+
+
+@kernel()
+def _sum_quadric_terms(
+    points: np.ndarray, frames: np.ndarray, starts: np.ndarray, columns: np.ndarray, sums: np.ndarray
+) -> None:
+    """The normal equations for the height over each vertex's tangent plane, of its neighbours' neighbours."""
+    seen = np.full(len(points), -1)
+    for vertex in range(len(points)):
+        frame = frames[vertex]
+        for near in columns[starts[vertex] : starts[vertex + 1]]:
+            for entry in range(starts[near], starts[near + 1]):
+                other = columns[entry]
+                if seen[other] == vertex:
+                    continue
+                seen[other], u, v, height = vertex, 0.0, 0.0, 0.0
+                for axis in range(3):
+                    step = points[other, axis] - points[vertex, axis]
+                    u, v, height = (
+                        u + frame[0, axis] * step,
+                        v + frame[1, axis] * step,
+                        height + frame[2, axis] * step,
+                    )
+                terms = u * u / 2, u * v, v * v / 2, height
+                for row in range(3):
+                    for column in range(4):
+                        sums[vertex, row, column] += terms[row] * terms[column]
 
 
 def smoothed_curvature(mesh: Mesh) -> np.ndarray:

@@ -92,9 +92,10 @@ def find_files(subject: Path, hemi: str, kind: str, skip: Callable[[Path], bool]
         path for folder in _folders(subject, kind) if folder.is_dir() for path in sorted(folder.iterdir())
     ]
     for word in _SYNONYMS.get(kind, [re.escape(kind)]):
-        for pattern in _patterns(hemi, word):
+        likely = [path for path in files if re.search(word, path.name)]  # compiling the rest takes time
+        for pattern in _patterns(hemi, word) if likely else ():
             if found := [
-                path for path in files if re.fullmatch(pattern, path.name) and not (skip and skip(path))
+                path for path in likely if re.fullmatch(pattern, path.name) and not (skip and skip(path))
             ]:
                 return [path for path in found if path.parent == found[0].parent]
     return []

@@ -31,8 +31,9 @@ class Mesh:
 
     def vertex_areas(self) -> np.ndarray:
         """A third of each triangle that a vertex touches, as FreeSurfer's ``?h.area`` holds."""
-        a, b, c = self.vertices[self.faces.T].astype(float)
-        thirds = np.linalg.norm(np.cross(b - a, c - a), axis=1) / 6
+        a, b, c = (np.take(self.vertices.T.astype(float, order="C"), each, axis=1) for each in self.faces.T)
+        u, v = b - a, c - a  # by coordinate, which takes a third of the time of np.cross
+        thirds = np.sqrt(sum(np.square(u[i - 1] * v[i] - u[i] * v[i - 1]) for i in range(3))) / 6
         return np.bincount(self.faces.ravel(), np.repeat(thirds, 3), len(self.vertices))
 
 
@@ -129,8 +130,10 @@ def write_mesh(
             file.write(geometry.footer() if geometry else b"")
         return
     meta = {**structure(hemi), "GeometricType": kind, **(geometry.meta if geometry else {})}
-    points = GiftiDataArray(mesh.vertices.astype(np.float32), "pointset", meta=meta)
-    GiftiImage(darrays=[points, GiftiDataArray(mesh.faces.astype(np.int32), "triangle")]).to_filename(path)
+    # Compression would take longer than all other writing, and save a third.
+    points = GiftiDataArray(mesh.vertices.astype(np.float32), "pointset", encoding="B64BIN", meta=meta)
+    faces = GiftiDataArray(mesh.faces.astype(np.int32), "triangle", encoding="B64BIN")
+    GiftiImage(darrays=[points, faces]).to_filename(path)
 
 
 def write_sphere(
