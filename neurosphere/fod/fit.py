@@ -10,6 +10,7 @@ from dipy.data import default_sphere
 from dipy.direction.peaks import PeaksAndMetrics
 from dipy.reconst.base import ReconstModel
 from numpy.typing import ArrayLike
+from scipy.linalg import polar
 
 from neurosphere.fod.analysis.peaks import MOST_PEAKS, PEAK_THRESHOLD, find_peaks
 from neurosphere.fod.csd.responses import LMAX, N_COEFFS, Responses, tissue_matrix
@@ -40,9 +41,11 @@ class FitBasis:
 
 
 class CsdFit:
-    """What `CsdModel.fit` returns: arrays in the frame of ``gtab``, zero outside ``mask``.
+    """What `CsdModel.fit` returns: arrays that are zero outside ``mask``.
 
-    Indexing it as the data's spatial axes gives the fit of those voxels.
+    Directions are along the array's axes, as dipy's tracking expects, if the model has the image's affine;
+    without one they are in the frame of ``gtab``. Indexing it as the data's spatial axes gives the fit of
+    those voxels.
 
     Attributes
     ----------
@@ -68,6 +71,13 @@ class CsdFit:
         return Tissues(self._values[..., : N_COEFFS + 2])
 
     @property
+    def _array_fod(self) -> np.ndarray:
+        if (geometry := self._basis.geometry) is None:
+            return self._tissues.wm
+        rotation = polar(geometry.to_table[:3, :3])[0].T
+        return self._tissues.wm @ rotate(np.eye(N_COEFFS), rotation, even=True).astype(np.float32)
+
+    @property
     def shape(self) -> tuple[int, ...]:
         """The spatial shape."""
         return self.mask.shape
@@ -75,7 +85,7 @@ class CsdFit:
     @cached_property
     def shm_coeff(self) -> np.ndarray:
         """The FOD (..., 45) in dipy's default basis, ``descoteaux07`` with ``legacy=True``."""
-        return to_dipy(self._tissues.wm, even=True)
+        return to_dipy(self._array_fod, even=True)
 
     @property
     def volume_fractions(self) -> np.ndarray:
@@ -116,7 +126,7 @@ class CsdFit:
             Amplitudes, in units of the WM response.
         """
         basis = real_harmonics(sphere.vertices, LMAX, even=True).astype(np.float32)
-        return self._tissues.wm @ basis.T.astype(float)
+        return self._array_fod @ basis.T.astype(float)
 
     def peaks(
         self, *, npeaks: int = MOST_PEAKS, relative_peak_threshold: float = PEAK_THRESHOLD
@@ -140,7 +150,7 @@ class CsdFit:
         """
         if npeaks not in range(1, 21):
             raise ValueError(f"expected npeaks as a whole number from 1 to 20, got {npeaks!r}")
-        axes, amplitudes = find_peaks(self._tissues[self.mask].wm, relative_peak_threshold, int(npeaks))
+        axes, amplitudes = find_peaks(self._array_fod[self.mask], relative_peak_threshold, int(npeaks))
         nearest = np.full(amplitudes.shape, -1, dtype=np.int32)
         for start in range(0, len(axes), 10_000):
             rows = slice(start, start + 10_000)

@@ -141,7 +141,7 @@ class CsdModel(_TissueModel):
     Parameters
     ----------
     gtab : dipy.core.gradients.GradientTable
-        Results are in its frame, which dipy takes to be that of the data array's axes.
+        Without ``affine`` it is taken to be in the axes of the data array, as dipy takes it.
     affine : array, shape (4, 4), optional
         The image's, from voxel indices to scanner axes (RAS+) in mm. `CsdFit.save` needs it.
     frame : {"bvec", "voxel", "scanner"}, optional

@@ -16,8 +16,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from neurosphere.fod import CsdModel, FodModel
 from neurosphere.fod.analysis.metrics import acc
+from neurosphere.fod.analysis.peaks import find_peaks
 from neurosphere.fod.simulation.phantom import demo_phantom
 from neurosphere.io import read_image, read_scan
+from neurosphere.sphere import from_dipy, rotate
 from neurosphere.sphere.conversion import to_dipy
 from tests.release.stored import ONE_SHELL_MODEL
 
@@ -162,6 +164,13 @@ def test_a_saved_fit_is_in_mrtrix_basis_and_scanner_axes(data, tmp_path, frame):
     assert acc(saved, reference)[wm > 0].mean() > 0.98
     assert_allclose(affine, scan.affine, atol=1e-4)
     assert_array_equal(read_image(tmp_path / "gm.nii")[0], fit.gm)
+    # dipy's tracking steps along the array's axes, whichever frame the table came in.
+    axes = scan.affine[:3, :3] / np.linalg.norm(scan.affine[:3, :3], axis=0)
+    expected, found = find_peaks(reference[wm > 0])[0][:, 0] @ axes, fit.peaks().peak_dirs[wm > 0, 0]
+    sampled = default_sphere.vertices[fit.odf(default_sphere)[wm > 0].argmax(axis=1)]
+    for directions in found, sampled:
+        assert np.median(np.abs((directions * expected).sum(axis=1))) > 0.99
+    assert acc(from_dipy(fit.shm_coeff), rotate(saved, axes.T, even=True))[wm > 0].min() > 0.999
     with pytest.raises(ValueError, match="whole fit"):
         fit[2:5].save(tmp_path / "part.nii")
 
