@@ -106,13 +106,18 @@ def test_the_function_gives_the_commands_matrix_for_the_same_seed(head, out):
     assert found.names[6] == "Left-Cerebellum-Cortex"
 
 
-def test_the_mrtrix_engine_weighs_its_streamlines(head, out, mrtrix, tmp_path):
-    fod.run(*words(head, "--engine", "mrtrix", "--streamlines", 300, "--tractogram", "-o", tmp_path))
+def test_the_mrtrix_engine_weighs_its_streamlines_and_a_slab_keeps_every_row(head, out, mrtrix, tmp_path):
+    values, affine = read_image(head / "fods/wmfod.nii")
+    write_image(head / "slab.nii", values[30:35], affine @ nib.affines.from_matvec(np.eye(3), [30, 0, 0]))
+    more = "--engine", "mrtrix", "--streamlines", 200, "--tractogram", "--partial", "-o", tmp_path
+    printed = fod.run(*words(head, *more, "--transform", out / "transform_mrtrix.txt", source="slab.nii"))
+    assert "The scan covers under" in printed
     files = (tmp_path / name for name in ("tracks.tck", "nodes.nii.gz", "a.csv"))
     mrtrix("tck2connectome", *files, "-tck_weights_in", tmp_path / "weights.txt")
-    assert_allclose(table(tmp_path / "connectome.csv"), table(tmp_path / "a.csv"), rtol=1e-6)
-    pairs = (table(folder / "connectome.csv").ravel() for folder in (tmp_path, out))
-    assert np.corrcoef(*pairs)[0, 1] > 0.7
+    ours, theirs = table(tmp_path / "connectome.csv"), table(tmp_path / "a.csv")
+    assert len(theirs) < len(ours) == 28
+    assert_allclose(ours, np.pad(theirs, (0, 28 - len(theirs))), rtol=1e-6)
+    assert (ours != ours.round()).any()
 
 
 def test_nodes_outside_the_scan_and_fods_that_give_no_streamlines_are_refused(head, out, tmp_path):
