@@ -33,6 +33,11 @@ _IMAGES = {
     "bias": ("bias", "The field that the tissues were divided by"),
     "peaks": ("peaks", "The three largest peaks: x, y, z in scanner axes, times the amplitude"),
 }
+_TENSOR_IMAGES = {
+    "fa": "Fractional anisotropy",
+    "md": "Mean diffusivity in mm²/s",
+    "b0": "The mean b=0 image",
+}
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,7 @@ class FodPipeline(TrainedPipeline):
 
     options: FodOptions
     group_responses: bool
+    raw: bool = False
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -52,6 +58,8 @@ class FodPipeline(TrainedPipeline):
             if self.group_responses and options.response_scaling == "none"
             else None,
             "normalise": "auto" if options.normalise is None else options.normalise,
+            # A preprocessed scan is still, so its earlier result holds; a raw one's was not corrected.
+            "motion_correction": options.motion_correction if options.motion_correction == self.raw else None,
             "keep_outliers": options.keep_outliers or None,
             "peaks": options.peaks or None,
             "model_sha256": self.checksum,
@@ -82,7 +90,12 @@ class FodPipeline(TrainedPipeline):
         return {
             "Description": _IMAGES["wmfod"][1],
             "Basis": BASIS,
-            "Applied": {"bvec_rule": scan.bvec_rule, "normalise": result.bias is not None},
+            "Applied": {
+                "bvec_rule": scan.bvec_rule,
+                "normalise": result.bias is not None,
+                "motion_correction": options.motion_correction,
+            },
+            "Resampled": fit.source.resampled,
             "Shells": [shell.bval for shell in scan.gradients.shells[1:]],
             "ResponseScale": fit.response_scale,
             "Quality": _quality(prediction, own) | fit.source.findings.counts,
@@ -95,10 +108,15 @@ def _names(stem: str, algorithm: str, options: FodOptions) -> dict[str, str]:
     """As QSIRecon names FODs and their responses."""
     fit = f"model-{'msmtcsd' if algorithm == 'msmt' else algorithm}_param-fod_label"
     images = {kind: f"model-neurosphere_param-{name}_dwimap" for kind, (name, _) in _IMAGES.items()}
+    images |= {kind: f"model-tensor_param-{kind}_dwimap" for kind in _TENSOR_IMAGES}
     images |= {"mask": "desc-brain_mask", "lar_wmfod": f"{fit}-WM_dwimap"}
     names = {kind: f"{name}.{options.format}" for kind, name in images.items()}
     names |= {f"response_{tissue}.txt": f"{fit}-{tissue.upper()}_dwimap.txt" for tissue in TISSUES}
-    names |= {"outliers.tsv": "outliers.tsv", "report.html": "desc-fod_report.html"}
+    names |= {
+        "outliers.tsv": "outliers.tsv",
+        "motion.tsv": "motion.tsv",
+        "report.html": "desc-fod_report.html",
+    }
     return {kind: f"{stem}_{names[kind]}" for kind in output_names(options) if kind in names}
 
 
@@ -106,6 +124,7 @@ def _write_sidecars(folder: Path, names: dict[str, str], algorithm: str, extensi
     """Of all images but the FOD, whose sidecar is the study's record of the scan."""
     fit = f"The {algorithm.upper()}-CSD fit that the prediction started from"
     contents: dict[str, Any] = {kind: {"Description": text} for kind, (_, text) in _IMAGES.items()}
+    contents |= {kind: {"Description": text} for kind, text in _TENSOR_IMAGES.items()}
     contents |= {"lar_wmfod": {"Description": fit, "Basis": BASIS}, "mask": {"Type": "Brain"}}
     for kind in contents.keys() & names.keys() - {"wmfod"}:
         sidecar = folder / f"{names[kind].removesuffix(extension)}json"

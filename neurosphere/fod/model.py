@@ -33,7 +33,7 @@ __all__ = ["CsdModel", "FodModel"]
 
 
 class _TissueModel(ReconstModel):
-    """Turns arrays into scans and runs the pipeline on them, in the frame of ``gtab``."""
+    """Turns arrays into scans and runs the pipeline on them, where they lie and in the frame of ``gtab``."""
 
     _workers: Workers
     _trained: "TrainedFodModel | None" = None
@@ -70,7 +70,8 @@ class _TissueModel(ReconstModel):
         self._table = shells_for(table, None if shell is None else np.ravel(shell).tolist(), self._trained)
         if responses is not None:
             options = replace(options, responses=_as_responses(responses, len(self._table.gradients.shells)))
-        self.sh_order_max, self._geometry, self._options = LMAX, geometry, options
+        self.sh_order_max, self._geometry = LMAX, geometry
+        self._options = replace(options, motion_correction=False)
 
     def _read(self, data: np.ndarray, mask: ArrayLike | None) -> tuple[Scan, np.ndarray]:
         """The scan, masked to the voxels with signal, and the mask (X, Y, Z) that was asked for."""
@@ -111,7 +112,7 @@ class _TissueModel(ReconstModel):
         result = run(scan, options, self._trained if scan.mask.any() else None, self._workers)
         assert result.fit is not None
         for message in result.warnings:
-            warnings.warn(self._with_frame_advice(str(message)), stacklevel=3)
+            warnings.warn(self._reword_for_python(str(message)), stacklevel=3)
         values = np.zeros((*inside.shape, N_COEFFS + 3), np.float32)
         values[result.mask, :-1] = result.tissues.coefficients
         values[result.mask, -1] = result.prediction.confidence if result.prediction else 0
@@ -120,11 +121,13 @@ class _TissueModel(ReconstModel):
         basis = FitBasis(result.fit.responses, bvals, self._geometry, correction)
         return values.reshape(*shape, -1), (inside & (result.mask | ~scan.mask)).reshape(shape), basis
 
-    def _with_frame_advice(self, warning: str) -> str:
+    def _reword_for_python(self, warning: str) -> str:
         """FSL mirrors x in the .bvec of half of all images, so this flip is seldom the file's fault."""
         warning = re.sub(r"\([-xyz, ]+\) in a \.bvec file, or ", "", warning).replace(
             "an MRtrix3 table", "gtab"
         )
+        if warning.startswith("The volumes are not aligned: "):
+            return f"{warning} See neurosphere.fod.correct_motion."
         if "(-x, y, z) in gtab" not in warning:
             return warning
         if self._geometry:

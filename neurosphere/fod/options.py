@@ -17,15 +17,18 @@ ResponseScaling = Literal["auto", "none"]
 class FodOptions:
     """The flags of ``predict``, in the order of the stages that read them.
 
-    Without ``preprocess`` a scan is masked and otherwise fitted as it is. ``directions`` (N, 3) are those on
-    which the FOD is kept non-negative. With ``normalise`` None, a crop or a single slice is not normalised.
+    Without ``preprocess`` a scan is masked and otherwise fitted as it is. ``tensors`` asks for FA and MD.
+    ``directions`` (N, 3) are those on which the FOD is kept non-negative.
+    With ``normalise`` None, a crop or a single slice is not normalised.
     """
 
     shell: list[float] | None = None
     bvec_rule: Literal["auto", "fsl", "qsiprep"] = "auto"
     b0_threshold: float | None = None
     preprocess: bool = True
+    motion_correction: bool = True
     keep_outliers: bool = False
+    tensors: bool = False
     engine: EngineName = "builtin"
     responses: "Responses | None" = None
     response_scaling: ResponseScaling = "auto"
@@ -41,7 +44,7 @@ class FodOptions:
         flags = {
             name: value
             for name, value in vars(self).items()
-            if name not in ("preprocess", "responses", "directions")
+            if name not in ("preprocess", "tensors", "responses", "directions")
         }
         return flags | {"shell": shells[0] if len(shells) == 1 else shells or None}
 

@@ -152,14 +152,14 @@ def test_the_group_level_marks_the_noisy_scan_and_averages_responses(copy, mrtri
     assert "0 finished, 1 kept" in fod.run(*again)
 
 
-def test_raw_data_follow_fsls_rule_and_are_warned_of_on_slurm_too(tmp_path, scan, single, slurm):
+def test_raw_data_follow_fsls_rule_and_are_named_on_slurm_too(tmp_path, scan, single, slurm):
     root = describe(tmp_path / "raw", None)
     write_scan(scan, root)
     (root / "sub-1/dwi").mkdir(parents=True)
     (root / "dwi.nii.gz").rename(root / "sub-1/dwi/sub-1_dwi.nii.gz")
     (root / "mask.nii.gz").rename(root / "sub-1/dwi/sub-1_desc-brain_mask.nii.gz")
     printed = fod.run("bids", root, tmp_path / "out", "participant", "--slurm", "--partition", "debug")
-    assert "have not been preprocessed" in printed
+    assert "susceptibility distortion is not corrected" in printed
     assert "1 finished" in printed
     assert_allclose(stored(output(tmp_path / "out", "sub-1", f"{FOD}.nii.gz")), single, atol=5e-3)
 

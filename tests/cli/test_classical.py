@@ -69,7 +69,7 @@ def subject(phantom, tmp_path):
 @pytest.mark.parametrize("options", [[], ["--shell", 2500]], ids=["msmt", "ss3t"])
 def test_csd_finds_known_fibres_and_tissues(phantom, tmp_path, options):
     run("csd", phantom, "-o", tmp_path, *options)
-    assert names(tmp_path) - {RECORD} == IMAGES | RESPONSES | {"wmfod.json", "outliers.tsv"}
+    assert names(tmp_path) - {RECORD} == IMAGES | RESPONSES | {"wmfod.json", "outliers.tsv", "motion.tsv"}
     image, axes = nib.load(tmp_path / "wmfod.nii.gz"), spread_axes(1000)
     assert (image.shape, image.get_data_dtype()) == ((*SHAPE, 45), np.float32)
     assert_allclose(image.affine, AFFINE)
@@ -97,7 +97,7 @@ def test_csd_takes_what_responses_wrote(phantom, tmp_path):
     files = [tmp_path / f"response_{tissue}.txt" for tissue in TISSUES]
     run("csd", phantom, "--shell", 1000, "--responses", *files, "-o", tmp_path / "given")
     run("csd", phantom, "--shell", 1000, "-o", tmp_path / "own")
-    assert names(tmp_path / "given") - {RECORD} == IMAGES | {"wmfod.json", "outliers.tsv"}
+    assert names(tmp_path / "given") - {RECORD} == IMAGES | {"wmfod.json", "outliers.tsv", "motion.tsv"}
     assert_allclose(stored(tmp_path / "given/wmfod.nii.gz"), stored(tmp_path / "own/wmfod.nii.gz"), atol=1e-4)
 
 

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.transform import Rotation
 
 from neurosphere.fod.analysis.metrics import acc
-from neurosphere.fod.options import DEFAULTS
+from neurosphere.fod.options import DEFAULTS, FodOptions
 from neurosphere.fod.outputs.names import output_names
 from neurosphere.io import Gradients, read_scan, write_image, write_scan
 from neurosphere.io.records import RECORD
@@ -68,7 +68,7 @@ def test_demo_prints_the_true_gain(demo, wm):
 def test_outputs_lie_on_the_scans_grid_and_say_where_they_came_from(demo, subject, scan, tmp_path):
     out = tmp_path / "out"
     assert run("predict", subject, "-o", out, "--quiet", "--threads", 1) == ""
-    assert names(out) - {RECORD} == set(output_names(DEFAULTS).values())
+    assert names(out) - {RECORD} == set(output_names(FodOptions(tensors=True)).values())
     image = nib.load(out / "wmfod.nii.gz")
     assert (image.shape, image.get_data_dtype()) == ((*scan.mask.shape, 45), np.float32)
     assert_allclose(image.affine, scan.affine)

@@ -1,7 +1,16 @@
 """``neurosphere-fod``."""
 
 from neurosphere.cli.application import application
-from neurosphere.cli.fod import classical, connectome, conversion, evaluation, prediction, studies, training
+from neurosphere.cli.fod import (
+    classical,
+    connectome,
+    conversion,
+    evaluation,
+    prediction,
+    preprocessing,
+    studies,
+    training,
+)
 
 app = application(
     "Predict the fibre orientation distributions (FODs) of a long multi-shell diffusion scan from an "
@@ -10,6 +19,7 @@ app = application(
     [
         prediction.predict,
         prediction.demo,
+        preprocessing.preprocess,
         connectome.connectome,
         studies.bids,
         classical.csd,

@@ -30,6 +30,7 @@ def csd(
     force: Force = False,
     threads: Threads = None,
     image_format: flags.Format = "nii.gz",
+    motion_correction: flags.MotionCorrection = True,
     keep_outliers: flags.KeepOutliers = False,
     response_scaling: flags.Scaling = "none",
     directions: Annotated[
@@ -47,8 +48,8 @@ def csd(
 ) -> None:
     """Three-tissue constrained spherical deconvolution, on the CPU.
 
-    Writes wmfod.nii.gz, gm.nii.gz, csf.nii.gz, mask.nii.gz, wmfod.json, outliers.tsv and any estimated
-    responses.
+    Writes wmfod.nii.gz, gm.nii.gz, csf.nii.gz, mask.nii.gz, wmfod.json, motion.tsv, outliers.tsv and any
+    estimated responses.
 
     \b
     Examples:
@@ -65,6 +66,7 @@ def csd(
         shell=shell,
         bvec_rule=bvec_rule,
         b0_threshold=b0_threshold,
+        motion_correction=motion_correction,
         keep_outliers=keep_outliers,
         engine=engine,
         response_scaling=response_scaling,
@@ -104,6 +106,7 @@ def responses(
     shell: flags.Shell = None,
     force: Force = False,
     threads: Threads = None,
+    motion_correction: flags.MotionCorrection = True,
     keep_outliers: flags.KeepOutliers = False,
     engine: flags.Engine = "builtin",
     bvec_rule: flags.BvecRule = "auto",
@@ -124,7 +127,12 @@ def responses(
     Reference:
       Dhollander et al., ISMRM 2019
     """
-    options = FodOptions(bvec_rule=bvec_rule, b0_threshold=b0_threshold, keep_outliers=keep_outliers)
+    options = FodOptions(
+        bvec_rule=bvec_rule,
+        b0_threshold=b0_threshold,
+        motion_correction=motion_correction,
+        keep_outliers=keep_outliers,
+    )
     with session(threads, device, quiet) as terminal:
         from neurosphere.fod.csd.engines import choose_engine
         from neurosphere.fod.csd.responses import RESPONSE_FILES, write_responses

@@ -27,6 +27,9 @@ Shell = Annotated[
     list[float] | None,
     typer.Option(metavar="B", help="A shell to use, in s/mm²; repeat it for several. [default: all]"),
 ]
+MotionCorrection = Annotated[
+    bool, typer.Option(help="Correct head motion and eddy currents. A still scan is never resampled.")
+]
 KeepOutliers = Annotated[
     bool, typer.Option("--keep-outliers", help="Find and name damaged data, but repair nothing.")
 ]

@@ -25,6 +25,7 @@ def predict(
     threads: Threads = None,
     image_format: flags.Format = "nii.gz",
     normalise: flags.Normalise = None,
+    motion_correction: flags.MotionCorrection = True,
     keep_outliers: flags.KeepOutliers = False,
     response_files: flags.ResponseFiles = None,
     response_scaling: flags.Scaling = "auto",
@@ -42,8 +43,8 @@ def predict(
     """Predict the FODs of a long multi-shell scan from a clinical one.
 
     Writes wmfod.nii.gz (the prediction), gm.nii.gz, csf.nii.gz, lar_wmfod.nii.gz (SS3T-CSD, or MSMT-CSD of
-    several shells), confidence.nii.gz, mask.nii.gz, response_{wm,gm,csf}.txt, outliers.tsv, wmfod.json and
-    report.html. FODs are in MRtrix3's basis and in scanner axes.
+    several shells), {confidence,mask,fa,md,b0}.nii.gz, response_{wm,gm,csf}.txt, motion.tsv, outliers.tsv,
+    wmfod.json and report.html. FODs are in MRtrix3's basis and in scanner axes.
 
     \b
     Examples:
@@ -56,7 +57,9 @@ def predict(
         shell=shell,
         bvec_rule=bvec_rule,
         b0_threshold=b0_threshold,
+        motion_correction=motion_correction,
         keep_outliers=keep_outliers,
+        tensors=True,
         engine=engine,
         response_scaling=response_scaling,
         normalise=normalise,
@@ -114,12 +117,13 @@ def demo(
         from neurosphere.io import write_image, write_scan
         from neurosphere.parallel import Workers
 
-        with fod_output(output, output_names(DEFAULTS).values(), force) as staging:
+        options = FodOptions(tensors=True)
+        with fod_output(output, output_names(options).values(), force) as staging:
             trained, workers = load_model(None, device=device), Workers(threads, terminal.progress)
             scan, truth = demo_phantom()
             write_scan(scan, staging / "phantom")
             write_image(staging / "true_wmfod.nii.gz", truth.fod, scan.affine)
-            found = run_and_write(staging, scan, ScanFiles(Path("Demo phantom")), DEFAULTS, trained, workers)
+            found = run_and_write(staging, scan, ScanFiles(Path("Demo phantom")), options, trained, workers)
         terminal.warn(found.warnings)
         wm = truth.wm[found.mask] > WM_FRACTION
         lines = [

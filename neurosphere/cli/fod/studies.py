@@ -34,6 +34,10 @@ _MEASURES = {
     "wm_share": "White-matter fraction",
     "response_sharpness": "Response sharpness",
     "mean_confidence": "Expected ACC",
+    "mean_displacement": "Mean displacement, mm",
+    "max_displacement": "Largest displacement, mm",
+    "mean_framewise_displacement": "Mean framewise, mm",
+    "max_framewise_displacement": "Largest framewise, mm",
     "outlier_volumes": "Outlying volumes",
     "outlier_slices": "Outlying slices",
     "displaced_volumes": "Displaced volumes",
@@ -44,7 +48,7 @@ _MEASURES = {
 }
 
 
-@bids_app("QSIPrep's output, or a BIDS data set.")
+@bids_app("A raw BIDS data set, or a derivative such as QSIPrep's.")
 def bids(
     study: Study,
     shell: flags.Shell = None,
@@ -54,6 +58,7 @@ def bids(
     ] = False,
     response_scaling: flags.Scaling = "auto",
     normalise: flags.Normalise = None,
+    motion_correction: flags.MotionCorrection = True,
     keep_outliers: flags.KeepOutliers = False,
     peaks: flags.Peaks = False,
     model: flags.Model = None,
@@ -85,7 +90,8 @@ def bids(
 
     tasks, warnings = find_scans(study.root, study.selection("dwi"), _SIDECAR_ENDING)
     terminal, group = study.terminal, study.output / "group"
-    terminal.warn(warnings)
+    tasks, skipped = _without_b0_series(tasks)
+    terminal.warn([*warnings, *skipped])
     tracking = ConnectomeOptions(
         atlases=atlas or ("aparc",),
         streamlines=streamlines,
@@ -106,7 +112,8 @@ def bids(
         if connectomes:
             connectomes.summarise()
         return
-    terminal.warn(_warn_if_raw(study.root, tasks))
+    if raw := _is_raw(study.root, tasks):
+        terminal.note(f"{study.root} holds raw scans. Their susceptibility distortion is not corrected.")
     if group_responses:
         if not (shared := find_group_responses(group)):
             raise ValueError(f"{group} holds no responses; run the group level first.")
@@ -119,7 +126,9 @@ def bids(
         shell=shell,
         bvec_rule=bvec_rule,
         b0_threshold=b0_threshold,
+        motion_correction=motion_correction,
         keep_outliers=keep_outliers,
+        tensors=True,
         engine=engine,
         response_scaling=response_scaling,
         normalise=normalise,
@@ -128,21 +137,29 @@ def bids(
     )
     model = model_path(model)
     checksum = load_model(model).checksum
-    pipeline = FodPipeline(model and model.absolute(), checksum, study.device, options, group_responses)
+    pipeline = FodPipeline(model and model.absolute(), checksum, study.device, options, group_responses, raw)
     if connectomes:
         connectomes.run_after(pipeline, tasks)
     else:
         study.run_participants(pipeline, tasks)
 
 
-def _warn_if_raw(root: Path, tasks: list["Task"]) -> list[str]:
+def _is_raw(root: Path, tasks: list["Task"]) -> bool:
     from neurosphere.io.bids import generators
 
     scans = [task.inputs["scan"] for task in tasks if task.inputs]
-    if all("_desc-" in scan.name for scan in scans) or any("prep" in name for name in generators(root)):
-        return []
-    better = root / "derivatives" / "qsiprep"
-    return [
-        f"{root} holds raw scans, which have not been preprocessed. Noise, motion and distortion will spoil "
-        f"their FODs; {f'give {better} instead' if better.is_dir() else 'run QSIPrep or the like first'}."
-    ]
+    return not (
+        all("_desc-" in scan.name for scan in scans) or any("prep" in name for name in generators(root))
+    )
+
+
+def _without_b0_series(tasks: list["Task"]) -> tuple[list["Task"], list[str]]:
+    """Raw data keep the b=0 volumes of opposite phase encoding beside the scan that they belong to."""
+    from neurosphere.io.diffusion.subjects import is_b0_series
+    from neurosphere.io.files import listing
+
+    series = {task.name for task in tasks if "bval" in task.inputs and is_b0_series(task.inputs["bval"])}
+    folders = {task.sidecar.parent for task in tasks if task.name not in series}
+    skipped = [task.name for task in tasks if task.name in series and task.sidecar.parent in folders]
+    warnings = [f"Skipped, having only b=0 volumes: {listing(skipped)}."] if skipped else []
+    return [task for task in tasks if task.name not in skipped], warnings

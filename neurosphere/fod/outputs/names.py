@@ -10,6 +10,10 @@ from typing import get_args
 from neurosphere.fod.csd.responses import RESPONSE_FILES
 from neurosphere.fod.options import FodOptions, ImageFormat
 
+PREPROCESSED_FILES = (
+    *("dwi.nii.gz", "dwi.bval", "dwi.bvec", "dwi.json", "mask.nii.gz"),
+    *("motion.tsv", "outliers.tsv", "report.html"),
+)
 _GENERIC = re.compile(r"(dwi|dti|dmri|data|diffusion|t1w|(lar_)?wmfod|fod)?", re.IGNORECASE)
 
 
@@ -17,7 +21,8 @@ def output_names(options: FodOptions, *, network: bool = True, scan: bool = True
     """Each output's file name, by its kind: an image's stem, or another file's plain name."""
     images = {"wmfod": True, "mask": True, "gm": scan, "csf": scan, "lar_wmfod": network}
     images |= {"confidence": network, "bias": scan and options.normalise is not False, "peaks": options.peaks}
-    others = {"wmfod.json": True, "report.html": network, "outliers.tsv": scan}
+    images |= dict.fromkeys(["fa", "md", "b0"], scan and options.tensors)
+    others = {"wmfod.json": True, "report.html": network, "outliers.tsv": scan, "motion.tsv": scan}
     others |= dict.fromkeys(RESPONSE_FILES, scan and (network or not options.responses))
     names = {kind: f"{kind}.{options.format}" for kind, wanted in images.items() if wanted}
     return names | {name: name for name, wanted in others.items() if wanted}
@@ -37,7 +42,7 @@ def unrecorded_names(folder: Path) -> list[str]:
             found |= {*output_names(options, network=network, scan=not settings.get("from_fod")).values()}
         if settings.get("responses") and not network:
             found -= {*RESPONSE_FILES}
-    return sorted(found)
+    return sorted(found - {"motion.tsv"})
 
 
 def subject_name(path: Path) -> str:

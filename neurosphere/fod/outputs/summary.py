@@ -11,6 +11,7 @@ from neurosphere.fod.deconvolution import Deconvolution
 from neurosphere.fod.options import FodOptions
 from neurosphere.fod.outputs.report import ReportContent
 from neurosphere.fod.pipeline import FodResult
+from neurosphere.fod.preprocess.stage import PreprocessedScan
 
 _ALGORITHMS = {
     "ss3t": "single-shell three-tissue constrained spherical deconvolution (Dhollander and Connelly 2016)",
@@ -58,8 +59,17 @@ def report_content(result: FodResult, title: str) -> ReportContent:
     )
 
 
-def _classical_methods(fit: Deconvolution, options: FodOptions) -> Iterator[str]:
-    findings = fit.source.findings
+def preprocessing_methods(source: PreprocessedScan, options: FodOptions) -> Iterator[str]:
+    findings = source.findings
+    if source.resampled:
+        eddy = "" if source.motion.phase_axis is None else " and eddy-current distortion"
+        yield (
+            f"Each volume's motion{eddy} came from its alignment with a Gaussian process prediction (after "
+            "Andersson and Sotiropoulos 2016). The volumes were resampled once with cubic splines, and the "
+            "gradients rotated."
+        )
+    elif source.motion.estimated and options.motion_correction:
+        yield "No motion was found beyond the error of its estimate, so the scan was not resampled."
     if findings.table_error and findings.table_error.corrected:
         yield f"The gradient table was corrected to fit the image: {findings.table_error.change}."
     if findings.outliers and not options.keep_outliers:
@@ -69,6 +79,10 @@ def _classical_methods(fit: Deconvolution, options: FodOptions) -> Iterator[str]
         )
     if findings.gains and not options.keep_outliers:
         yield "Changes of gain between volumes were divided out."
+
+
+def _classical_methods(fit: Deconvolution, options: FodOptions) -> Iterator[str]:
+    yield from preprocessing_methods(fit.source, options)
     b0, *shells = fit.source.masked.gradients.shells
     volumes = ", ".join(f"{len(shell.volumes)} volumes at b={shell.bval:.0f} s/mm²" for shell in shells)
     yield f"{volumes} and {len(b0.volumes)} at b=0 were fitted by {_ALGORITHMS[fit.algorithm]}."

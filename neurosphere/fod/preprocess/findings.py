@@ -8,6 +8,7 @@ import numpy as np
 from neurosphere.errors import Advice
 from neurosphere.fod.preprocess.gains import Gains
 from neurosphere.fod.preprocess.gradient_check import TableError
+from neurosphere.fod.preprocess.motion.record import Motion
 from neurosphere.io.files import listing
 
 
@@ -41,6 +42,7 @@ _NAMES = {
     Fault.IMPOSSIBLE: "Impossible values, as from an integer overflow or a spike,",
     Fault.NOT_A_NUMBER: "Gaps in the data",
     Fault.COPY: "Exact copies of earlier volumes, which repeat directions and add no distinct ones,",
+    Fault.DISPLACED: "Images that are not aligned with the rest, as after motion or opposite phase encoding,",
     Fault.SATURATED: "Saturation, with values clipped at the largest,",
     Fault.SHUFFLED: "Images out of order, which follow no gradient direction,",
 }
@@ -76,12 +78,13 @@ class ScanFindings:
     """
 
     volumes: np.ndarray
+    motion: Motion
+    resampled: bool = False
     axis: int = 2
     ratios: np.ndarray | None = None
     outliers: list[Outlier] = field(default_factory=list)
     gains: Gains | None = None
     table_error: TableError | None = None
-    displacement: float = 0.0
     air_voxels: int = 0
     unusable_voxels: int = 0
     replaced_fraction: float = 0.0
@@ -89,6 +92,7 @@ class ScanFindings:
     reliability: np.ndarray | None = None
     mislabelled: str | None = None  # how the table contradicts the volumes, which nothing can repair
     consistent: bool = True  # whether no damage is left that could pass for a wrong gradient table
+    motion_warnings: list[str] = field(default_factory=list)  # if it was not corrected
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -109,7 +113,11 @@ class ScanFindings:
             "gain_range": float(self.gains.factors.max() / self.gains.factors.min()) if self.gains else 1.0,
             "air_voxels": self.air_voxels,
             "unusable_voxels": self.unusable_voxels,
-        }
+        } | self.motion.summary()
+
+    def is_kept(self, volumes: np.ndarray) -> np.ndarray:
+        """Mark those of the file's ``volumes`` that were not left out."""
+        return ~np.isin(volumes, [each.volume for each in self.outliers if each.action == Action.LEFT_OUT])
 
     def lower_confidence(self, confidence: np.ndarray) -> np.ndarray:
         """An expected ACC is 1 / √(1 + noise / signal), and less information means that much more noise."""
@@ -121,10 +129,10 @@ class ScanFindings:
 
     def describe(self, repaired: bool) -> list[str]:
         """A warning for each kind of fault."""
-        warnings = [*self.warnings, *self._of_gains(repaired), *self._of_motion()]
+        warnings = [*self.warnings, *self.motion_warnings, *self._of_gains(repaired)]
         groups: dict[tuple[Fault, bool, Action], list[Outlier]] = {}
         for each in self.outliers:
-            if each.fault != Fault.DISPLACED:
+            if each.fault != Fault.DISPLACED or each.action != Action.KEPT or not self.motion_warnings:
                 groups.setdefault((each.fault, each.slice is None, each.action), []).append(each)
         for (fault, _, action), group in groups.items():
             warnings.append(f"{_NAMES[fault]} in {self._place(group)}. {_DONE[action]}")
@@ -184,18 +192,6 @@ class ScanFindings:
         if self.gains.drift is not None:
             warnings.append(f"The intensity drifts by {self.gains.drift - 1:+.0%} during the scan. {done}")
         return warnings
-
-    def _of_motion(self) -> list[str]:
-        if not (moved := [each for each in self.outliers if each.fault == Fault.DISPLACED]):
-            return []
-        gone = [each.volume for each in moved if each.action == Action.LEFT_OUT]
-        done = f"{len(gone)} of them were left out. " if gone else ""
-        return [
-            f"The volumes are not aligned: head motion, or opposite phase encoding, displaces "
-            f"{_list_numbers('volume', [each.volume for each in moved])} (counting from 0) from the rest, by "
-            f"{self.displacement:.0f} mm or more at worst. {done}"
-            "Run QSIPrep, or FSL's topup and eddy, first."
-        ]
 
 
 def _list_numbers(noun: str, numbers: list[int]) -> str:

@@ -74,16 +74,16 @@ def signal_shapes(scan: MaskedScan) -> np.ndarray:
 
 
 def check_table(
-    shapes: np.ndarray, mask: np.ndarray, affine: np.ndarray, *, correct: bool
+    shapes: np.ndarray, mask: np.ndarray, affine: np.ndarray, *, correct: bool, pose: np.ndarray | None = None
 ) -> TableError | None:
     """Find a flip, swap or rotation under which fibres clearly continue better than as they are given.
 
     ``shapes`` (voxels, 5) are the degree-2 terms in the rows of ``mask``. The error is to be corrected only
-    if no other change explains it as well.
+    if no other change explains it as well. ``pose`` (3, 3) is how the head was rotated against the image.
     """
     if len(shapes) < FEWEST_FOR_STATISTICS or not is_image(mask):
         return None
-    coherence = _Coherence(shapes, mask, affine[:3, :3])
+    coherence = _Coherence(shapes, mask, affine[:3, :3] if pose is None else pose @ affine[:3, :3])
     if coherence.blocks < _FEWEST_BLOCKS:
         return None
     frames = {"a .bvec file": polar(bvec_to_scanner(affine))[0], "an MRtrix3 table": np.eye(3)}

@@ -3,7 +3,6 @@
 import numpy as np
 from scipy.ndimage import binary_erosion
 
-from neurosphere.fod.preprocess.alignment import displacements
 from neurosphere.fod.preprocess.findings import Action, Fault, ScanFindings
 from neurosphere.fod.preprocess.gains import find_gains, mixed_shells, volume_levels
 from neurosphere.fod.preprocess.order import is_shuffled, shuffled_slices
@@ -34,6 +33,7 @@ _TILE = 8  # voxels along an edge
 _FEWEST_INSPECTED = 4 * FEWEST_VOXELS
 _MUCH_AIR = 0.07  # of a mask; one that is generous by a voxel has 4 to 5%
 _INCONSISTENT = 0.5  # the reliability of a scan that is misaligned or mislabelled
+_DISPLACED = 0.7  # of a voxel
 _POOR_FIT = 3.0  # times the usual residual
 
 
@@ -54,8 +54,7 @@ def repair_scan(
     scan: Scan, mask: np.ndarray, brain: np.ndarray, findings: ScanFindings, *, repair: bool
 ) -> tuple[MaskedScan, np.ndarray]:
     """Give the voxels of ``mask``, repaired if asked, and where (X, Y, Z) enough sound data are left."""
-    screened = sum(each.fault in (Fault.DROPOUT, Fault.PATTERN) for each in findings.outliers)
-    left, findings.volumes = 1 - screened / len(findings.volumes), scan.file_volumes
+    left, findings.volumes = 1 - _fraction_lost(findings, mask), scan.file_volumes
     findings.warnings += sampling_warnings(scan.gradients, scan.affine)
     masked, judged = MaskedScan.of(scan, mask), brain[mask]
     if judged.sum() >= _FEWEST_INSPECTED:
@@ -87,9 +86,15 @@ def repair_scan(
     return repairs.result() if repair else masked, on_grid(~repairs.unusable, mask)
 
 
+def _fraction_lost(findings: ScanFindings, mask: np.ndarray) -> float:
+    """To screening, and to the dropouts that were replaced before resampling."""
+    lost = sum(each.voxels for each in findings.outliers if each.fault in (Fault.DROPOUT, Fault.PATTERN))
+    return min(lost / max(int(mask.sum()), 1) / len(findings.volumes), 0.9)
+
+
 def _search(scan: Scan, repairs: Repairs, findings: ScanFindings) -> float:
     """Go from gross damage to fine, and give the factor on reliability for what cannot be repaired."""
-    _discard_values(scan, repairs)
+    _discard_values(scan, repairs, findings)
     consistency = _INCONSISTENT
     if _even_out(repairs, findings):
         # Motion shows as outliers in small regions, so those are judged only in a scan that is aligned.
@@ -109,12 +114,12 @@ def _search(scan: Scan, repairs: Repairs, findings: ScanFindings) -> float:
     return consistency
 
 
-def _discard_values(scan: Scan, repairs: Repairs) -> None:
+def _discard_values(scan: Scan, repairs: Repairs, findings: ScanFindings) -> None:
     signals = repairs.scan.signals
     gaps = gaps_in(scan, repairs.scan.mask)
     impossible = impossible_values(signals, scan.gradients, repairs.processes[0].noise) & ~gaps
     repairs.discard(impossible | gaps)
-    repairs.axis = _slice_axis(repairs)
+    repairs.axis = findings.motion.slice_axis if findings.motion.dropouts else _slice_axis(repairs)
     repairs.note_values(gaps, Fault.NOT_A_NUMBER)
     repairs.note_values(impossible, Fault.IMPOSSIBLE)
     del gaps, impossible
@@ -172,17 +177,18 @@ def _find_dropouts(repairs: Repairs, findings: ScanFindings, *, large: bool) -> 
 
 def _check_alignment(scan: Scan, repairs: Repairs, findings: ScanFindings) -> bool:
     """Leave out a few displaced volumes, and tell whether the rest are aligned."""
-    if not is_image(repairs.scan.mask):
-        return True
-    distances = displacements(repairs.scan, scan.data, repairs.judged, repairs.processes)
-    findings.displacement = float(distances.max() * np.linalg.norm(scan.affine[:3, :3], axis=0).min())
-    moved, few = distances > 0, np.zeros(len(distances), dtype=bool)
+    motion, edge = findings.motion, float(np.linalg.norm(scan.affine[:3, :3], axis=0).min())
+    far = motion.moved & (np.hypot(motion.displacements, motion.distortions) > _DISPLACED * edge)
+    moved = np.isin(scan.file_volumes, motion.volumes[motion.unaligned | far & (not findings.resampled)])
+    few = np.zeros(len(moved), dtype=bool)
     for shell in scan.gradients.shells:
         left = ~(repairs.left_out | moved)[shell.volumes]
         few[shell.volumes] = left.mean() >= (0.8 if shell.bval else 0.6)
     repairs.leave_out(moved & few, Fault.DISPLACED)
     repairs.note_volumes(moved & ~few, Fault.DISPLACED, Action.KEPT)
-    return not (moved & ~few).any()
+    if not findings.resampled and not (moved.any() and few[moved].all()):
+        findings.motion_warnings = motion.uncorrected_warnings(edge)
+    return not ((moved & ~few).any() or motion.failure)
 
 
 def _check_order(repairs: Repairs, findings: ScanFindings) -> float:

@@ -1,15 +1,20 @@
-"""The stage as a whole: the mask, screening, outliers, and the gradient table."""
+"""The stage as a whole: screening, motion, the mask, outliers, and the gradient table."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.linalg import polar
 
 from neurosphere.fod.options import DEFAULTS, FodOptions
-from neurosphere.fod.preprocess.findings import Action, ScanFindings
-from neurosphere.fod.preprocess.gradient_check import check_table, signal_shapes
+from neurosphere.fod.preprocess.findings import Action, Fault, Outlier, ScanFindings
+from neurosphere.fod.preprocess.gradient_check import TableError, check_table, signal_shapes
 from neurosphere.fod.preprocess.inspection import choose_voxels, repair_scan
-from neurosphere.fod.preprocess.masking import scan_mask
+from neurosphere.fod.preprocess.masking import mean_image, scan_mask
+from neurosphere.fod.preprocess.motion.estimation import estimate_motion
+from neurosphere.fod.preprocess.motion.record import Motion
+from neurosphere.fod.preprocess.motion.resampling import undo_motion
 from neurosphere.fod.preprocess.screening import screen_scan
+from neurosphere.fod.preprocess.tensor import TensorMaps, tensor_maps
 from neurosphere.fod.voxels import MaskedScan
 from neurosphere.io.diffusion.gradients import Gradients
 from neurosphere.io.diffusion.scans import Scan
@@ -18,28 +23,40 @@ from neurosphere.parallel import ALL_CORES, Workers
 
 @dataclass(frozen=True, eq=False)
 class PreprocessedScan:
-    """``masked`` is what is fitted of ``scan``; the responses come from ``brain`` (X, Y, Z).
+    """``scan`` is ``raw`` with its motion undone, and ``masked`` what is fitted of it, repaired.
 
-    ``bias_region`` differs from that in a mask that is a little generous, whose rim the responses erode away.
+    The responses come from ``brain`` (X, Y, Z). ``bias_region`` differs from that in a mask that is a little
+    generous, whose rim the responses erode away.
     """
 
+    raw: Scan
     scan: Scan
     masked: MaskedScan
     brain: np.ndarray
     bias_region: np.ndarray
     findings: ScanFindings
     warnings: tuple[str, ...]
+    tensors: TensorMaps | None = None
+
+    @property
+    def motion(self) -> Motion:
+        return self.findings.motion
+
+    @property
+    def resampled(self) -> bool:
+        return self.findings.resampled
+
+    def mean_b0(self) -> np.ndarray:
+        """(X, Y, Z), repaired inside the mask."""
+        image = mean_image(self.scan, self.scan.gradients.shells[0].volumes)
+        image[self.masked.mask] = self.masked.signals[:, self.masked.gradients.shells[0].volumes].mean(axis=1)
+        return image
 
     def to_scan(self) -> Scan:
-        """The whole scan with its repairs and its mask, and without the volumes that were left out."""
-        findings, masked = self.findings, self.masked
-        kept = ~np.isin(
-            self.scan.file_volumes,
-            [each.volume for each in findings.outliers if each.action == Action.LEFT_OUT],
-        )
-        data = self.scan.data[..., kept]
+        """The whole scan with its mask and the repairs in it, and without the volumes that were left out."""
+        masked, kept = self.masked, self.findings.is_kept(self.scan.file_volumes)
+        data, origins = self.scan.data[..., kept], self.scan.file_volumes[kept]
         data[masked.mask] = masked.signals
-        origins = self.scan.file_volumes[kept]
         return replace(
             self.scan, data=data, gradients=masked.gradients, mask=masked.mask, origins=origins, gaps=None
         )
@@ -47,23 +64,52 @@ class PreprocessedScan:
 
 def preprocess(scan: Scan, options: FodOptions = DEFAULTS, workers: Workers = ALL_CORES) -> PreprocessedScan:
     """Make ``scan`` fit to deconvolve. Its own data are never changed."""
-    mask, findings = scan_mask(scan), ScanFindings(scan.file_volumes)
+    mask, findings = scan_mask(scan), ScanFindings(scan.file_volumes, Motion.unknown(scan))
     if not options.preprocess:
-        return PreprocessedScan(scan, MaskedScan.of(scan, mask), mask, mask, findings, scan.warnings)
-    mask, brain, region = choose_voxels(scan, mask, findings)
+        return PreprocessedScan(scan, scan, MaskedScan.of(scan, mask), mask, mask, findings, scan.warnings)
     repair = not options.keep_outliers
-    scan, sound = screen_scan(scan, mask, findings, repair=repair)
+    raw, sound = screen_scan(scan, mask, findings, repair=repair)
+    if repair:
+        raw, sound = raw.select(sound), sound[sound]
+    scan = _correct_motion(raw, findings, options, workers)
+    if findings.resampled or findings.outliers:
+        mask = scan_mask(scan)
+    mask, brain, region = choose_voxels(scan, mask, findings)
     masked, usable = repair_scan(scan.select(sound), mask, brain, findings, repair=repair)
-    if not (repair or sound.all()):
+    if not sound.all():
         masked = MaskedScan.of(scan, mask)
-    if findings.consistent:  # last, since damage blurs the evidence and is found under any rotation
-        correct = options.bvec_rule == "auto"
-        findings.table_error = check_table(signal_shapes(masked), masked.mask, scan.affine, correct=correct)
-    if (error := findings.table_error) and error.corrected:
-        scan = replace(scan, gradients=_transform(scan.gradients, error.matrix))
-        masked = replace(masked, gradients=_transform(masked.gradients, error.matrix))
+    # Last, since damage and motion blur the evidence, and are found as well under a wrong table.
+    error = findings.table_error = _check_table(masked, findings, correct=options.bvec_rule == "auto")
+    if error and error.corrected:
+        table = _transform(raw.gradients, error.matrix)
+        scan = replace(scan, gradients=findings.motion.rotate(table) if findings.resampled else table)
+        masked = replace(masked, gradients=scan.gradients.select(findings.is_kept(scan.file_volumes)))
     warnings = (*scan.warnings, *findings.describe(repair))
-    return PreprocessedScan(scan, masked, brain & usable, region & usable, findings, warnings)
+    tensors = tensor_maps(masked.signals, masked.gradients, workers) if options.tensors else None
+    return PreprocessedScan(raw, scan, masked, brain & usable, region & usable, findings, warnings, tensors)
+
+
+def _correct_motion(scan: Scan, findings: ScanFindings, options: FodOptions, workers: Workers) -> Scan:
+    """Motion is estimated even if it is not to be corrected, so that it can be named."""
+    motion = findings.motion = estimate_motion(scan, workers, phase_axis=scan.phase_axis)
+    if not options.motion_correction:
+        return scan
+    corrected = undo_motion(scan, motion, workers, repair=not options.keep_outliers)
+    findings.resampled = corrected is not scan
+    bvals = {volume: shell.bval for shell in scan.gradients.shells for volume in shell.volumes}
+    for each in () if options.keep_outliers else motion.dropouts:
+        place = int(scan.file_volumes[each.volume]), bvals[each.volume], each.slice
+        findings.outliers.append(Outlier(*place, Fault.DROPOUT, each.voxels, each.ratio, Action.REPLACED))
+    return corrected
+
+
+def _check_table(scan: MaskedScan, findings: ScanFindings, *, correct: bool) -> TableError | None:
+    """In the head's mean pose, since a mistake in the table holds in the scanner's axes."""
+    if not findings.consistent:
+        return None
+    pose = polar(findings.motion.rigid[:, :3, :3].mean(axis=0))[0] if findings.resampled else np.eye(3)
+    shapes = signal_shapes(replace(scan, gradients=_transform(scan.gradients, pose)))
+    return check_table(shapes, scan.mask, scan.affine, correct=correct, pose=pose)
 
 
 def _transform(gradients: Gradients, matrix: np.ndarray) -> Gradients:

@@ -13,6 +13,7 @@ from neurosphere.io.diffusion.cleaning import clean_table, fill_gaps
 from neurosphere.io.diffusion.gradient_files import write_fsl_gradients
 from neurosphere.io.diffusion.gradients import B0_LIMIT, SHELL_GAP, WEAKEST_SHELL, Gradients, Shell, check_b0
 from neurosphere.io.diffusion.qsiprep import BvecRule
+from neurosphere.io.diffusion.sidecars import read_phase_axis
 from neurosphere.io.diffusion.sources import Table, read_table, with_contradictions
 from neurosphere.io.diffusion.subjects import choose_scan, find_mask
 from neurosphere.io.files import PathLike, listing
@@ -44,6 +45,8 @@ class Scan:
         Each volume's place in its file, if some were left out.
     gaps : mapping from int to array of bool, shape (X, Y, Z), optional
         By a volume's place in its file, where it held NaN or infinity and now holds its shell's mean.
+    phase_axis : int, optional
+        The storage axis of phase encoding, if a JSON sidecar gives it.
     """
 
     data: NDArray[np.float32]
@@ -55,6 +58,7 @@ class Scan:
     bvec_rule: BvecRule | None = None
     origins: NDArray[np.intp] | None = None
     gaps: Mapping[int, NDArray[np.bool_]] | None = None
+    phase_axis: int | None = None
 
     @property
     def file_volumes(self) -> NDArray[np.intp]:
@@ -208,7 +212,15 @@ def _read_values(image: StoredImage, table: Table, mask: PathLike | None, b0_thr
     _check_directions(gradients, gradients.shells[1:], str(image.path))
     data = _keep_in_place(data, kept)
     gaps, gap_warnings = fill_gaps(data, gradients, kept, inside)
-    warnings = (*image.warnings, *table.warnings, *b0_warnings, *table_warnings, *gap_warnings)
+    axis, axis_warnings = read_phase_axis(image.path)
+    warnings = (
+        *image.warnings,
+        *table.warnings,
+        *b0_warnings,
+        *table_warnings,
+        *gap_warnings,
+        *axis_warnings,
+    )
     for shell in gradients.shells:
         positive = (data[..., volume] > 0 for volume in shell.volumes)
         if not any((voxels if inside is None else voxels & inside).any() for voxels in positive):
@@ -217,7 +229,16 @@ def _read_values(image: StoredImage, table: Table, mask: PathLike | None, b0_thr
                 f"{image.path} has no signal at b={shell.bval:.0f}{where}; check it in a viewer."
             )
     return Scan(
-        data, image.affine, gradients, inside, str(image.path), warnings, table.bvec_rule, kept, gaps or None
+        data,
+        image.affine,
+        gradients,
+        inside,
+        str(image.path),
+        warnings,
+        table.bvec_rule,
+        kept,
+        gaps or None,
+        axis,
     )
 
 

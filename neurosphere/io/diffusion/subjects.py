@@ -4,6 +4,8 @@ import re
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
+
 from neurosphere.errors import Advice, mended_by
 from neurosphere.io.bids import DESCRIPTION, dataset_root, entities_of, inherited
 from neurosphere.io.diffusion.gradients import WEAKEST_SHELL
@@ -100,6 +102,18 @@ def find_gradient_file(scan: StoredImage, kind: str) -> Path | None:
         return None
     above = [folder for folder in scan.path.absolute().parents[1:] if folder.is_relative_to(root)]
     return inherited(map(_entries, above), entities_of(scan.path.name), f"_dwi.{kind}")
+
+
+def is_b0_series(bval: Path) -> bool:
+    try:
+        return _is_unweighted(read_matrix(bval))
+    except UNREADABLE:
+        return False
+
+
+def _is_unweighted(bvals: np.ndarray) -> bool:
+    """Values in ms/µm² are a scan's, and get a message of their own."""
+    return bool(bvals.max() <= WEAKEST_SHELL and not 0.2 < bvals.max() < 4)
 
 
 def find_mask(scan: Path) -> tuple[Path | None, list[str]]:
@@ -212,5 +226,4 @@ def _is_scan_like(image: Path) -> bool:
         return True  # it may be the scan, and reading it will then say what is wrong
     if stored.gradient_table is not None:
         bvals = [stored.gradient_table[:, 3]]
-    # Values in ms/µm² are a scan's, and get a message of their own.
-    return not bvals or any(each.max() > WEAKEST_SHELL or 0.2 < each.max() < 4 for each in bvals)
+    return not bvals or not all(map(_is_unweighted, bvals))

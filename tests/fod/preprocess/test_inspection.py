@@ -192,7 +192,7 @@ def test_shells_under_one_label_are_refused(cube, order):
     assert "several shells" in warning
 
 
-def test_opposite_phase_encodings_are_not_aligned(data):
+def test_opposite_phase_encodings_are_refused(data):
     first, second = (read_scan(data / "dmri/xa30" / name) for name in ("AP", "PA"))
     tables = [
         np.concatenate([vars(each.gradients)[key] for each in (first, second)])
@@ -201,7 +201,9 @@ def test_opposite_phase_encodings_are_not_aligned(data):
     both = replace(
         first, data=np.concatenate([first.data, second.data], axis=3), gradients=Gradients(*tables)
     )
-    assert "not aligned" in said(both)
+    with pytest.raises(ValueError, match="opposite phase encoding"):
+        preprocess(both)
+    assert "not aligned" in " ".join(preprocess(both, FodOptions(motion_correction=False)).warnings)
 
 
 def test_air_stays_out_of_the_responses_and_the_bias_field(head):
