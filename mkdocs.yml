@@ -24,10 +24,13 @@ nav:
   - Getting started: index.md
   - Using it:
       - FODs: prediction.md
+      - Motion and eddy currents: motion.md
       - Damaged scans: quality.md
       - Cortex: cortex.md
+      - Connectomes: connectome.md
       - Studies and clusters: studies.md
       - Comparing groups: group-studies.md
+      - Comparing cortices: cortex-studies.md
       - Deconvolution: deconvolution.md
       - MRtrix3 and dipy: mrtrix.md
       - Training for FODs: training.md

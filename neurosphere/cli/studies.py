@@ -4,7 +4,7 @@ import inspect
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import wraps
 from itertools import chain
@@ -140,6 +140,7 @@ class Study:
     force: Annotated[bool, Option("--force", help="Redo what is finished too.")] = False
     quiet: Quiet = False
     version: Version = False
+    _running: list[str] = field(default_factory=list, init=False)  # Slurm jobs that a later step builds on
 
     def __post_init__(self) -> None:
         given = [*self._request, *(["no-wait"] if self.no_wait else [])]
@@ -230,10 +231,12 @@ class Study:
         elif tasks:
             from neurosphere.studies import slurm
 
-            job = slurm.submit(batch, tasks, self.jobs, slurm.Request(**self._request))
+            job = slurm.submit(batch, tasks, self.jobs, slurm.Request(**self._request), self._running)
             typer.echo(f"Submitted Slurm job {job} for {len(tasks)} task(s). To stop it: scancel {job}")
             self.terminal.note(f"Its logs are in {slurm.log_folder(batch)}")
-            if not self.no_wait:
+            if self.no_wait:
+                self._running.append(job)
+            else:
                 yield from slurm.follow(batch, tasks, job)
 
     def _report(self, outcomes: Iterator["Outcome"], kept: int, total: int) -> None:

@@ -22,7 +22,7 @@ from neurosphere.errors import Notice, explained, settings_of
 from neurosphere.parallel import allocated_cpus, available_threads, limit_threads
 
 USER_ERRORS = (ValueError, OSError)
-_FLAGS: ContextVar[frozenset[str]] = ContextVar("flags", default=frozenset())
+_FLAGS: ContextVar[dict[str, str]] = ContextVar("flags")
 
 
 class Command(TyperCommand):
@@ -42,14 +42,17 @@ class Command(TyperCommand):
                 formatter.write_dl(sections[title])
 
     def invoke(self, ctx: Any) -> Any:
-        _FLAGS.set(frozenset(flag for parameter in self.params for flag in parameter.opts))
+        _FLAGS.set(
+            {flag: "/".join([flag, *each.secondary_opts]) for each in self.params for flag in each.opts}
+        )
         return super().invoke(ctx)
 
 
 def add_hint(message: object) -> str:
     """An error or warning in one line, followed by the running command's flags that would mend it."""
     flags = [f"--{setting.replace('_', '-')}" for setting in settings_of(message)]
-    offered = ", ".join(flag for flag in flags if flag in _FLAGS.get())
+    known = _FLAGS.get({})
+    offered = ", ".join(known[flag] for flag in flags if flag in known)
     return one_line(f"{message} See {offered}." if offered else str(message))
 
 

@@ -20,7 +20,8 @@ DESCRIPTION = "dataset_description.json"
 #: What BIDS has no names for.
 _IGNORED = (
     *("/group", "/logs", "*.html"),
-    *("*_dwimap.*", "*.mif", "*.mif.gz", "*_outliers.tsv"),
+    *("*_dwimap.*", "*.mif", "*.mif.gz", "*_outliers.tsv", "*_motion.tsv"),
+    *("*_relmat.*", "**/dwi/*_dseg.*", "**/dwi/*_probseg.*", "*_transform_*", "*.tck", "*_weights.txt"),
     *("*.annot", "*.shape.gii", "*_regions.tsv"),
     *("*.surf.gii", "*_sphere.reg", "*.stats"),
 )

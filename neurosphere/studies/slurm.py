@@ -84,8 +84,10 @@ def check_request(request: Request, folder: Path) -> None:
         raise FileNotFoundError(f"Slurm's {missing[0]} is not on the PATH; use a login node.")
 
 
-def submit(batch: Batch, tasks: Sequence[Task], elements: int | None, request: Request) -> str:
-    """Give the array's job number."""
+def submit(
+    batch: Batch, tasks: Sequence[Task], elements: int | None, request: Request, after: Sequence[str] = ()
+) -> str:
+    """Give the array's job number. It starts once the jobs ``after`` have ended."""
     count = min(elements or math.ceil(len(tasks) / _TASKS_AN_ELEMENT), len(tasks), _MOST_ELEMENTS)
     for task in tasks:
         batch.state.forget_failure(task)
@@ -102,6 +104,7 @@ def submit(batch: Batch, tasks: Sequence[Task], elements: int | None, request: R
         stderr_to_stdout=True,
         srun_args=[f"--cpus-per-task={cpus}"],
         additional_parameters={"requeue" if request.requeues else "no-requeue": True},
+        dependency=f"afterany:{':'.join(after)}" if after else None,
         partition=request.partition,
         account=request.account,
         mem=request.memory,

@@ -8,7 +8,7 @@ import re
 import pytest
 from numpydoc.docscrape import NumpyDocString
 
-PACKAGES = "fod", "cortex", "io", "sphere", "nn", "diagnostics"
+PACKAGES = "fod", "cortex", "connectome", "io", "sphere", "nn", "diagnostics"
 NOT_OURS = re.compile(r"_|extra_repr|set_\w+_request")  # private, or hooks of torch and scikit-learn
 ARRAY = re.compile(r"\b(ndarray|array_like|Tensor)\b")
 FROM_PAPERS = {

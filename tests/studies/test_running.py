@@ -185,6 +185,18 @@ def test_an_element_goes_on_after_its_time_limit(tmp_path, slurm):
     assert study.starts() == {"sub-0": 1, "sub-1": 2, "sub-2": 1}
 
 
+def test_a_second_step_waits_for_the_first(tmp_path, slurm):
+    study = Study(tmp_path, ["hang once"])
+    first = on_slurm(study, 1, requeues=0)
+    second = cluster.submit(study.batch(), study.tasks, 1, cluster.Request(), after=[first])
+    assert f"Dependency=afterany:{first}" in subprocess.check_output(
+        ["scontrol", "show", "job", second], text=True
+    )
+    until(lambda: study.starts()["sub-0"])
+    subprocess.run(["scancel", first], check=True)
+    assert states(study, second) == ["finished"]
+
+
 def test_slurms_refusal_is_passed_on(tmp_path, slurm):
     with pytest.raises(ValueError, match=r"(?i)invalid partition"):
         on_slurm(Study(tmp_path, "a"), 1, partition="none; touch x")
