@@ -22,6 +22,7 @@ from nibabel.affines import apply_affine
 from scipy.ndimage import distance_transform_edt, label
 
 from neurosphere.fod.networks.store import TrainedFodModel, load_model
+from neurosphere.fod.options import FodOptions
 from neurosphere.fod.pipeline import run
 from neurosphere.fod.simulation.phantom import RADIUS, phantom_bundles, phantom_points, phantom_tissues
 from neurosphere.fod.voxels import on_grid
@@ -61,8 +62,10 @@ class Phantom:
             self.signal += fraction[..., None] * brightness * tissue
 
     def fods(self, snr: float, model: TrainedFodModel) -> tuple[np.ndarray, np.ndarray]:
-        """Images of SS3T-CSD's FODs and the model's."""
-        found = run(noisy_scan(self.signal, self.gradients, snr, self.disc), model=model)
+        """Images of SS3T-CSD's FODs and the model's. The phantom has no bias field."""
+        found = run(
+            noisy_scan(self.signal, self.gradients, snr, self.disc), FodOptions(normalise=False), model
+        )
         return on_grid(found.lar.wm, self.disc), on_grid(found.fod, self.disc)
 
     def connections(self, fod: np.ndarray, track: Tracker) -> tuple[float, float]:
