@@ -141,7 +141,7 @@ def start_derivative(folder: Path, source: Path) -> str:
         raise ValueError(
             f"{folder} holds another data set; choose an output such as derivatives/neurosphere."
         )
-    check_output(folder / ".work", force=True, names=[])
+    check_output(folder / ".work", None, force=True)
     with FileLock(
         folder / ".work" / "description.lock", mode=0o666
     ):  # jobs that start together all come here

@@ -11,10 +11,10 @@ from pathlib import Path
 from filelock import Timeout
 
 from neurosphere.errors import NO_ROOM
-from neurosphere.io.files import PathLike, listing
+from neurosphere.io.files import PathLike
 from neurosphere.io.locks import holding
 from neurosphere.io.ownership import Claim, files_in, refuse_inputs
-from neurosphere.io.reads import Reads, note_read, watching
+from neurosphere.io.reads import Reads, watching
 
 _STAGING = ".partial-"
 _DIGITS = 12
@@ -23,14 +23,13 @@ _DIGITS = 12
 @contextmanager
 def staged_output(
     folder: PathLike,
-    kind: str | None = None,
+    kind: str | None,
     *,
     force: bool,
     names: Iterable[str] = (),
     update: bool = False,
     keep: Collection[str] = (),
     unrecorded: Mapping[str, Collection[str]] | None = None,
-    inputs: Iterable[Path | None] = (),
 ) -> Iterator[Path]:
     """Yield a temporary folder whose files move into ``folder`` once the block has succeeded.
 
@@ -40,9 +39,10 @@ def staged_output(
     ----------
     folder : path
         Made if need be, and removed again if the block then fails.
-    kind : str
+    kind : str or None
         What sort of result this is. The folder records its files and inputs, and it takes the place of
         the whole earlier result of that kind. One that a kill left incomplete needs no ``force``.
+        None, for a single file, keeps no record.
     force : bool
         Replace files that exist.
     names : iterable of str
@@ -54,48 +54,8 @@ def staged_output(
     unrecorded : mapping
         By kind, the files that a release without records is known to have written here.
     """
-    for path in filter(None, inputs):
-        note_read(path)
-    with _staging(Claim(Path(folder), kind, force, update, keep, unrecorded or {}), list(names)) as staging:
-        yield staging
-
-
-@contextmanager
-def staged_file(path: PathLike, *, force: bool, inputs: Iterable[Path | None] = ()) -> Iterator[Path]:
-    """Yield a temporary path of the same name, which becomes ``path`` once the block has succeeded."""
-    path = Path(path)
-    with staged_output(path.parent, force=force, names=[path.name], inputs=inputs) as staging:
-        yield staging / path.name
-
-
-def check_output(folder: PathLike, kind: str | None = None, *, force: bool, names: Iterable[str]) -> None:
-    """Refuse now what `staged_output` would refuse after a long run. It leaves ``folder`` made."""
-    with staged_output(folder, kind, force=force, names=names):
-        pass
-
-
-def leftovers(folder: Path, names: Iterable[str], patterns: Iterable[str]) -> list[str]:
-    others = sorted({path.name for pattern in patterns for path in folder.glob(pattern)} - set(names))
-    return [f"{folder} also holds {listing(others)}, which this run did not write."] if others else []
-
-
-@contextmanager
-def sole_writer(folder: Path) -> Iterator[None]:
-    """Hold a folder for a long run, whose checkpoints a second process would overwrite."""
-    with _making(folder), ExitStack() as cleanup:
-        with _writing(folder):
-            try:
-                cleanup.enter_context(holding(folder / ".running.lock"))
-            except Timeout:
-                raise FileExistsError(
-                    f"another process is writing {folder}; start one task only, or choose another output."
-                ) from None
-        yield
-
-
-@contextmanager
-def _staging(claim: Claim, names: list[str]) -> Iterator[Path]:
-    folder = claim.folder
+    folder, names = Path(folder), list(names)
+    claim = Claim(folder, kind, force, update, keep, unrecorded or {})
     with _making(folder), ExitStack() as cleanup:
         with _writing(folder):
             _clear_abandoned(folder)
@@ -113,6 +73,34 @@ def _staging(claim: Claim, names: list[str]) -> Iterator[Path]:
             staging.stat()  # if it has been removed, having nothing to move is no success
             if files_in(staging):
                 claim.publish(staging)
+
+
+@contextmanager
+def staged_file(path: PathLike, *, force: bool) -> Iterator[Path]:
+    """Yield a temporary path of the same name, which becomes ``path`` once the block has succeeded."""
+    path = Path(path)
+    with staged_output(path.parent, None, force=force, names=[path.name]) as staging:
+        yield staging / path.name
+
+
+def check_output(folder: PathLike, kind: str | None, *, force: bool, names: Iterable[str] = ()) -> None:
+    """Refuse now what `staged_output` would refuse after a long run. It leaves ``folder`` made."""
+    with staged_output(folder, kind, force=force, names=names):
+        pass
+
+
+@contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """Hold a folder for a long run, whose checkpoints a second process would overwrite."""
+    with _making(folder), ExitStack() as cleanup:
+        with _writing(folder):
+            try:
+                cleanup.enter_context(holding(folder / ".running.lock"))
+            except Timeout:
+                raise FileExistsError(
+                    f"another process is writing {folder}; start one task only, or choose another output."
+                ) from None
+        yield
 
 
 @contextmanager
