@@ -167,7 +167,10 @@ def _is_region(values: np.ndarray, volume: Volume) -> bool:
     """A blank grid, or a mask of less than the brain."""
     marked = values[values != 0]
     is_small = len(marked) < min(_LARGEST_REGION / abs(np.linalg.det(volume.affine)), values.size / 10)
-    return bool(np.ptp(values) == 0 or (is_small and (marked.max() <= 1 or len(np.unique(marked)) < 16)))
+    if np.ptp(values) == 0 or not is_small:
+        return bool(np.ptp(values) == 0)
+    # Interpolation softens a mask's edge, and leaves its interior flat.
+    return bool(len(np.unique(marked)) < 16 or (marked > 0.95 * marked.max()).mean() > 0.15)
 
 
 def _same_grid(first: Volume, second: Volume) -> bool:

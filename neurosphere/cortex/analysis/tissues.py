@@ -62,7 +62,10 @@ def read_segmentation(surfaces: WhiteSurfaces) -> Segmentation | None:
         raise ValueError(
             f"{volume.path} lacks FreeSurfer's labels of white matter; make it again or remove it."
         )
-    to_voxels = place_image(surfaces, volume).to_voxels
+    try:
+        to_voxels = place_image(surfaces, volume).to_voxels
+    except ValueError:
+        raise ValueError(f"{path} does not fit {surfaces.path}; check that both are one subject's.") from None
     box = ndimage.find_objects((labels > 0).view(np.uint8))[0]
     shift = from_matvec(np.eye(3), [1 - axis.start for axis in box])
     return Segmentation(np.pad(labels[box].astype(np.int16), 1), shift @ to_voxels)

@@ -66,6 +66,12 @@ def test_an_image_in_register_stays_and_one_that_is_slightly_off_does_not(surfac
     )
 
 
+def test_a_thin_slab_among_zeros_is_not_taken_for_a_mask(surfaces, still, save):
+    shift, slices = from_matvec(np.eye(3), [0, 8.0, 5]), np.arange(still[0].shape[2])
+    placed = place_image(surfaces, save(still[0].clip(0, 1) * (abs(slices - 62) < 3), shift @ still[1]))
+    assert surfaces.boundary.distance(placed.pose, shift) < 1
+
+
 def test_another_person_and_a_mirror_image_are_refused(data, surfaces, still, save):
     with pytest.raises(ValueError, match="cannot be fitted"):
         place_image(hcp_surfaces(data, "100610"), save(*still))
