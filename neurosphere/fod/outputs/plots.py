@@ -1,4 +1,4 @@
-"""The charts of the FOD report: confidence, outliers, responses and shells."""
+"""The charts of the FOD report: confidence, motion, outliers, responses and shells."""
 
 from collections.abc import Mapping
 
@@ -12,11 +12,13 @@ from numpy.polynomial.legendre import legvander
 from numpy.typing import NDArray
 
 from neurosphere.fod.preprocess.findings import Fault, ScanFindings
+from neurosphere.fod.preprocess.motion.record import Motion
 from neurosphere.io.diffusion.gradients import Gradients
 
 _Floats = NDArray[np.floating]
 
 _INK = "#414c59"
+_DIRECTIONS = {"x": "x, right", "y": "y, anterior", "z": "z, superior"}
 _TISSUES = {"wm": ("white matter", "#2b6cb0"), "gm": ("grey matter", "#2f855a"), "csf": ("CSF", "#c05621")}
 
 
@@ -48,6 +50,38 @@ def plot_outliers(findings: ScanFindings) -> Figure:
     bar = figure.colorbar(image, figure.add_axes((0.92, 0.16, 0.015, 0.8)))
     bar.set_label("Measured / predicted", color=_INK)
     bar.ax.tick_params(colors=_INK, labelsize=9)
+    return figure
+
+
+def plot_motion(motion: Motion) -> Figure:
+    """Plot each volume's shifts, rotations and displacements."""
+    figure, columns = Figure(figsize=(11, 3)), motion.columns()
+    charts = {
+        "Shift (mm)": {name: columns[f"trans_{axis}"] for axis, name in _DIRECTIONS.items()},
+        "Rotation (°)": {f"about {axis}": np.degrees(columns[f"rot_{axis}"]) for axis in _DIRECTIONS},
+        "Displacement (mm)": {
+            "motion": motion.displacements,
+            "framewise": motion.framewise_displacement,
+            "eddy": motion.distortions,
+        },
+    }
+    for place, (label, lines) in enumerate(charts.items()):
+        axes = _axes(figure, (0.06 + 0.33 * place, 0.17, 0.27, 0.7), "Volume", label)
+        palette = ("#c53030", "#2f855a", "#2b6cb0") if place < 2 else (_INK, "#c05621", "#805ad5")
+        for (name, values), colour in zip(lines.items(), palette, strict=True):
+            axes.plot(motion.volumes, values, color=colour, linewidth=1.2, label=name)
+        low, high = axes.get_ylim()  # so that a still scan looks still
+        axes.set_ylim(min(low, -1) if place < 2 else 0, max(high, 1))
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        axes.legend(
+            frameon=False,
+            loc="lower center",
+            bbox_to_anchor=(0.5, 1),
+            ncols=3,
+            fontsize=9,
+            columnspacing=1,
+            handlelength=1.2,
+        )
     return figure
 
 
