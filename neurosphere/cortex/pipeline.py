@@ -23,7 +23,8 @@ from neurosphere.io.meshes.surfaces import Mesh
 from neurosphere.parallel import Progress, silent
 from neurosphere.training.devices import one_thread
 
-_In, _Out = TypeVar("_In"), TypeVar("_Out")
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,8 +61,8 @@ class Result:
 
     @property
     def warnings(self) -> list[str]:
-        stages = *self.parcellations.values(), self.anatomy
-        return list(dict.fromkeys(text for stage in stages for text in stage.warnings))
+        of_labels = [text for each in self.parcellations.values() for text in each.warnings]
+        return list(dict.fromkeys(of_labels + self.anatomy.warnings))
 
 
 def run(subject: Sequence[Anatomy], options: Options, progress: Progress = silent) -> list[Result]:

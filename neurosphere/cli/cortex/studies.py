@@ -89,7 +89,7 @@ def bids(
         tasks, warnings = find_subjects(study.root, study.selection("t1w", "anat"), maker)
         study.terminal.warn(warnings)
         if study.level is Level.GROUP:
-            participants = _tabulate(study, tasks, name)
+            participants = _tabulate(study, tasks, name, hemi.hemis)
             if name == next(iter(atlases)) and not study.dry_run:
                 _stack(study, participants, targets, fwhm)
             continue
@@ -110,16 +110,20 @@ def bids(
         raise typer.Exit(1)
 
 
-def _tabulate(study: Study, tasks: Sequence["Task"], atlas: str) -> list["Participant"]:
+def _tabulate(study: Study, tasks: Sequence["Task"], atlas: str, hemis: Sequence[str]) -> list["Participant"]:
     from neurosphere.cortex.bids.group import Participant, write_tables
     from neurosphere.cortex.outputs.names import REGIONS, CortexNames, atlas_label
 
     stem = f"seg-{atlas_label(atlas)}"
     records = study.run_group(tasks, f"{stem}_quality", "Parcellations of a study", _MEASURES)
     by_output = {name: record for record in records for name in record["Outputs"]}
+    marks = [f"_hemi-{hemi[0].upper()}_" for hemi in hemis]
     participants = [
         Participant(
-            task.name, study.output / task.sidecar.parent, record["Hemispheres"], list(record["Outputs"])
+            task.name,
+            study.output / task.sidecar.parent,
+            record["Hemispheres"],
+            [name for name in record["Outputs"] if any(mark in name for mark in marks)],
         )
         for task in tasks
         if (record := by_output.get(CortexNames(task.name).shared(REGIONS, atlas)))

@@ -23,21 +23,14 @@ def resample_maps(
 ) -> dict[str, np.ndarray]:
     """Those of `METHODS` that are known, with FreeSurfer's present signs and scales; and the "cortex"."""
     sulc, curv = registered.hemisphere.sulc, registered.hemisphere.curv
-    sulc = (
-        sulc
-        * (-1 if registered.quality["sulc_negated"] else 1)
-        * (_OLD_SULC_UNIT if sulc.std() < _OLD_SULC else 1)
-    )
-    maps = maps | {
-        "sulc": sulc,
-        "curv": curv * np.copysign(1, np.cov(sulc, curv.clip(*np.quantile(curv, [0.01, 0.99])))[0, 1]),
-    }
-    resampler, thick = (
-        Resampler(registered.sphere, target, white),
-        maps.get("thickness", np.inf) >= LEAST_THICKNESS,
-    )
+    sulc = -sulc if registered.quality["sulc_negated"] else sulc
+    sulc = _OLD_SULC_UNIT * sulc if sulc.std() < _OLD_SULC else sulc
+    curv = curv if (sulc - sulc.mean()) @ np.sign(curv - np.median(curv)) > 0 else -curv
+    maps, resampler = maps | {"sulc": sulc, "curv": curv}, Resampler(registered.sphere, target, white)
     found = {
-        kind: resampler.apply(maps[kind], method, thick if kind == "thickness" else None)
+        kind: resampler.apply(
+            maps[kind], method, maps[kind] >= LEAST_THICKNESS if kind == "thickness" else None
+        )
         for kind, method in METHODS.items()
         if kind in maps
     }

@@ -50,7 +50,7 @@ def write_stacks(
             if paths.keys() >= usual and usual & {("lh", "cortex"), ("rh", "cortex")}
         }
         if lacking := [each.name for each in participants if each not in whole]:
-            warnings.append(f"{listing(lacking)} lack maps on {space}, and are left out of its stacks.")
+            warnings.append(f"Left out of the stacks on {space}, for lack of a map: {listing(lacking)}.")
         for hemi in sorted(hemi for hemi, kind in usual if kind == "cortex" and whole):
             surface = average_white(hemi, _find_sphere(hemi, space, targets, root)) if fwhm else None
             files = {

@@ -69,7 +69,7 @@ def write_hemispheres(
     """Write each hemisphere's own files."""
     atlases = {name: _describe(atlas) for name, atlas in options.atlases.items()}
     first = next(iter(atlases))
-    sidecar = {
+    sidecar: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "neurosphere_version": __version__,
         "subject": names.stem or results[0].anatomy.files.subject,
@@ -148,8 +148,12 @@ def _write_hemisphere(folder: Path, result: Result, subject: str, names: CortexN
 
 def _surfaces_and_maps(result: Result) -> dict[str, Mesh | np.ndarray]:
     registered, hemisphere = result.registered, result.registered.hemisphere
-    made = {"sphere": _at_radius(hemisphere.sphere), "curv": hemisphere.curv, "sulc": hemisphere.sulc}
-    found = {
+    made: dict[str, Mesh | np.ndarray] = {
+        "sphere": _at_radius(hemisphere.sphere),
+        "curv": hemisphere.curv,
+        "sulc": hemisphere.sulc,
+    }
+    found: dict[str, Mesh | np.ndarray | None] = {
         **dict.fromkeys(REGISTRATION, _at_radius(registered.sphere)),
         **{kind: made[kind] for kind in hemisphere.made},
         **{kind: result.maps.get(kind) for kind in MEASURES},
