@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
-from neurosphere.cortex.analysis.morphometry import measure, region_statistics
+from neurosphere.cortex.analysis.morphometry import region_statistics
+from neurosphere.cortex.analysis.preparation import prepare_surfaces
 from neurosphere.cortex.analysis.reference import ReferenceImage
 from neurosphere.cortex.analysis.standard_maps import resample_maps
 from neurosphere.cortex.atlases import Atlas
@@ -17,7 +18,7 @@ from neurosphere.cortex.networks.labelling import Parcellation, parcellate, proj
 from neurosphere.cortex.registration.atlases import FileAtlas
 from neurosphere.cortex.registration.fsaverage import RegisteredSphere, register_to_fsaverage
 from neurosphere.cortex.surfaces.anatomy import Anatomy
-from neurosphere.cortex.surfaces.inflation import inflate
+from neurosphere.cortex.surfaces.hemisphere import Hemisphere
 from neurosphere.errors import mended_by
 from neurosphere.io.meshes.surfaces import Mesh
 from neurosphere.parallel import Progress, silent
@@ -98,11 +99,10 @@ def _check(anatomy: Anatomy, options: Options) -> None:
         raise mended_by(ValueError(" ".join([cause, *anatomy.warnings[:1]])), "volume")
 
 
-def register(anatomy: Anatomy) -> RegisteredSphere:
-    """Make what the files lack, and register it unless they have a registration."""
+def register(anatomy: Anatomy, hemisphere: Hemisphere) -> RegisteredSphere:
+    """Unless the caller or the files have a registration."""
     if anatomy.registered:
         return anatomy.registered
-    hemisphere = anatomy.complete()
     if sphere := anatomy.surfaces.get("sphere.reg"):
         return RegisteredSphere.from_sphere(hemisphere, sphere, anatomy.files.paths["sphere.reg"])
     return register_to_fsaverage(hemisphere)
@@ -119,7 +119,8 @@ def _left_out(registered: RegisteredSphere) -> dict[str, np.ndarray]:
 
 
 def _run(anatomy: Anatomy, options: Options) -> Result:
-    hemisphere = (registered := register(anatomy)).hemisphere
+    prepared = anatomy.prepared.result() if anatomy.prepared else prepare_surfaces(anatomy)
+    registered = register(anatomy, hemisphere := prepared.hemisphere)
     if (
         registered.failure
         and options.refuse_failure
@@ -132,8 +133,7 @@ def _run(anatomy: Anatomy, options: Options) -> Result:
         else parcellate(hemisphere, atlas, registered)
         for name, atlas in options.atlases.items()
     }
-    maps = measure(anatomy)
-    left_out = _left_out(registered)
+    maps, left_out = prepared.maps, _left_out(registered)
     regions = {
         name: region_statistics(each.labels, maps | {"confidence": each.confidence}, left_out)
         for name, each in parcellations.items()
@@ -142,15 +142,4 @@ def _run(anatomy: Anatomy, options: Options) -> Result:
         name: resample_maps(registered, maps, anatomy.surfaces.get("white"), target)
         for name, target in options.targets.get(hemisphere.hemi, {}).items()
     }
-    return Result(
-        anatomy, registered, parcellations, maps, regions, _inflated(anatomy, registered), resampled
-    )
-
-
-def _inflated(anatomy: Anatomy, registered: RegisteredSphere) -> Mesh | None:
-    """Smoothing shrinks a surface, so it gets the white one's area back, as FreeSurfer's does."""
-    if "inflated" in anatomy.surfaces or not (white := anatomy.surfaces.get("white")):
-        return anatomy.surfaces.get("inflated")
-    points = registered.hemisphere.inflated
-    mesh = Mesh(inflate(white)[0] if points is None else points, registered.sphere.faces)
-    return Mesh(mesh.vertices * np.sqrt(white.vertex_areas().sum() / mesh.vertex_areas().sum()), mesh.faces)
+    return Result(anatomy, registered, parcellations, maps, regions, prepared.inflated, resampled)

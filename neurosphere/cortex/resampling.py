@@ -221,7 +221,7 @@ class Resampling:
         checked_map(values, self.source, *anatomy.mesh)
         from neurosphere.cortex.pipeline import register
 
-        if (registered := register(anatomy)).failure:
+        if (registered := register(anatomy, anatomy.complete())).failure:
             raise ValueError(registered.failure)
         done = f"Kept {self.registration}" if self.registration else f"Registered {hemi} of {files.subject}"
         correlation = registered.quality["registered_correlation"]

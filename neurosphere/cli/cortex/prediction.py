@@ -1,5 +1,6 @@
 """``predict`` and ``demo``."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,6 +17,7 @@ from neurosphere.cli.cortex.options import (
 )
 from neurosphere.cli.options import Device, Force, Output, Quiet, Seed, Threads, Version
 from neurosphere.cli.terminal import first_imports, session
+from neurosphere.parallel import available_threads
 
 
 def _other(what: str) -> Any:
@@ -75,8 +77,10 @@ def predict(
       neurosphere-cortex predict bert --atlas aparc --atlas lh.Schaefer200.annot --volume T1.nii.gz -o out
       neurosphere-cortex predict . --hemi lh --white white.surf.gii --lesion lesion.nii.gz -o out
     """
-    with session(threads, device, quiet) as terminal:
-        from neurosphere.cortex.inputs import read_images, read_subject
+    with session(threads, device, quiet) as terminal, ExitStack() as stack:
+        with first_imports():
+            from neurosphere.cortex.analysis.preparation import preparing_ahead
+            from neurosphere.cortex.inputs import read_images, read_subject
 
         parts = {"white": white, "sphere": sphere, "curv": curv, "sulc": sulc}
         given = {name: path for name, path in parts.items() if path}
@@ -85,6 +89,7 @@ def predict(
         # Reading comes before the slow imports, so that a bad file is refused at once.
         anatomies = read_subject(subject, hemi.hemis, given, registration=registration)
         reference = read_images(anatomies, subject, lesion or [], volume, transform)
+        stack.enter_context(preparing_ahead(anatomies, threads or available_threads()))
 
         with first_imports():
             from neurosphere.cortex.atlases import choose_atlases

@@ -25,6 +25,9 @@ from neurosphere.io.meshes.maps import read_vertex_map
 from neurosphere.io.meshes.surfaces import Mesh, checked_map, read_mesh
 
 if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+    from neurosphere.cortex.analysis.preparation import PreparedSurfaces
     from neurosphere.cortex.registration.fsaverage import RegisteredSphere
 
 MEASURES = ("area", "thickness", "volume")
@@ -61,8 +64,8 @@ class HemisphereFiles:
 class Anatomy:
     """What there is of a hemisphere's ``surfaces``, in mm, and of its ``maps``, by their kinds.
 
-    ``hemisphere`` is None if its sphere, curv or sulc have yet to be made, and ``registered`` unless the
-    caller has its registration.
+    ``hemisphere`` is None if its sphere, curv or sulc have yet to be made. ``prepared`` and
+    ``registered`` are those stages' results, if the caller has begun or has them.
     """
 
     files: HemisphereFiles
@@ -73,6 +76,7 @@ class Anatomy:
     warnings: list[str] = field(default_factory=list)
     brain_volumes: dict[str, float] = field(default_factory=dict)
     geometry: VolumeGeometry | None = None
+    prepared: "Future[PreparedSurfaces] | None" = None
     registered: "RegisteredSphere | None" = None
 
     @classmethod

@@ -75,9 +75,8 @@ class Resampler:
     def white_on_target(self) -> Mesh:
         """With the area that it had, since a coarser mesh cuts across the folds."""
         assert self.white
-        mesh = Mesh(self._gather @ self.white.vertices, self.target.faces)
-        return Mesh(
-            mesh.vertices * np.sqrt(self.white.vertex_areas().sum() / mesh.vertex_areas().sum()), mesh.faces
+        return Mesh(self._gather @ self.white.vertices, self.target.faces).with_area(
+            self.white.vertex_areas().sum()
         )
 
     @cached_property

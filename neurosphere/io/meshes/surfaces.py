@@ -36,6 +36,9 @@ class Mesh:
         thirds = np.sqrt(sum(np.square(u[i - 1] * v[i] - u[i] * v[i - 1]) for i in range(3))) / 6
         return np.bincount(self.faces.ravel(), np.repeat(thirds, 3), len(self.vertices))
 
+    def with_area(self, area: float) -> "Mesh":
+        return Mesh(self.vertices * np.sqrt(area / self.vertex_areas().sum()), self.faces)
+
 
 @contextmanager
 def parsing(path: Path, kind: str, *, limited: bool = True) -> Iterator[None]:
