@@ -188,7 +188,8 @@ def real_scans() -> Iterator[str]:
     for name in REAL:
         scan = read_scan(real_data() / name)
         scan, start = replace(scan, mask=scan_mask(scan)), time.process_time()
-        warnings = preprocess(scan).warnings
+        found = preprocess(scan)
+        warnings = [*(["Resampled."] if found.resampled else []), *found.warnings]
         yield f"{name}, {time.process_time() - start:.2f} s of CPU: {' '.join(warnings) or 'no warning'}"
 
 
@@ -228,7 +229,7 @@ def repairs(model_path: Path | None) -> Iterator[list[str]]:
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--real", action="store_true")
-    parser.add_argument("--scans", type=int, default=20, help="for each number of directions")
+    parser.add_argument("--scans", type=int, default=10, help="for each number of directions")
     parser.add_argument("--seed", type=int, default=100)
     options = parser.parse_args()
     if options.real:

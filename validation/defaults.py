@@ -102,9 +102,7 @@ def voxel_sizes() -> Iterator[str]:
 def main() -> None:
     header = ["Tables changed", "Right", "Right, in 20 crops of each", "Flipped or swapped", "Rotated by 20°"]
     print_table(header, [["Six heads", *tables(HEADS)], ["`cube` and `column`", *tables(CROPS)]])
-    print()
     print_table(["A gain of 50%", "Not normalised", "`predict`", "`mtnormalise`"], slab_ramps())
-    print()
     print(*voxel_sizes(), sep="\n\n")
 
 

@@ -72,6 +72,8 @@ def preprocess(scan: Scan, options: FodOptions = DEFAULTS, workers: Workers = AL
     if repair:
         raw, sound = raw.select(sound), sound[sound]
     scan = _correct_motion(raw, findings, options, workers)
+    if not sound.all():  # useless volumes that are kept make the sound ones seem unaligned
+        findings.motion.unaligned[:] = False
     if findings.resampled or findings.outliers:
         mask = scan_mask(scan)
     mask, brain, region = choose_voxels(scan, mask, findings)

@@ -242,7 +242,7 @@ def test_no_second_copy_of_the_scan_is_made(data):
     head = read_scan(data / "dmri/philips-32")
     head = changed(replace(head, mask=scan_mask(head)), np.s_[..., 5], 0.5)
     tracemalloc.start()
-    preprocess(head)
+    preprocess(head, FodOptions(motion_correction=False))  # a resampled scan is a new one
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < head.data[head.mask].nbytes + 0.5 * head.data.nbytes  # the fit needs the masked rows anyway
