@@ -136,18 +136,26 @@ def agreement(boundary: Boundary, image: ScalarImage, pose: np.ndarray) -> float
     return float((sums[enough] / counts[enough]).min() - 5 / np.sqrt(covered.sum()))
 
 
+def is_mask(values: np.ndarray) -> bool:
+    """Interpolation softens a mask's edge, and leaves its interior flat."""
+    marked = values[values != 0]
+    marked = marked[:: 1 + len(marked) // 100_000]
+    return len(np.unique(marked)) < 3 or bool((marked > 0.97 * marked.max()).mean() > 0.6)
+
+
 def template_fits(boundary: Boundary, image: ScalarImage, pose: np.ndarray) -> bool:
     """An average of many heads agrees only weakly with any surface. It is known by its symmetry."""
     pairs = boundary.pairs(pose)
     steps, mirrored = (np.subtract(*image.sample(image.values, each)) for each in (pairs, pairs * [-1, 1, 1]))
     is_symmetric = steps @ mirrored > 0.4 * (steps @ steps + mirrored @ mirrored)
-    return bool(is_symmetric and _TEMPLATE_AGREEMENT < agreement(boundary, image, pose) < LEAST_AGREEMENT)
+    return bool(is_symmetric and agreement(boundary, image, pose) > _TEMPLATE_AGREEMENT)
 
 
 def lacks_contrast(boundary: Boundary, image: ScalarImage, pose: np.ndarray) -> bool:
-    """Whether the image is as flat as a mask where the surface lies."""
-    inner, outer = image.sample(image.values, boundary.pairs(pose))
-    return bool((np.abs(inner - outer) > 0.03 * np.abs(inner + outer)).mean() < 0.25)
+    """Whether the image is as flat as a mask where it covers the surface."""
+    pairs = boundary.pairs(pose)
+    inner, outer = image.sample(image.values, pairs[:, image.covers(pairs[0])])
+    return bool((np.abs(inner - outer) > 0.03 * np.abs(inner + outer)).sum() <= 0.25 * len(inner))
 
 
 def outline_fits(boundary: Boundary, values: np.ndarray, affine: np.ndarray, pose: np.ndarray) -> bool:

@@ -12,6 +12,7 @@ from neurosphere.cortex.analysis.boundary import (
     Boundary,
     ScalarImage,
     agreement,
+    is_mask,
     lacks_contrast,
     one_volume,
     outline_fits,
@@ -30,6 +31,7 @@ _STRUCTURALS = (
     "T1w_acpc_dc_restore.nii.gz",
     "sub-*_desc-preproc_T1w.nii.gz",
 )
+_LARGEST_REGION = 200_000  # mm³, half a brain's white matter
 
 
 class WhiteSurfaces:
@@ -109,16 +111,27 @@ def find_image(folder: Path, white: Path, patterns: Sequence[str]) -> Path | Non
     return next((path for path in found if "_space-" not in path.name and path.exists()), None)
 
 
+def is_region(values: np.ndarray, volume: Volume) -> bool:
+    """A blank grid, or a mask of less than the brain."""
+    marked = values[values != 0]
+    is_small = len(marked) < min(_LARGEST_REGION / abs(np.linalg.det(volume.affine)), values.size / 10)
+    if np.ptp(values) == 0 or not is_small:
+        return bool(np.ptp(values) == 0)
+    return bool(len(np.unique(marked)) < 16 or (marked > 0.95 * marked.max()).mean() > 0.15)
+
+
 def _shown_frame(boundary: Boundary, volume: Volume, frames: Sequence[np.ndarray]) -> np.ndarray | None:
     values = one_volume(volume.read())
     image = ScalarImage.from_array(values, volume.affine)
     if max(scores := [agreement(boundary, image, frame) for frame in frames]) > LEAST_AGREEMENT:
         return frames[int(np.argmax(scores))]
     fitting = [
+        frame for frame in frames if is_region(values, volume) and _ends_at_surface(boundary, image, frame)
+    ] or [
         frame
         for frame in frames
-        if lacks_contrast(boundary, image, frame)
-        and (_ends_at_surface(boundary, image, frame) or outline_fits(boundary, values, volume.affine, frame))
+        if (is_mask(values) or lacks_contrast(boundary, image, frame))
+        and outline_fits(boundary, values, volume.affine, frame)
     ]
     return fitting[0] if fitting and boundary.distance(fitting[0], fitting[-1]) < 0.5 else None
 

@@ -15,12 +15,13 @@ from neurosphere.cortex.analysis.bbr import register_boundary
 from neurosphere.cortex.analysis.boundary import (
     ScalarImage,
     agreement,
+    is_mask,
     lacks_contrast,
     one_volume,
     outline_fits,
     template_fits,
 )
-from neurosphere.cortex.analysis.frames import WhiteSurfaces
+from neurosphere.cortex.analysis.frames import WhiteSurfaces, is_region
 from neurosphere.errors import mended_by
 from neurosphere.io.meshes.scanner import Volume
 from neurosphere.io.transforms import read_transform
@@ -28,7 +29,6 @@ from neurosphere.io.transforms import read_transform
 IDENTITY = Path("identity")  # in place of a transform's file
 _IN_REGISTER = 0.5  # mm
 _NEAR = 3.0  # mm
-_LARGEST_REGION = 200_000  # mm³, half a brain's white matter
 
 PlacementMethod = Literal["in register", "registered", "given", "unchecked"]
 
@@ -82,17 +82,17 @@ def place_image(surfaces: WhiteSurfaces, volume: Volume, transform: Path | None 
     image, frames = ScalarImage.from_array(values, volume.affine), surfaces.candidates(volume)
     if transform:
         return _place_as_given(surfaces, volume, values, image, transform)
-    if _is_region(values, volume):
+    if is_region(values, volume):
         frame = surfaces.require_frame(volume)
         warning = f"{volume.path} shows too little to check that it lies where the surfaces do."
         return Placement(surfaces, volume, values, frame, frame, "unchecked", warnings=(warning,))
-    flat = [frame for frame in frames if lacks_contrast(boundary, image, frame)]
-    if template_fits(boundary, image, frames[0]) or any(
-        outline_fits(boundary, values, volume.affine, frame) for frame in flat
-    ):
+    flat = [frame for frame in frames if is_mask(values) or lacks_contrast(boundary, image, frame)]
+    is_outlined = any(outline_fits(boundary, values, volume.affine, frame) for frame in flat)
+    pose = None if is_outlined else register_boundary(boundary, image, frames)
+    if is_outlined or (pose is None and template_fits(boundary, image, frames[0])):
         frame = surfaces.require_frame(volume)
         return Placement(surfaces, volume, values, frame, frame, "in register")
-    if (pose := register_boundary(boundary, image, frames)) is None:
+    if pose is None:
         cause = (
             "does not lie where the surfaces do, and lacks the contrast to be registered; give a FOD, "
             "FA, b=0, MD or T1 image of this head"
@@ -133,12 +133,12 @@ def _place_as_given(
     options = [(reading @ frame, frame) for reading in readings for frame in frames]
     fit = (
         None
-        if _is_region(values, volume)
+        if is_region(values, volume)
         else register_boundary(boundary, image, [each for each, _ in options])
     )
     if fit is None:
         frame = surfaces.require_frame(volume) if surfaces.frames else frames[0]
-        if not lacks_contrast(boundary, image, readings[0] @ frame) and not _is_region(values, volume):
+        if not lacks_contrast(boundary, image, readings[0] @ frame) and not is_region(values, volume):
             warnings = (
                 f"{volume.path} does not fit the surfaces, with or without {path}; check the report.",
             )
@@ -161,16 +161,6 @@ def _place_as_given(
     return Placement(
         surfaces, volume, values, pose, frame, "given", agreement(boundary, image, pose), warnings
     )
-
-
-def _is_region(values: np.ndarray, volume: Volume) -> bool:
-    """A blank grid, or a mask of less than the brain."""
-    marked = values[values != 0]
-    is_small = len(marked) < min(_LARGEST_REGION / abs(np.linalg.det(volume.affine)), values.size / 10)
-    if np.ptp(values) == 0 or not is_small:
-        return bool(np.ptp(values) == 0)
-    # Interpolation softens a mask's edge, and leaves its interior flat.
-    return bool(len(np.unique(marked)) < 16 or (marked > 0.95 * marked.max()).mean() > 0.15)
 
 
 def _same_grid(first: Volume, second: Volume) -> bool:

@@ -79,7 +79,8 @@ def test_another_person_and_a_mirror_image_are_refused(data, surfaces, still, sa
         place_image(surfaces, save(still[0], np.diag([-1, 1, 1, 1]) @ still[1]))
 
 
-def test_a_template_is_in_register_with_surfaces_in_its_space(surfaces, save):
+def test_a_template_is_in_register_with_surfaces_in_its_space(surfaces, save, monkeypatch):
+    monkeypatch.setattr("neurosphere.cortex.analysis.bbr._SEARCH_SHELLS", (-1, 5))
     image = load_mni152_template(resolution=2)
     volume, paths = (
         save(image.get_fdata(), image.affine),
@@ -89,10 +90,11 @@ def test_a_template_is_in_register_with_surfaces_in_its_space(surfaces, save):
         assert_array_equal(place_image(each, volume).transform, np.eye(4))
 
 
-def test_a_mask_is_judged_by_its_outline(surfaces, still, save, monkeypatch):
+def test_a_mask_is_judged_by_its_outline(surfaces, head, still, save, monkeypatch):
     monkeypatch.setattr("neurosphere.cortex.analysis.bbr._SEARCH_SHELLS", (-1, 5))
     mask, affine = still[0] > 0, still[1]
     assert place_image(surfaces, save(mask, affine)).method == "in register"
+    assert place_image(surfaces, save(head.labels < 2, head.affine)).method == "in register"  # with sulci
     for motion in from_matvec(np.eye(3), [0, 7, 0]), random_motion(np.random.default_rng(0), 10, 0):
         with pytest.raises(ValueError, match="does not lie where the surfaces do"):
             place_image(surfaces, save(mask, motion @ affine))
