@@ -11,6 +11,7 @@ import numpy as np
 from neurosphere import __version__
 from neurosphere.fod.csd.responses import LMAX, RESPONSE_FILES, write_responses
 from neurosphere.fod.options import FodOptions
+from neurosphere.fod.outputs.names import subject_name
 from neurosphere.fod.pipeline import FodResult
 from neurosphere.fod.preprocess.findings import ScanFindings
 from neurosphere.fod.preprocess.stage import PreprocessedScan
@@ -48,7 +49,17 @@ def write_preprocessed(
     folder: Path, source: PreprocessedScan, options: FodOptions, origin: Path, inputs: Mapping[str, object]
 ) -> None:
     """Write `PREPROCESSED_FILES`. ``origin`` and ``inputs`` are the files that were given."""
+    from neurosphere.fod.outputs.report import write_preprocess_report
+    from neurosphere.fod.outputs.summary import preprocessing_methods
+
     write_scan(source.to_scan(), folder)
+    methods = " ".join(
+        [
+            f"The scan was preprocessed with neurosphere {__version__}.",
+            *preprocessing_methods(source, options),
+        ]
+    )
+    write_preprocess_report(folder / "report.html", source, subject_name(origin), methods)
     _write_outliers(folder / "outliers.tsv", source.findings)
     _write_motion(folder / "motion.tsv", source)
     settings = {
