@@ -240,8 +240,7 @@ class Resampling:
             lines.append(f"A vote gets {wrong:.2%} of held-out vertices wrong.")
             return resample.vote(values, sphere, target.vertices)
         errors, cortex = {}, ~resample.find_blank_wall(values, sphere)
-        if self._kind == "thickness":
-            checks.check_measure("thickness", values, self.source)
+        if self._kind == "thickness" and not checks.measure_fault("thickness", values):
             cortex = values >= checks.LEAST_THICKNESS
         if method in ("interpolate", "herglotz"):
             errors["interpolate"] = resample.held_out_error(values, sphere, self.seed, by_vote=False)

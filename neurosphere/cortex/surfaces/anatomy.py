@@ -138,7 +138,10 @@ def _check_together(anatomy: Anatomy, faces: np.ndarray) -> None:
         if "pial" in surfaces:
             checks.check_pial(white, surfaces["pial"].vertices, (paths["white"], paths["pial"]))
     for kind in sorted(maps.keys() & set(MEASURES)):
-        checks.check_measure(kind, maps[kind], paths[kind])
+        if fault := checks.measure_fault(kind, maps[kind]):
+            raise ValueError(
+                f"{paths[kind]} has {fault}, so it is not cortical {kind} in mm; correct or remove it."
+            )
     if maps.keys() >= {"curv", "sulc"}:
         checks.check_folding(maps["curv"], maps["sulc"], faces, (paths["curv"], paths["sulc"]))
 

@@ -52,21 +52,18 @@ def check_pial(white: Mesh, pial: np.ndarray, sources: tuple[Path, Path]) -> Non
     )
 
 
-def check_measure(kind: str, values: np.ndarray, source: Path) -> None:
-    """Of a map of thickness, area or volume."""
+def measure_fault(kind: str, values: np.ndarray) -> str | None:
+    """What a map has that thickness, area or volume cannot have."""
     if np.mean(values < -0.01) > 0.001:
-        fault = "negative values"
-    elif kind != "thickness":
+        return "negative values"
+    if kind != "thickness":
         least, most = _AREAS if kind == "area" else _VOLUMES
-        fault = "" if least < values.sum() < most else f"a sum of {values.sum():.3g}"
-    elif np.mean(values >= LEAST_THICKNESS) < 0.5:
-        fault = "mostly values near zero"
-    else:
-        median, top = np.quantile(values[values >= LEAST_THICKNESS], [0.5, 0.999])
-        usual = _MEDIAN_THICKNESS[0] < median < _MEDIAN_THICKNESS[1] and top < _GREATEST_THICKNESS
-        fault = "" if usual else f"a median of {median:.3g} and values up to {values.max():.3g}"
-    if fault:
-        raise ValueError(f"{source} has {fault}, so it is not cortical {kind} in mm; correct or remove it.")
+        return None if least < values.sum() < most else f"a sum of {values.sum():.3g}"
+    if np.mean(values >= LEAST_THICKNESS) < 0.5:
+        return "mostly values near zero"
+    median, top = np.quantile(values[values >= LEAST_THICKNESS], [0.5, 0.999])
+    usual = _MEDIAN_THICKNESS[0] < median < _MEDIAN_THICKNESS[1] and top < _GREATEST_THICKNESS
+    return None if usual else f"a median of {median:.3g} and values up to {values.max():.3g}"
 
 
 def check_folding(curv: np.ndarray, sulc: np.ndarray, faces: np.ndarray, sources: tuple[Path, Path]) -> None:
