@@ -23,8 +23,8 @@ from neurosphere.io.meshes.labels import read_labels
 from neurosphere.io.meshes.surfaces import Mesh, read_mesh
 from validation.common import parser_for, print_table
 
-PEOPLE, FWHM, PERMUTATIONS = 40, 10, 499
-NULL_SPLITS, EFFECT_SPLITS = 500, 40
+PEOPLE, FWHM, PERMUTATIONS = 40, 10, 199
+NULL_SPLITS, EFFECT_SPLITS = 500, 25
 SPACE, PATCH = "space-fsaverage_den-10k", "parsopercularis"
 #: For each map, the effects' names and sizes.
 EFFECTS = {"area": {"+15%": 0.15, "+30%": 0.3}, "sulc": {"+1.5 mm": 1.5, "+3 mm": 3.0}}

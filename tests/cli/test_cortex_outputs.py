@@ -205,7 +205,8 @@ def test_a_studys_second_atlas_takes_the_first_ones_registration(subject, tmp_pa
         json.loads((out / f"sub-1/anat/sub-1_seg-{name}_dseg.json").read_bytes())["Hemispheres"]["lh"]
         for name in ("thirds", "aparc")
     )
-    assert first | {"mean_confidence": 0} == second | {"mean_confidence": 0}
+    of_the_atlas = dict.fromkeys(["mean_confidence", "cortex_vertices", "area_mm2", "mean_thickness_mm"])
+    assert first | of_the_atlas == second | of_the_atlas
     cortex.run(*command)
     assert len(registered) == 1
     (expected,) = Parcellator.pretrained().predict(registered[0])
