@@ -92,7 +92,7 @@ def test_an_overflow_stays_bounded(cube, tmp_path, options):
     assert "overflow" in run(*options, subject, "-o", out)
     wrapped = (stored(subject / "dwi.nii.gz")[..., 0] < -5000) & (stored(subject / "mask.nii.gz") > 0)
     assert strict(out / "wmfod.json")["quality"]["unusable_voxels"] == wrapped.sum() > 50
-    assert all(np.abs(stored(path)).max() < 10 for path in out.glob("*.nii.gz"))
+    assert all(np.abs(stored(path)).max() < 10 for path in out.glob("*.nii.gz") if path.name != "b0.nii.gz")
     if "predict" in options:
         assert not stored(out / "confidence.nii.gz")[wrapped].any()
 

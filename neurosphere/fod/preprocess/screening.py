@@ -27,6 +27,10 @@ def screen_scan(
     scan: Scan, mask: np.ndarray, findings: ScanFindings, *, repair: bool
 ) -> tuple[Scan, np.ndarray]:
     """Give the scan, with its saturated values restored if asked, and mark the volumes that are of use."""
+    if cause := _misplaced_b0(scan, mask):
+        if repair:
+            raise ValueError(f"{scan.name} cannot be fitted. {cause}")
+        findings.warnings.append(cause)
     faults, bvals = _useless_volumes(scan, mask), np.array([shell.bval for shell in scan.gradients.shells])
     usable = ~np.isin(np.arange(scan.data.shape[-1]), list(faults))
     if faults and (usable & scan.gradients.directions.any(axis=1)).sum() < MIN_DIRECTIONS:
@@ -52,6 +56,23 @@ def screen_scan(
         for volume, fault, voxels, action in entries
     ]
     return scan if data is scan.data else replace(scan, data=data), usable
+
+
+def _misplaced_b0(scan: Scan, mask: np.ndarray) -> str | None:
+    """Say so if no b=0 volume is brighter than the weighted ones, since nothing can replace it."""
+    positions = np.argwhere(mask)
+    if len(positions) < FEWEST_FOR_STATISTICS:
+        return None
+    values = np.abs(scan.data[tuple(positions[:: -(-len(positions) // _SAMPLE)].T)])
+    levels, (b0, shell) = np.quantile(values, 0.9, axis=0), scan.gradients.shells[:2]
+    brightest, usual = levels[b0.volumes].max(), np.median(levels[shell.volumes])
+    exchanged = brightest < 1.2 * usual and levels[shell.volumes].max() > 1.5 * usual
+    if not (exchanged or brightest < usual):
+        return None
+    return (
+        f"Its b=0 volume(s) {listing(scan.file_volumes[b0.volumes])} (counting from 0) are no brighter than "
+        "the weighted ones; check them, and that the gradient table is in the order of the volumes."
+    )
 
 
 def _useless_volumes(scan: Scan, mask: np.ndarray) -> dict[int, Fault]:

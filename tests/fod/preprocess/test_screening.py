@@ -77,6 +77,14 @@ def test_a_table_in_another_order_is_refused(scan):
         preprocess(replace(scan, gradients=Gradients(directions, scan.gradients.bvals)))
 
 
+@pytest.mark.parametrize("fault", ["dark", "exchanged"])
+def test_a_scan_without_a_sound_b0_is_refused(scan, fault):
+    scan = scan.select(np.arange(16))
+    data = scan.data * np.float32([0.15, *15 * [1]]) if fault == "dark" else np.roll(scan.data, 1, axis=-1)
+    with pytest.raises(ValueError, match=r"b=0 volume\(s\) 0 .* no brighter"):
+        preprocess(replace(scan, data=data))
+
+
 @pytest.mark.parametrize("fraction", [0.02, 0.06])
 def test_the_csf_response_survives_a_clipped_b0(scan, fraction):
     clipped = replace(scan, data=scan.data.clip(max=np.quantile(scan.data[scan.mask][:, 0], 1 - fraction)))
