@@ -10,7 +10,7 @@ from neurosphere.cortex.analysis.metrics import BACKGROUND, plain_name
 from neurosphere.cortex.analysis.thickness import subdivisions, thickness_between
 from neurosphere.cortex.surfaces import geometry
 from neurosphere.cortex.surfaces.anatomy import MEASURES, Anatomy
-from neurosphere.cortex.surfaces.checks import LEAST_THICKNESS
+from neurosphere.cortex.surfaces.checks import LEAST_THICKNESS, check_curvature
 from neurosphere.cortex.surfaces.layouts import is_warped
 from neurosphere.io.meshes.labels import Labels
 
@@ -30,6 +30,9 @@ def measure(anatomy: Anatomy) -> dict[str, np.ndarray]:
     if white and not is_warped(anatomy.files.paths["white"]):
         maps["area"] = white.vertex_areas()
         maps["k1"], maps["k2"] = geometry.principal_curvatures(white)
+        if "curv" in anatomy.maps and anatomy.lesion is None:  # a large lesion hides the likeness
+            sources = anatomy.files.paths["curv"], anatomy.files.paths["white"]
+            check_curvature(anatomy.maps["curv"], maps["k1"] + maps["k2"], sources)
         if pial:
             maps["volume"] = geometry.volume_between(white, pial.vertices)
         if pial and "thickness" not in maps:

@@ -130,15 +130,15 @@ def read_anatomy(files: HemisphereFiles) -> Anatomy:
 
 
 def _check_together(anatomy: Anatomy, faces: np.ndarray) -> None:
-    paths, surfaces, maps = anatomy.files.paths, anatomy.surfaces, anatomy.maps
+    paths, surfaces, maps, gap = anatomy.files.paths, anatomy.surfaces, anatomy.maps, None
     for kind in sorted(surfaces.keys() & {"pial", "inflated"}):
         check_shape(surfaces[kind], paths[kind])
     if white := surfaces.get("white"):
         checks.check_units(white, paths["white"])
         if "pial" in surfaces:
-            checks.check_pial(white, surfaces["pial"].vertices, (paths["white"], paths["pial"]))
+            gap = checks.check_pial(white, surfaces["pial"].vertices, (paths["white"], paths["pial"]))
     for kind in sorted(maps.keys() & set(MEASURES)):
-        if fault := checks.measure_fault(kind, maps[kind]):
+        if fault := checks.measure_fault(kind, maps[kind], gap):
             raise ValueError(
                 f"{paths[kind]} has {fault}, so it is not cortical {kind} in mm; correct or remove it."
             )

@@ -13,6 +13,7 @@ LEAST_THICKNESS = 0.1
 _LENGTHS, _AREAS, _VOLUMES = (45, 240), (3e3, 2e5), (3e3, 6e5)  # mm, mm² and mm³
 _MEDIAN_THICKNESS, _GREATEST_THICKNESS = (0.8, 4.5), 7.5  # mm
 _MOST_DISPLACEMENT = 0.6  # mm; sound pairs of surfaces have under 0.3
+_LEAST_CORRELATION = 0.3  # of curv with its surface's; sound ones have over 0.8, and another person's 0.2
 _MOST_INSIDE = 0.1  # of the pial's vertices; sound ones have under 0.02
 
 
@@ -27,8 +28,8 @@ def check_units(white: Mesh, source: Path) -> None:
         )
 
 
-def check_pial(white: Mesh, pial: np.ndarray, sources: tuple[Path, Path]) -> None:
-    """Refuse a pial surface that does not wrap the white one, which is wound outwards."""
+def check_pial(white: Mesh, pial: np.ndarray, sources: tuple[Path, Path]) -> float:
+    """Refuse a pial surface that does not wrap the white one, which is wound outwards. Give their gap."""
     sample = slice(None, None, 1 + len(pial) // 20_000)
     normals, points = vertex_normals(white)[sample], white.vertices[sample]
     depths = np.einsum("ij,ij->i", pial[sample] - points, normals)
@@ -46,14 +47,14 @@ def check_pial(white: Mesh, pial: np.ndarray, sources: tuple[Path, Path]) -> Non
     elif not _MEDIAN_THICKNESS[0] / 2 < np.median(depths) < _MEDIAN_THICKNESS[1]:
         fault = f"is typically {np.median(depths):.1f} mm from"
     else:
-        return
+        return float(np.median(depths))
     raise ValueError(
         f"{sources[1]} {fault} {sources[0]}; give one reconstruction's white and pial surfaces, in one space."
     )
 
 
-def measure_fault(kind: str, values: np.ndarray) -> str | None:
-    """What a map has that thickness, area or volume cannot have."""
+def measure_fault(kind: str, values: np.ndarray, gap: float | None = None) -> str | None:
+    """What a map has that thickness, area or volume cannot have. ``gap`` is that between the surfaces."""
     if np.mean(values < -0.01) > 0.001:
         return "negative values"
     if kind != "thickness":
@@ -62,6 +63,8 @@ def measure_fault(kind: str, values: np.ndarray) -> str | None:
     if np.mean(values >= LEAST_THICKNESS) < 0.5:
         return "mostly values near zero"
     median, top = np.quantile(values[values >= LEAST_THICKNESS], [0.5, 0.999])
+    if gap and not 0.6 < median / gap < 1.6:
+        return f"a median of {median:.3g} where the surfaces are {gap:.3g} mm apart"
     usual = _MEDIAN_THICKNESS[0] < median < _MEDIAN_THICKNESS[1] and top < _GREATEST_THICKNESS
     return None if usual else f"a median of {median:.3g} and values up to {values.max():.3g}"
 
@@ -72,6 +75,16 @@ def check_folding(curv: np.ndarray, sulc: np.ndarray, faces: np.ndarray, sources
     likeness = [np.corrcoef(each[start] > 0, each[end] > 0)[0, 1] for each in _centre(curv, sulc)]
     if 1 - likeness[1] > 1.1 * (1 - likeness[0]):
         raise ValueError(f"{sources[1]} is rougher than {sources[0]}; check that they are not exchanged.")
+
+
+def check_curvature(curv: np.ndarray, measured: np.ndarray, sources: tuple[Path, Path]) -> None:
+    """Of a map against the white surface's own. A standard mesh has as many vertices for everyone."""
+    pair = [each.clip(*np.quantile(each, [0.05, 0.95])) for each in (curv, measured)]
+    if abs(correlation := np.corrcoef(pair)[0, 1]) < _LEAST_CORRELATION:
+        raise ValueError(
+            f"{sources[0]} correlates at only {correlation:.2f} with the curvature of {sources[1]}; "
+            "check that they are one hemisphere's."
+        )
 
 
 def _centre(*maps: np.ndarray) -> list[np.ndarray]:

@@ -62,13 +62,14 @@ def find_hemisphere(
     paths, warnings = dict(given or {}), []
     white_was_given = "white" in paths
     # What an earlier run made from a white surface is no input, for that surface may have changed since.
-    has_white = white_was_given or bool(find_files(subject, hemi, "white"))
-    skip = _is_derived if has_white else None
+    whites = find_files(subject, hemi, "white")
+    skip = _is_derived if whites or white_was_given else None
     for kind in PARTS:
         if path := paths.get(kind) or find_file(subject, hemi, kind, skip):
             paths[kind] = path
-    # The folder's areas and volumes are those of its own white surface.
-    for kind in (kind for kind in OPTIONAL if not (white_was_given and kind in ("area", "volume"))):
+    # The folder's measures are those of its own white surface.
+    replaced = white_was_given and whites and paths["white"].resolve() != whites[0].resolve()
+    for kind in ("white", "pial") if replaced and find_files(subject, hemi, "pial") else OPTIONAL:
         try:
             if path := paths.get(kind) or find_file(subject, hemi, kind, skip):
                 paths[kind] = path

@@ -7,6 +7,7 @@ import pytest
 from nibabel import freesurfer
 from scipy.spatial.transform import Rotation
 
+from neurosphere.cortex.analysis.morphometry import measure
 from neurosphere.cortex.inputs import read_subject
 from neurosphere.cortex.surfaces.spaces import fsaverage5_file
 from neurosphere.io.meshes.maps import read_vertex_map, write_vertex_map
@@ -34,6 +35,7 @@ THICKNESS, CURV, SULC = (read_vertex_map(fsaverage5_file("lh", kind)) for kind i
         ({"thickness": CURV}, "negative values"),
         ({"thickness": 1000 * THICKNESS.clip(0)}, "not cortical thickness in mm"),
         ({"thickness": THICKNESS / 10}, "not cortical thickness in mm"),
+        ({"thickness": THICKNESS / 2}, "where the surfaces are 2"),
         ({"curv": SULC, "sulc": CURV}, "lh.sulc is rougher"),
     ],
 )
@@ -53,6 +55,20 @@ def test_a_wrong_file_is_refused(make_subject, files, cause, with_sphere):
 )
 def test_sound_subjects_pass(data, name):
     assert [each.warnings for each in read_subject(data / name)] == [[], []]
+
+
+def test_another_persons_curvature_on_the_same_mesh_is_refused(data):
+    other = {"curv": data / "cortex/hcp-32k/102311/102311.L.curvature.32k_fs_LR.shape.gii"}
+    with pytest.raises(ValueError, match=r"correlates at only -0\.2"):
+        measure(*read_subject(data / "cortex/hcp-32k/100610", ["lh"], other))
+
+
+def test_a_given_white_surface_is_measured_anew(make_subject, tmp_path):
+    subject = make_subject("bert", ["white", "pial", "thickness"])
+    own, edited = subject / "surf/lh.white", shutil.copy(subject / "surf/lh.white", tmp_path / "edited")
+    assert [
+        "thickness" in read_subject(subject, ["lh"], {"white": each})[0].maps for each in (own, edited)
+    ] == [True, False]
 
 
 def test_two_peoples_files_in_one_folder_are_refused(tmp_path):
