@@ -169,7 +169,7 @@ class Parcellator(BaseEstimator):
         from neurosphere.training.processes import ProcessGroup
         from neurosphere.training.runs import TrainingRun
 
-        recipe, hemispheres = self._settle_recipe(), self._labelled(X, y)
+        recipe, hemispheres = self._settle_recipe(), self._add_labels(X, y)
         group = ProcessGroup(self.device)
         with tempfile.TemporaryDirectory() as folder:
             model, _ = train(hemispheres, self.atlas, recipe, TrainingRun(Path(folder), group), silent)
@@ -221,7 +221,9 @@ class Parcellator(BaseEstimator):
             The mean `dice` of the hemispheres, from 0 to 1.
         """
         check_is_fitted(self)
-        return fmean(dice(self._parcellate(each).labels, known_labels(each)) for each in self._labelled(X, y))
+        return fmean(
+            dice(self._parcellate(each).labels, known_labels(each)) for each in self._add_labels(X, y)
+        )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -235,7 +237,7 @@ class Parcellator(BaseEstimator):
 
     def _parcellate(self, sample: Hemisphere | RegisteredSphere) -> Parcellation:
         check_is_fitted(self)
-        anatomy = Anatomy.of(hemisphere := _unregistered(sample))
+        anatomy = Anatomy.of(hemisphere := _hemisphere_of(sample))
         anatomy.registered = sample if isinstance(sample, RegisteredSphere) else None
         (result,) = run([anatomy], Options({self.atlas: self._model}, refuse_failure=False))
         found = result.parcellations[self.atlas]
@@ -259,9 +261,9 @@ class Parcellator(BaseEstimator):
             )
         return settle_recipe(tables, None if self.recipe is None else "recipe")
 
-    def _labelled(self, X: Hemispheres, y: Targets) -> list[Hemisphere]:
+    def _add_labels(self, X: Hemispheres, y: Targets) -> list[Hemisphere]:
         hemispheres = [
-            copy(_unregistered(each)) for each in _hemispheres(X, self.atlas if y is None else None)
+            copy(_hemisphere_of(each)) for each in _hemispheres(X, self.atlas if y is None else None)
         ]
         if not hemispheres or (y is not None and len(y) != len(hemispheres)):
             given = "" if y is None else f" and {len(y)} labellings"
@@ -289,7 +291,7 @@ def _hemispheres(X: Hemispheres, atlas: str | None = None) -> list[Hemisphere | 
     return found
 
 
-def _unregistered(sample: Hemisphere | RegisteredSphere) -> Hemisphere:
+def _hemisphere_of(sample: Hemisphere | RegisteredSphere) -> Hemisphere:
     return sample.hemisphere if isinstance(sample, RegisteredSphere) else sample
 
 

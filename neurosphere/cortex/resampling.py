@@ -201,7 +201,7 @@ class Resampling:
         if name == "fs_LR_32k" and space is Space.FS_LR:
             if is_fs_lr_mesh(sphere) and len(sphere.vertices) == count:
                 return path, sphere
-            if found := standard.find_fs_lr_sphere(self._known_hemi(), count, self._near):
+            if found := standard.find_sphere(self._known_hemi(), count, True, self._near, space):
                 return found
             cause = f"{path} is {space}, and HCP's sphere.32k_fs_LR was not found nearby; give its file."
             raise mended_by(FileNotFoundError(cause), "target")

@@ -133,13 +133,8 @@ def _write_hemisphere(folder: Path, result: Result, subject: str, names: CortexN
             known = kind != "white.repaired" or (
                 hemisphere.geometry and hemisphere.geometry.in_scanner is not None
             )
-            write_mesh(
-                path(kind),
-                content,
-                hemi,
-                _SHAPES.get(kind, "Spherical"),
-                hemisphere.geometry if known else None,
-            )
+            geometry = hemisphere.geometry if known else None
+            write_mesh(path(kind), content, hemi, geometry, _SHAPES.get(kind, "Spherical"))
         elif path(kind).suffix == ".label":
             write_label(path(kind), content, (hemisphere.white or result.registered.sphere).vertices)
         else:

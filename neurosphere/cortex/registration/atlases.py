@@ -81,9 +81,9 @@ class AtlasReader:
         given = [standard.in_fsaverage(*each, hemi, self.near, "atlas_sphere") for each in given]
         fitting = [each for each in given if len(each[1].vertices) == count]
         folders = [path.parent, path.absolute().parent.parent / "surf", *self.near]
-        found = fitting[0] if fitting else standard.find_sphere(hemi, count, fs_lr, folders)
+        found = fitting[0] if fitting else standard.find_sphere(hemi, count, fs_lr, folders, own=True)
         if found is None and not given:
-            wanted = standard.wanted_sphere(hemi, fs_lr)
+            wanted = standard.describe_sphere(hemi, fs_lr)
             error = ValueError(
                 f"{path} has {count:,} vertices, and no sphere of as many lies beside it ({wanted})."
             )

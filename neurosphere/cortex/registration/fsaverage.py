@@ -24,7 +24,7 @@ from neurosphere.cortex.surfaces.standard import target_sphere
 from neurosphere.cortex.surfaces.topology import check_shape, outward_faces, remove_folds
 from neurosphere.io.files import PathLike
 from neurosphere.io.meshes.labels import Labels
-from neurosphere.io.meshes.surfaces import Mesh, read_mesh, write_sphere
+from neurosphere.io.meshes.surfaces import Mesh, read_mesh, write_mesh
 from neurosphere.sphere import Grid, MeshResampler
 from neurosphere.training.devices import one_thread
 
@@ -112,7 +112,7 @@ class RegisteredSphere:
         path : path
             GIFTI if it ends in ``.gii``, and otherwise FreeSurfer's format.
         """
-        write_sphere(
+        write_mesh(
             Path(path),
             Mesh(RADIUS * self.sphere.vertices, self.sphere.faces),
             self.hemisphere.hemi,

@@ -24,13 +24,13 @@ _CIFTI = r"\.d(scalar|label)\.nii"
 _HEMI_WORD = re.compile(r"(?i)(?<![^._-])(lh|rh|l|r|left|right)(?![^._])")
 
 
-def hemi_named(word: str) -> str | None:
+def parse_hemi(word: str) -> str | None:
     return _HEMI_WORDS.get(word.lower())
 
 
 def hemi_of(path: Path) -> str | None:
     """The hemisphere that a file's name gives, if it gives one."""
-    hemis = {hemi_named(word) for word in _HEMI_WORD.findall(path.name)}
+    hemis = {parse_hemi(word) for word in _HEMI_WORD.findall(path.name)}
     return hemis.pop() if len(hemis) == 1 else None
 
 

@@ -36,18 +36,6 @@ def find_blank_wall(values: np.ndarray, mesh: Mesh) -> np.ndarray:
     return np.zeros_like(zero)
 
 
-def resample_values(
-    values: np.ndarray,
-    source: Mesh,
-    target: Mesh,
-    method: str,
-    white: Mesh | None = None,
-    cortex: np.ndarray | None = None,
-) -> np.ndarray:
-    """Map a value at each source vertex to the target's, between unit spheres that are in register."""
-    return Resampler(source, target, white).apply(values, method, cortex)
-
-
 class Resampler:
     """Between unit spheres that are in register. Areas are the ``white`` surface's, or else the spheres'."""
 

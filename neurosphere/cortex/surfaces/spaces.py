@@ -15,7 +15,7 @@ from neurosphere.io.meshes.surfaces import Mesh, read_mesh
 
 FSAVERAGE_COUNTS = (642, 2562, 10_242, 40_962, 163_842)
 FS_LR_COUNTS = (32_492, 59_292)
-DEFORMED = re.compile(r"to-fsaverage|space-fsaverage")
+_DEFORMED = re.compile(r"to-fsaverage|space-fsaverage")
 _FS_LR = re.compile(r"(?i)fs_?LR")
 _NATIVE_FS_LR = re.compile(r"(?i)space-fsLR|reg_LR|msm(sulc|all)")
 _IN_REGISTER = 0.65  # the least correlation of a registered sulc with fsaverage's
@@ -48,7 +48,7 @@ def is_fs_lr_mesh(sphere: Mesh) -> bool:
 
 def find_space(path: Path, sphere: Mesh, hemi: str | None) -> Space | None:
     """By the sulc beside a unit sphere, its vertices, and only then its name. None if nothing tells."""
-    count, deformed = len(sphere.vertices), DEFORMED.search(path.name)
+    count, deformed = len(sphere.vertices), _DEFORMED.search(path.name)
     if is_fs_lr_mesh(sphere):
         return Space.FS_LR
     named_fs_lr = not deformed and (is_fs_lr(path) or _NATIVE_FS_LR.search(path.name))

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,13 +10,13 @@ from neurosphere.cortex.surfaces.hemisphere import Hemisphere, unit_sphere
 from neurosphere.cortex.surfaces.layouts import counterpart, hemi_of
 from neurosphere.cortex.surfaces.resample import interpolation
 from neurosphere.cortex.surfaces.spaces import (
-    DEFORMED,
     FSAVERAGE_COUNTS,
     Space,
     find_space,
     fsaverage5_file,
     is_fs_lr,
     is_fs_lr_mesh,
+    is_fsaverage_mesh,
 )
 from neurosphere.errors import mended_by
 from neurosphere.io.files import UNREADABLE
@@ -26,12 +26,13 @@ from neurosphere.io.meshes.surfaces import Mesh, read_mesh
 #: Each standard mesh's number of vertices.
 MESHES = {"fsaverage": 163_842, "fsaverage6": 40_962, "fsaverage5": 10_242, "fs_LR_32k": 32_492}
 #: Variables that name a folder, and where the spheres lie in it.
-_HOMES = {
-    "SUBJECTS_DIR": "fsaverage*/surf",
-    "FREESURFER_HOME": "subjects/fsaverage*/surf",
-    "HCPPIPEDIR": "global/templates/standard_mesh_atlases/resample_fsaverage",
-    "TEMPLATEFLOW_HOME": "tpl-fs*",
-}
+_HOMES = (
+    ("SUBJECTS_DIR", "fsaverage*/surf"),
+    ("FREESURFER_HOME", "subjects/fsaverage*/surf"),
+    ("HCPPIPEDIR", "global/templates/standard_mesh_atlases"),
+    ("HCPPIPEDIR", "global/templates/standard_mesh_atlases/resample_fsaverage"),
+    ("TEMPLATEFLOW_HOME", "tpl-fs*"),
+)
 
 
 def fsaverage5(hemi: str, *, white: bool = False) -> Hemisphere:
@@ -52,22 +53,43 @@ def average_white(hemi: str, sphere: Mesh) -> Mesh:
 
 
 def find_sphere(
-    hemi: str, count: int, fs_lr: bool, near: Sequence[Path], *, named: bool = False
+    hemi: str,
+    count: int,
+    fs_lr: bool,
+    near: Sequence[Path],
+    space: Space = Space.FSAVERAGE,
+    own: bool = False,
 ) -> tuple[Path, Mesh] | None:
-    """A registered sphere of ``count`` vertices, in the folders ``near`` or those of the usual programs.
+    """A sphere of ``count`` vertices in that ``space``, in the folders ``near`` or the usual programs'.
 
-    If ``named``, its path must say that it is fsaverage's: a subject's may have as many vertices.
+    With ``own``, it may be a subject's and no standard mesh. fsaverage's serves both hemispheres.
     """
-    for path in _candidates(hemi, count, fs_lr, near):
-        if named and not _is_average(path):
+    homes = [
+        each
+        for name, inner in _HOMES
+        if os.environ.get(name)
+        for each in sorted(Path(os.environ[name]).glob(inner))
+    ]
+    paths = [
+        path
+        for folder in (*near, *homes)
+        for path in sorted(
+            folder.glob("*sphere*"), key=lambda path: (".reg" not in path.name, len(path.name))
+        )
+    ]
+    for path in *paths, fsaverage5_file(hemi, "sphere"):
+        if not hemi_of(path) or is_fs_lr(path) != fs_lr:
             continue
         with suppress(*UNREADABLE):
             if len((mesh := read_mesh(path)).vertices) == count:
-                return path, unit_sphere(mesh, path)
+                mesh = unit_sphere(mesh, path)
+                fits = is_fsaverage_mesh(mesh) or (hemi_of(path) == hemi and (own or fs_lr))
+                if fits and find_space(path, mesh, hemi) is space:
+                    return path, mesh
     return None
 
 
-def wanted_sphere(hemi: str, fs_lr: bool) -> str:
+def describe_sphere(hemi: str, fs_lr: bool) -> str:
     """For a message, where `find_sphere` found none."""
     if fs_lr:
         return f"HCP's fs_LR-deformed_to-fsaverage.{hemi[0].upper()}.sphere, also not under $HCPPIPEDIR"
@@ -95,7 +117,7 @@ def in_fsaverage(path: Path, mesh: Mesh, hemi: str, near: Sequence[Path], settin
     fault = f"{path} is {space}"
     if space is Space.FS_LR:
         fault += ", which is not in register with fsaverage"
-    remedy = f"give {wanted_sphere(hemi, True).partition(',')[0]}" if is_fs_lr_mesh(mesh) else "register it"
+    remedy = f"give {describe_sphere(hemi, True).partition(',')[0]}" if is_fs_lr_mesh(mesh) else "register it"
     raise mended_by(ValueError(f"{fault}; {remedy}."), setting)
 
 
@@ -110,53 +132,12 @@ def target_sphere(target: str, hemi: str, near: Sequence[Path]) -> tuple[Path, M
     """The sphere of one of `MESHES`, or in a file, in register with fsaverage."""
     if not (name := mesh_name(target)):
         return in_fsaverage(*read_given_sphere(Path(target), hemi, "target"), hemi, near, "target")
-    if found := find_sphere(hemi, MESHES[name], name == "fs_LR_32k", near, named=True):
+    if found := find_sphere(hemi, MESHES[name], name == "fs_LR_32k", near):
         return found
-    wanted = wanted_sphere(hemi, name == "fs_LR_32k")
+    wanted = describe_sphere(hemi, name == "fs_LR_32k")
     raise mended_by(
         FileNotFoundError(f"the sphere of {name} was not found nearby ({wanted}); give its file."), "target"
     )
-
-
-def find_fs_lr_sphere(hemi: str, count: int, near: Sequence[Path]) -> tuple[Path, Mesh] | None:
-    """HCP's standard sphere in its own frame."""
-    for folder in [*near, *_home_folders(), *(each.parent for each in _home_folders())]:
-        for path in sorted(folder.glob("*sphere*.gii")):
-            with suppress(*UNREADABLE):
-                if hemi_of(path) == hemi and is_fs_lr(path) and not DEFORMED.search(path.name):
-                    mesh = unit_sphere(read_mesh(path), path)
-                    if len(mesh.vertices) == count and is_fs_lr_mesh(mesh):
-                        return path, mesh
-    return None
-
-
-def _home_folders() -> list[Path]:
-    homes = [(Path(os.environ[name]), inner) for name, inner in _HOMES.items() if os.environ.get(name)]
-    return [folder for home, inner in homes for folder in sorted(home.glob(inner))]
-
-
-def _candidates(hemi: str, count: int, fs_lr: bool, near: Sequence[Path]) -> Iterator[Path]:
-    standard = not fs_lr and count in FSAVERAGE_COUNTS
-    for folder in [*near, *_home_folders()]:
-        paths = [path for path in folder.glob("*sphere*") if hemi_of(path) and is_fs_lr(path) == fs_lr]
-        # A subject's own ?h.sphere is not registered, whatever its number of vertices.
-        for path in sorted(
-            paths, key=lambda path: (hemi_of(path) != hemi, ".reg" not in path.name, len(path.name))
-        ):
-            average = standard and _is_average(path)
-            if fs_lr:
-                usable = hemi_of(path) == hemi and bool(DEFORMED.search(path.name))
-            else:
-                alone = standard and not any(folder.glob("*.white*"))
-                usable = average or (hemi_of(path) == hemi and (alone or ".reg" in path.name))
-            if usable and "left_right" not in path.name:
-                yield path
-    if standard:
-        yield fsaverage5_file(hemi, "sphere")
-
-
-def _is_average(path: Path) -> bool:
-    return any("fsaverage" in part for part in path.absolute().parts[-3:])
 
 
 def folders_near(subject: Path) -> list[Path]:

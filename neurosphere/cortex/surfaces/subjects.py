@@ -13,9 +13,9 @@ from neurosphere.cortex.surfaces.layouts import (
     counterpart,
     find_file,
     find_files,
-    hemi_named,
     hemi_of,
     is_warped,
+    parse_hemi,
     subject_folder,
     usual_path,
 )
@@ -162,7 +162,7 @@ def _read_manifest(path: Path) -> list[HemisphereFiles]:
     for line, cells in read_records(path, columns):
         if empty := [name for name in columns if not cells[name]]:
             raise ValueError(f"{path}, line {line}, has no {listing(empty)}.")
-        if (hemi := hemi_named(cells["hemi"])) is None:
+        if (hemi := parse_hemi(cells["hemi"])) is None:
             raise ValueError(f"{path}, line {line}, has the hemi {cells['hemi']!r}; expected lh or rh.")
         named = [name for name in (*columns[2:], "white") if cells.get(name, "n/a") not in ("", "n/a")]
         paths = {name: path.parent / Path(cells[name].replace("\\", "/")).expanduser() for name in named}

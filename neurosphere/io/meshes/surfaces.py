@@ -124,7 +124,7 @@ def structure(hemi: str | None) -> GiftiMetaData:
 
 
 def write_mesh(
-    path: Path, mesh: Mesh, hemi: str | None, kind: str, geometry: VolumeGeometry | None = None
+    path: Path, mesh: Mesh, hemi: str | None, geometry: VolumeGeometry | None = None, kind: str = "Spherical"
 ) -> None:
     """Write GIFTI, whose word for the surface is ``kind``; or else FreeSurfer's format."""
     if not is_gifti(path):
@@ -137,12 +137,6 @@ def write_mesh(
     points = GiftiDataArray(mesh.vertices.astype(np.float32), "pointset", encoding="B64BIN", meta=meta)
     faces = GiftiDataArray(mesh.faces.astype(np.int32), "triangle", encoding="B64BIN")
     GiftiImage(darrays=[points, faces]).to_filename(path)
-
-
-def write_sphere(
-    path: Path, mesh: Mesh, hemi: str | None = None, geometry: VolumeGeometry | None = None
-) -> None:
-    write_mesh(path, mesh, hemi, "Spherical", geometry)
 
 
 def starts_with(path: Path, magic: bytes) -> bool:

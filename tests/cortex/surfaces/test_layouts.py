@@ -50,6 +50,7 @@ def test_freesurfers_sphere_is_found_and_a_subjects_unregistered_one_is_not(tmp_
     touch(average, "lh.white")
     for folder in own, average:
         shutil.copy(fsaverage5_file("lh", "sphere"), folder / "lh.sphere.gii.gz")
+    shutil.copy(fsaverage5_file("rh", "curv"), own / "lh.sulc.gii.gz")  # its folding lies elsewhere
     monkeypatch.delenv("SUBJECTS_DIR", raising=False)
     monkeypatch.setenv("FREESURFER_HOME", str(tmp_path))
     assert find_sphere("lh", 10242, False, [own])[0].parent == average

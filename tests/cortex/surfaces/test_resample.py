@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
-from neurosphere.cortex.surfaces.resample import resample_values
+from neurosphere.cortex.surfaces.resample import Resampler
 from neurosphere.io.meshes.maps import read_vertex_map, write_vertex_map
-from neurosphere.io.meshes.surfaces import Mesh, write_sphere
+from neurosphere.io.meshes.surfaces import Mesh, write_mesh
 from neurosphere.sphere import Grid
 
 
@@ -20,11 +20,11 @@ def test_adaptive_is_workbenchs_and_area_keeps_the_sum(workbench, tmp_path, orde
     values, spheres = np.random.default_rng(0).random(len(meshes[0].vertices)), []
     for name, mesh in zip("ab", meshes, strict=True):
         spheres.append(tmp_path / f"{name}.surf.gii")
-        write_sphere(spheres[-1], Mesh(100 * mesh.vertices, mesh.faces), "lh")
+        write_mesh(spheres[-1], Mesh(100 * mesh.vertices, mesh.faces), "lh")
     write_vertex_map(tmp_path / "a.shape.gii", values, "lh")
     out = tmp_path / "b.shape.gii"
     workbench(
         "-metric-resample", tmp_path / "a.shape.gii", *spheres, "ADAP_BARY_AREA", out, "-area-surfs", *spheres
     )
-    assert_allclose(resample_values(values, *meshes, "adaptive"), read_vertex_map(out), atol=0.01)
-    assert resample_values(values, *meshes, "area").sum() == pytest.approx(values.sum())
+    assert_allclose(Resampler(*meshes).apply(values, "adaptive"), read_vertex_map(out), atol=0.01)
+    assert Resampler(*meshes).apply(values, "area").sum() == pytest.approx(values.sum())
