@@ -81,9 +81,8 @@ def _data(context: Any, builder: Any, kind: Any, array: Any, element: Any) -> An
 
 def _pointers(context: Any, builder: Any, lanes: _Lanes, kind: Any, array: Any, index: Any) -> list[Any]:
     """To each part. ``index`` counts rows for a row, and values for a vector."""
-    start = builder.gep(
-        _data(context, builder, kind, array, lanes.group if lanes.is_row else lanes.vector.element), [index]
-    )
+    unit = lanes.group if lanes.is_row else context.get_value_type(kind.dtype)
+    start = builder.gep(_data(context, builder, kind, array, unit), [index])
     first = builder.bitcast(start, lanes.vector.as_pointer())
     return [builder.gep(first, [_INDEX(part)]) for part in range(lanes.parts)]
 
@@ -140,14 +139,37 @@ load, load_vector = _loader(True), _loader(False)
 
 @_intrinsic
 def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
-    """Write a row or a vector where its loader would read it."""
+    """Write a row or a vector where its loader would read it. A float32 array takes float64 vectors too."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         pointers = _pointers(context, builder, lanes, array, *args[:2])
         for part, pointer in zip(_split(builder, args[2]), pointers, strict=True):
-            builder.store(part, pointer, align=4)
+            if array.dtype != lanes.dtype:
+                part = builder.fptrunc(part, ir.VectorType(ir.FloatType(), part.type.count))
+            builder.store(part, builder.bitcast(pointer, part.type.as_pointer()), align=4)
 
     return types.void(array, types.intp, lanes), build
+
+
+def _shuffler(places: Callable[[int], Iterable[int]]) -> Any:
+    """``places`` gives, for a vector's length, where each lane comes from in two vectors end to end."""
+
+    def shuffle(_: Any, first: Any, second: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            pattern = ir.VectorType(_INDEX, first.vector.count)([*places(first.vector.count)])
+            return _join(
+                builder, [builder.shuffle_vector(*(_split(builder, arg)[0] for arg in args), pattern)]
+            )
+
+        return first(first, first), build
+
+    return _intrinsic(shuffle)
+
+
+evens, odds = _shuffler(lambda n: range(0, 2 * n, 2)), _shuffler(lambda n: range(1, 2 * n, 2))
+zip_low = _shuffler(lambda n: (lane // 2 + lane % 2 * n for lane in range(n)))
+zip_high = _shuffler(lambda n: ((n + lane) // 2 + lane % 2 * n for lane in range(n)))
+reverse_first = _shuffler(lambda n: reversed(range(n)))
 
 
 @_intrinsic

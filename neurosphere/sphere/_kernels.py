@@ -1,31 +1,35 @@
 """The compiled loops of the ring transform on a CPU.
 
-Neighbouring orders lie half by half in the lanes of a vector register, as an FFT leaves them, so nothing is
-transposed. A *spectrum* is (maps, rings, 2 · orders), with the cosine and the sine of each order in turn.
+Neighbouring orders lie side by side in the lanes of a vector, as in the coefficients of one degree, so
+nothing is transposed. A *spectrum* is (maps, rings, 2 · orders), with the cosine and the sine of each order
+in turn. A Legendre table has a *tile* for each vector of orders and TILE northern rings, laid out as (parity
+of l, l // 2, TILE, lanes), with l counted from the vector's first order.
+
+``latitudes`` is (table, recurrence, reach, signs, lmax, step). If the table is empty, each tile is computed
+from the recurrence as it is needed. ``reach`` counts the orders that are not negligible on each ring,
+``signs`` are `MIRROR_SIGNS` repeated along the lanes, and ``step`` is 2 for even degrees only.
 """
 
 from typing import Any
 
 import numpy as np
 
-from neurosphere.compiling import bare_kernel, inline
-from neurosphere.simd import load_vector, store, vector_length
+from neurosphere.compiling import inline, kernel, subroutine
+from neurosphere.simd import evens, load_vector, odds, reverse_first, store, vector_length, zip_high, zip_low
 
 TILE = 4  # with two rows, enough sums at a time to hide the latency of a multiply-add
+_FLOOR = 1e-25  # keeps float32 from its denormal numbers, which some processors are slow at
 
 
 @inline
 def _multiply(
-    first: np.ndarray, second: np.ndarray, table: np.ndarray, start: int, length: int, out: np.ndarray
+    rows: np.ndarray, first: int, second: int, table: np.ndarray, start: int, length: int, out: np.ndarray
 ) -> None:
-    """Lane by lane, out[j, 0] = Σ first[k] · table[start + TILE k + j], and out[j, 1] likewise of second.
-
-    Indices count vectors.
-    """
+    """By vectors, out[j, 0] = Σ rows[first + k] · table[start + TILE k + j], and out[j, 1] from second."""
     lanes = vector_length(table)
-    a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = 0 * load_vector(table, 0)
-    for k in range(length):
-        a, b, at = load_vector(first, k * lanes), load_vector(second, k * lanes), (start + TILE * k) * lanes
+    a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = 0 * load_vector(table, start)
+    for k in range(0, length * lanes, lanes):
+        a, b, at = load_vector(rows, first + k), load_vector(rows, second + k), start + TILE * k
         t0, t1 = load_vector(table, at), load_vector(table, at + lanes)
         t2, t3 = load_vector(table, at + 2 * lanes), load_vector(table, at + 3 * lanes)
         a0, a1, a2, a3 = a0 + a * t0, a1 + a * t1, a2 + a * t2, a3 + a * t3
@@ -34,160 +38,216 @@ def _multiply(
         store(out, number * lanes, total)
 
 
-@bare_kernel
-def project_latitudes(
-    spectrum: np.ndarray,
-    table: np.ndarray,
-    places: np.ndarray,
-    lengths: np.ndarray,
-    scales: np.ndarray,
-    folded: np.ndarray,
-    tiles: np.ndarray,
-    coefficients: np.ndarray,
-) -> None:
-    """``folded`` (maps, parity, cosine or sine, northern rings, lanes) and ``tiles`` are room to work in."""
-    lanes, (n_maps, n_rings, _) = vector_length(table), spectrum.shape
-    n_northern, start, row = (n_rings + 1) // 2, 0, 0
-    for block, length in enumerate(lengths):
-        first = 2 * lanes * block
-        for each in range(n_maps):
-            for ring in range(n_northern):
-                north, south = spectrum[each, np.uintp(ring)], spectrum[each, np.uintp(n_rings - 1 - ring)]
-                for lane in range(lanes):
-                    if first + 2 * lane >= len(scales):
-                        break
-                    for wave in range(2):
-                        at = np.uintp(first + 2 * lane + wave)
-                        one, other = north[at] * scales[at], south[at] * scales[at]
-                        folded[each, 0, wave, ring, lane] = one + other
-                        folded[each, 1, wave, ring, lane] = one - other
-        for parity in range(2):
-            for _ in range(length // TILE):
-                for each in range(n_maps):
-                    waves = folded[each, parity]
-                    _multiply(waves[0], waves[1], table, start, n_northern, tiles)
-                    targets, result = places[row:], coefficients[each]
-                    for slot in range(2 * TILE * lanes):
-                        if targets[slot] >= 0:
-                            result[np.uintp(targets[slot])] = tiles[slot]
-                start += TILE * n_northern
-                row += 2 * TILE * lanes
-
-
-@bare_kernel
-def expand_latitudes(
-    coefficients: np.ndarray,
-    table: np.ndarray,
-    places: np.ndarray,
-    lengths: np.ndarray,
-    scales: np.ndarray,
-    gathered: np.ndarray,
-    tiles: np.ndarray,
-    spectrum: np.ndarray,
-) -> None:
-    """The transpose of `project_latitudes`. It writes only the orders that ``scales`` has."""
-    lanes, (n_maps, n_rings, _) = vector_length(table), spectrum.shape
-    n_northern, start, row = (n_rings + 1) // 2, 0, 0
-    symmetric, antisymmetric = tiles, tiles[2 * TILE * lanes :]
-    for block, length in enumerate(lengths):
-        first = 2 * lanes * block
-        for parity in range(2):
-            for each in range(n_maps):
-                given = coefficients[each]
-                for k in range(length):
-                    sources = places[row + 2 * lanes * k :]
-                    for wave in range(2):
-                        for lane in range(lanes):
-                            source = sources[wave * lanes + lane]
-                            gathered[each, parity, wave, k, lane] = (
-                                given[np.uintp(source)] if source >= 0 else 0
-                            )
-            row += 2 * lanes * length
-        for tile in range(0, n_northern, TILE):
-            for each in range(n_maps):
-                even, odd = gathered[each, 0], gathered[each, 1]
-                _multiply(even[0], even[1], table, start, length, symmetric)
-                _multiply(odd[0], odd[1], table, start + TILE * length, length, antisymmetric)
-                for column in range(min(TILE, n_northern - tile)):
-                    ring = tile + column
-                    north, south = spectrum[each, ring], spectrum[each, n_rings - 1 - ring]
-                    for lane in range(lanes):
-                        if first + 2 * lane >= len(scales):
-                            break
-                        for wave in range(2):
-                            at, source = np.uintp(first + 2 * lane + wave), (2 * column + wave) * lanes + lane
-                            one, other = symmetric[source] * scales[at], antisymmetric[source] * scales[at]
-                            south[at], north[at] = one - other, one + other
-            start += 2 * TILE * length
+@inline
+def _fold(spectrum: np.ndarray, each: int, ring: int, first: int, signs: Any) -> tuple[Any, Any]:
+    """The cosine and the sine terms of a ring, with those of its mirror image added by ``signs``."""
+    lanes, (_, n_rings, width) = vector_length(spectrum), spectrum.shape
+    ring = min(ring, (n_rings - 1) // 2)
+    north, south = (
+        (each * n_rings + ring) * width + 2 * first,
+        ((each + 1) * n_rings - 1 - ring) * width + 2 * first,
+    )
+    if north == south:
+        signs = 0 * signs
+    low = load_vector(spectrum, north) + signs * load_vector(spectrum, south)
+    high = load_vector(spectrum, north + lanes) + signs * load_vector(spectrum, south + lanes)
+    return evens(low, high), odds(low, high)
 
 
 @inline
-def _mirrors(place: int, size: int, shifted: int) -> tuple[Any, Any, Any, Any]:
-    """The points of a ring at φ, π - φ, π + φ and -φ."""
-    half = size // 2
-    last = size - shifted - place if shifted or place else 0
-    return np.uintp(place), np.uintp(half - shifted - place), np.uintp(half + place), np.uintp(last)
+def _move_orders(
+    coefficients: np.ndarray, each: int, first: int, step: int, block: np.ndarray, out: bool
+) -> None:
+    """Copy a vector of orders into or ``out`` of ``block``: (maps, parity, cos or sin, l // 2, lanes)."""
+    lanes, half, count = vector_length(block), block.shape[3], coefficients.shape[1]
+    for offset in range(0, 2 * half, step):
+        degree, cosines = first + offset, ((2 * each + offset % 2) * 2 * half + offset // 2) * lanes
+        sines, centre = cosines + half * lanes, each * count + (degree * (degree + 1) >> (step - 1))
+        n_orders = offset + 1 if centre < (each + 1) * count else 0
+        if n_orders < lanes:
+            for lane in range(lanes):
+                if not out:
+                    block.flat[sines + lane] = (
+                        coefficients.flat[centre - first - lane] if lane < n_orders else 0
+                    )
+                    block.flat[cosines + lane] = (
+                        coefficients.flat[centre + first + lane] if lane < n_orders else 0
+                    )
+                elif lane < n_orders:
+                    coefficients.flat[centre - first - lane] = block.flat[sines + lane]
+                    coefficients.flat[centre + first + lane] = block.flat[cosines + lane]
+        elif out:  # the cosines last, since order 0 has no sine
+            vector = load_vector(block, sines)
+            store(coefficients, centre - first - lanes + 1, reverse_first(vector, vector))
+            store(coefficients, centre + first, load_vector(block, cosines))
+        else:
+            vector = load_vector(coefficients, centre - first - lanes + 1)
+            store(block, sines, reverse_first(vector, vector))
+            store(block, cosines, load_vector(coefficients, centre + first))
 
 
-@bare_kernel
+@subroutine
+def _compute_tile(
+    recurrence: tuple[np.ndarray, ...], block: int, ring: int, half: int, tile: np.ndarray
+) -> None:
+    """In float64, since float32 would lose three digits near the poles."""
+    factors, seeds, heights = recurrence
+    lanes, z0, z1, z2, z3 = (
+        vector_length(tile),
+        heights[ring],
+        heights[ring + 1],
+        heights[ring + 2],
+        heights[ring + 3],
+    )
+    for part in range(0, lanes, vector_length(seeds)):
+        at = (block * len(heights) + ring) * lanes + part
+        p0, p1 = q0, q1 = load_vector(seeds, at), load_vector(seeds, at + lanes)
+        p2, p3 = q2, q3 = load_vector(seeds, at + 2 * lanes), load_vector(seeds, at + 3 * lanes)
+        for offset in range(2 * half):
+            at = 2 * (block * factors.shape[1] + offset) * lanes + part
+            a, b = load_vector(factors, at), load_vector(factors, at + lanes)
+            p0, q0, p1, q1 = z0 * a * p0 + b * q0, p0, z1 * a * p1 + b * q1, p1
+            p2, q2, p3, q3 = z2 * a * p2 + b * q2, p2, z3 * a * p3 + b * q3, p3
+            at = (offset % 2 * half + offset // 2) * TILE * lanes + part
+            store(tile, at, _FLOOR + p0)
+            store(tile, at + lanes, _FLOOR + p1)
+            store(tile, at + 2 * lanes, _FLOOR + p2)
+            store(tile, at + 3 * lanes, _FLOOR + p3)
+
+
+@kernel()
+def project_latitudes(spectrum: np.ndarray, latitudes: Any, coefficients: np.ndarray) -> None:
+    stored, recurrence, reach, signs, lmax, step = latitudes
+    lanes, (n_maps, n_rings, _), start = vector_length(stored), spectrum.shape, 0
+    table = stored if len(stored) else np.empty((lmax + 2) * TILE * lanes, stored.dtype)
+    for first in range(0, lmax + 1, lanes):
+        half = (lmax - first) // 2 + 1
+        sums = np.zeros((n_maps, 2, 2, half, lanes), table.dtype)
+        for ring in range(0, (n_rings + 1) // 2, TILE):
+            if reach[ring] <= first:
+                continue
+            if not len(stored):
+                _compute_tile(recurrence, first // lanes, ring, half, table)
+            for each in range(n_maps):
+                for parity in range(0, 2, step):
+                    mirror = (1 - 2 * parity) * load_vector(signs, 2 * lanes)
+                    c0, s0 = _fold(spectrum, each, ring, first, mirror)
+                    c1, s1 = _fold(spectrum, each, ring + 1, first, mirror)
+                    c2, s2 = _fold(spectrum, each, ring + 2, first, mirror)
+                    c3, s3 = _fold(spectrum, each, ring + 3, first, mirror)
+                    for k in range(half):
+                        at = start + (parity * half + k) * TILE * lanes
+                        t0, t1 = load_vector(table, at), load_vector(table, at + lanes)
+                        t2, t3 = load_vector(table, at + 2 * lanes), load_vector(table, at + 3 * lanes)
+                        at = ((2 * each + parity) * 2 * half + k) * lanes
+                        store(sums, at, load_vector(sums, at) + c0 * t0 + c1 * t1 + c2 * t2 + c3 * t3)
+                        at += half * lanes
+                        store(sums, at, load_vector(sums, at) + s0 * t0 + s1 * t1 + s2 * t2 + s3 * t3)
+            start += 2 * half * TILE * lanes if len(stored) else 0
+        for each in range(n_maps):
+            _move_orders(coefficients, each, first, step, sums, True)
+
+
+@kernel()
+def expand_latitudes(coefficients: np.ndarray, latitudes: Any, spectrum: np.ndarray) -> None:
+    """The transpose of `project_latitudes`, but for the sine of order 0, which it leaves to be dropped."""
+    stored, recurrence, reach, signs, lmax, step = latitudes
+    lanes, (n_maps, n_rings, width), start = vector_length(stored), spectrum.shape, 0
+    table = stored if len(stored) else np.empty((lmax + 2) * TILE * lanes, stored.dtype)
+    even, odd = np.zeros(2 * TILE * lanes, table.dtype), np.zeros(2 * TILE * lanes, table.dtype)
+    for first in range(0, lmax + 1, lanes):
+        half = (lmax - first) // 2 + 1
+        given, run = np.empty((n_maps, 2, 2, half, lanes), table.dtype), half * lanes
+        for each in range(n_maps):
+            _move_orders(coefficients, each, first, step, given, False)
+        for tile in range(0, (n_rings + 1) // 2, TILE):
+            if reach[tile] <= first:
+                continue
+            if not len(stored):
+                _compute_tile(recurrence, first // lanes, tile, half, table)
+            for each in range(n_maps):
+                at = 4 * each * run
+                _multiply(given, at, at + run, table, start, half, even)
+                if step == 1:
+                    _multiply(given, at + 2 * run, at + 3 * run, table, start + TILE * run, half, odd)
+                for ring in range(tile, min(tile + TILE, (n_rings + 1) // 2)):
+                    at = 2 * (ring - tile) * lanes
+                    for row, sign in (n_rings - 1 - ring, -1), (ring, 1):
+                        cosines = load_vector(even, at) + sign * load_vector(odd, at)
+                        sines = load_vector(even, at + lanes) + sign * load_vector(odd, at + lanes)
+                        mirror, to = (
+                            load_vector(signs, (1 - sign) * lanes),
+                            (each * n_rings + row) * width + 2 * first,
+                        )
+                        store(spectrum, to, mirror * zip_low(cosines, sines))
+                        store(spectrum, to + lanes, mirror * zip_high(cosines, sines))
+            start += 2 * TILE * run if len(stored) else 0
+
+
+@kernel()
 def project_longitudes(
     values: np.ndarray,
     table: np.ndarray,
+    signs: np.ndarray,
     layout: np.ndarray,
-    mixed: np.ndarray,
-    tiles: np.ndarray,
+    points: np.ndarray,
     spectrum: np.ndarray,
 ) -> None:
-    """Fourier sums on HEALPix, from the waves on the first quadrant of each ring.
+    """Fourier sums, from the waves on the first quadrant of each ring.
 
-    ``layout`` has a row for each northern ring: its first point, its mirror image's, its size, whether it is
-    shifted off longitude 0, and the start of its table.
+    ``points`` is (places, north or south, 4 mirror images). ``layout`` has a row for each northern ring: its
+    first place, how many it has, the start and the width of its table, and how much of that width it needs.
     """
     lanes, (n_maps, n_rings, width) = vector_length(table), spectrum.shape
+    mixed, sums = (
+        np.empty((2, layout[-1, 1] + 1, lanes), table.dtype),
+        np.empty(2 * TILE * lanes, table.dtype),
+    )
     for ring in range(len(layout)):
-        size, shifted, start = layout[ring, 2], layout[ring, 3], layout[ring, 4]
-        count = size // 4 + 1 - shifted
+        first, count, start = layout[ring, 0], layout[ring, 1], layout[ring, 2]
         for each in range(n_maps):
-            for half in range(2):
-                points = values[each, layout[ring, half] :]
-                for place in range(count):
-                    i, j, k, m = _mirrors(place, size, shifted)
-                    a, b, c, d = points[i], points[j], points[k], points[m]
-                    for lane in range(0, lanes, 4):  # cosine and sine of an even order, and of an odd one
-                        mixed[half, place, lane] = (a + c) + (b + d)
-                        mixed[half, place, lane + 1] = (a + c) - (b + d)
-                        mixed[half, place, lane + 2] = (a - c) - (b - d)
-                        mixed[half, place, lane + 3] = (a - c) + (b - d)
-            for tile in range(width // (TILE * lanes)):
-                _multiply(mixed[0], mixed[1], table, start + tile * TILE * count, count, tiles)
-                for half in range(2):
-                    sums = spectrum[each, n_rings - 1 - ring if half else ring, tile * TILE * lanes :]
-                    for column in range(TILE):
-                        for lane in range(lanes):
-                            sums[column * lanes + lane] = tiles[(2 * column + half) * lanes + lane]
+            for place in range(count):
+                for south in range(2):
+                    total = values[each, points[first + place, south, 0]] * load_vector(signs, 0)
+                    for image in range(1, 4):
+                        total += values[each, points[first + place, south, image]] * load_vector(
+                            signs, image * lanes
+                        )
+                    store(mixed, (south * count + place) * lanes, total)
+            for column in range(0, layout[ring, 4], TILE * lanes):
+                _multiply(mixed, 0, count * lanes, table, start + column * count, count, sums)
+                for south in range(2):
+                    to = (each * n_rings + (n_rings - 1 - ring if south else ring)) * width + column
+                    for part in range(TILE):
+                        store(spectrum, to + part * lanes, load_vector(sums, (2 * part + south) * lanes))
 
 
-@bare_kernel
+@kernel()
 def expand_longitudes(
-    spectrum: np.ndarray, table: np.ndarray, layout: np.ndarray, tiles: np.ndarray, values: np.ndarray
+    spectrum: np.ndarray, table: np.ndarray, layout: np.ndarray, points: np.ndarray, values: np.ndarray
 ) -> None:
     """The transpose of `project_longitudes`."""
     lanes, (n_maps, n_rings, width) = vector_length(table), spectrum.shape
-    length = width // lanes
+    sums = np.empty(2 * TILE * lanes, table.dtype)
     for ring in range(len(layout)):
-        size, shifted, start = layout[ring, 2], layout[ring, 3], layout[ring, 4]
-        count = size // 4 + 1 - shifted
+        first, count, start = layout[ring, 0], layout[ring, 1], layout[ring, 2]
         for each in range(n_maps):
-            north, south = spectrum[each, ring], spectrum[each, n_rings - 1 - ring]
+            north, mirror = (each * n_rings + ring) * width, ((each + 1) * n_rings - 1 - ring) * width
             for tile in range(0, count, TILE):
-                _multiply(north, south, table, start + tile * length, length, tiles)
-                for half in range(2):
-                    points = values[each, layout[ring, half] :]
-                    for column in range(min(TILE, count - tile)):
-                        sums = tiles[(2 * column + half) * lanes :]
-                        a, b, c, d = sums[0], sums[1], sums[2], sums[3]
+                at, length = start + tile * layout[ring, 3], layout[ring, 4] // lanes
+                _multiply(spectrum, north, mirror, table, at, length, sums)
+                for place in range(min(TILE, count - tile)):
+                    for south in range(2):
+                        at, row = (2 * place + south) * lanes, np.uintp(first + tile + place)
+                        a, b, c, d = sums[at], sums[at + 1], sums[at + 2], sums[at + 3]
                         if lanes == 8:
-                            a, b, c, d = a + sums[4], b + sums[5], c + sums[6], d + sums[7]
-                        i, j, k, m = _mirrors(tile + column, size, shifted)
-                        points[i], points[k] = (a + b) + (c + d), (a + b) - (c + d)
-                        points[j], points[m] = (a - b) - (c - d), (a - b) + (c - d)
+                            a, b, c, d = (
+                                a + sums[at + 4],
+                                b + sums[at + 5],
+                                c + sums[at + 6],
+                                d + sums[at + 7],
+                            )
+                        values[each, points[row, south, 0]] = (a + b) + (c + d)
+                        values[each, points[row, south, 1]] = (a - b) - (c - d)
+                        values[each, points[row, south, 2]] = (a + b) - (c + d)
+                        values[each, points[row, south, 3]] = (a - b) + (c - d)

@@ -5,12 +5,15 @@ difference of each ring and its mirror image. Orders come in blocks, each holdin
 its first order needs. Each of the two about halves the work.
 """
 
+from functools import cached_property
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from ._tensors import Constant, take_columns
+from .grids import Rings
 from .harmonics import degrees, legendre_step, orders
 
 _ORDERS_PER_BLOCK = 32
@@ -18,14 +21,19 @@ _ORDERS_PER_BLOCK = 32
 _NEGLIGIBLE = 1e-20
 
 
+def sectoral_harmonics(colatitudes: np.ndarray, lmax: int) -> np.ndarray:
+    """Those of l = m at longitude 0, (lmax + 1, n_rings), from which the recurrence in l starts."""
+    m = np.arange(1, lmax + 1)[:, None]
+    steps = -np.sqrt((2 * m + 1) / (2 * m) * (1 + (m == 1))) * np.sin(colatitudes)
+    return np.cumprod(np.vstack([np.full_like(colatitudes, (4 * np.pi) ** -0.5), steps]), axis=0)
+
+
 def legendre_tables(colatitudes: np.ndarray, lmax: int, even: bool) -> list[np.ndarray]:
     """Tabulate, block by block, the harmonic of order m and degree m + parity + 2k at longitude 0.
 
     Each block has shape (2 · n_orders, n_k, n_rings), with the parity running fastest on its first axis.
     """
-    z, all_orders = np.cos(colatitudes), np.arange(1, lmax + 1)[:, None]
-    steps = -np.sqrt((2 * all_orders + 1) / (2 * all_orders) * (1 + (all_orders == 1))) * np.sin(colatitudes)
-    sectoral = np.cumprod(np.vstack([np.full_like(z, (4 * np.pi) ** -0.5), steps]), axis=0)
+    z, sectoral = np.cos(colatitudes), sectoral_harmonics(colatitudes, lmax)
     tables = []
     for first in range(0, lmax + 1, _ORDERS_PER_BLOCK):
         m = np.arange(first, min(first + _ORDERS_PER_BLOCK, lmax + 1))[:, None]
@@ -46,18 +54,47 @@ def least_squares_tables(
     """Turn `legendre_tables` into those that fit each order by weighted least squares.
 
     ``weights`` is the weight of one point of each ring, and ``sizes`` counts a ring's points with those of
-    its mirror image.
+    its mirror image. Each of ``tables`` is let go as it is used.
     """
     fitted: list[np.ndarray] = []
-    for table in tables:
+    while tables:
+        table = tables.pop(0)
         weighted = table * weights
         gram = (weighted * sizes / 2) @ table.mT
         if not fitted:
             gram[:2] *= 2  # cos² mφ averages a half, except at m = 0
         unused = np.count_nonzero(table, axis=-1, keepdims=True) == 0
-        fit = np.linalg.solve(gram + unused * np.eye(table.shape[1]), weighted)
+        fit = (
+            np.linalg.inv(gram + unused * np.eye(table.shape[1])) @ weighted
+        )  # gram is close to the identity
         fitted.append(fit * (abs(fit) > _NEGLIGIBLE))
     return fitted
+
+
+class Latitudes:
+    """The harmonics on the northern rings, or with ``fits`` the weights that give their coefficients."""
+
+    def __init__(self, rings: Rings, lmax: int, even: bool, *, fits: bool) -> None:
+        self.rings, self.lmax, self.even = rings, lmax, even
+        self.colatitudes = rings.colatitudes[: (rings.n_mirrored + 1) // 2]
+        self.weights = (
+            rings.point_weights[: len(self.colatitudes)] if fits else np.ones_like(self.colatitudes)
+        )
+        #: Whether the tables are the harmonics times ``weights``, as they are where quadrature is exact.
+        self.follow_recurrence = not fits or rings.integrates(2 * lmax)
+
+    def tables(self) -> list[np.ndarray]:
+        if not self.follow_recurrence:
+            return self._fits
+        return [table * self.weights for table in legendre_tables(self.colatitudes, self.lmax, self.even)]
+
+    @cached_property
+    def _fits(self) -> list[np.ndarray]:
+        north = np.arange(len(self.colatitudes))
+        sizes = self.rings.sizes[north] * np.where(2 * north + 1 == self.rings.n_mirrored, 1, 2)
+        return least_squares_tables(
+            legendre_tables(self.colatitudes, self.lmax, self.even), self.weights, sizes
+        )
 
 
 class Legendre:
@@ -66,8 +103,9 @@ class Legendre:
     ``expand`` is the transpose of ``project``.
     """
 
-    def __init__(self, tables: list[np.ndarray], n_rings: int, lmax: int, even: bool) -> None:
-        self._n_rings, self._tables = n_rings, [Constant(table) for table in tables]
+    def __init__(self, latitudes: Latitudes) -> None:
+        tables, lmax, even = latitudes.tables(), latitudes.lmax, latitudes.even
+        self._n_rings, self._tables = latitudes.rings.n_mirrored, [Constant(table) for table in tables]
         # Each product has a row for each order and parity, and in it a slot for each cosine and sine term.
         self._counts = [len(table) for table in tables]
         self._slot_counts = [2 * len(table) * table.shape[1] for table in tables]

@@ -1,122 +1,122 @@
-"""The Fourier half of the ring transform.
+"""The Fourier half of the ring transform, by torch's operations.
 
 ``project`` takes values, (batch, n_points), to their sums against cos mφ and sin mφ on each ring, of shape
 (lmax + 1, 2 · batch, n_rings) with the cosines first. ``expand`` is its transpose.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ._tensors import Constant, take_columns
 from .grids import Rings
 
-# Polar rings are padded to the longest of their group, which then takes one batched product.
-_RINGS_PER_GROUP = 16
-# The signs of cos mφ and sin mφ at φ, π - φ, π + φ and -φ, for even m and then for odd m.
-_MIRROR_SIGNS = Constant(np.array([[1.0, 1, 1, 1], [1, -1, 1, -1], [1, -1, -1, 1], [1, 1, -1, -1]]))
+#: The signs of cos mφ and sin mφ at φ, π - φ, π + φ and -φ, for even m and then for odd m.
+MIRROR_SIGNS = np.array([[1.0, 1, 1, 1], [1, -1, 1, -1], [1, -1, -1, 1], [1, 1, -1, -1]])
+_RINGS_PER_GROUP = 16  # padded to the longest, they take one batched product
 
 
 class EqualRings:
-    """Rings of one size, by FFT."""
+    """Rings of one size, by FFT. A lone north pole is mirrored by a ring of zeros."""
 
-    def __init__(self, first_longitudes: np.ndarray, size: int, lmax: int) -> None:
-        self._shape, self._n_orders = (len(first_longitudes), size), lmax + 1
-        cosines, sines = waves(first_longitudes, lmax).T[:, :, None]
-        self._cosines, self._sines, self._is_shifted = Constant(cosines), Constant(sines), bool(sines.any())
-        # The inverse FFT counts each order twice, but for those that are their own mirror image.
-        is_real = 2 * np.arange(lmax + 1)[:, None] % size == 0
-        self._halve = Constant(np.where(is_real, [1.0, 0.0], 0.5))
+    def __init__(self, rings: Rings, lmax: int) -> None:
+        self._shape, self._n_orders = (len(rings.sizes), int(rings.sizes[0])), lmax + 1
+        self._n_missing = rings.n_mirrored - len(rings.sizes)
+        self._from_fft, self._to_fft = map(Constant, fft_scales(self._shape[1], lmax))
 
     def project(self, values: Tensor) -> Tensor:
         spectrum = torch.view_as_real(torch.fft.rfft(values.unflatten(1, self._shape)))
-        return self._shift(spectrum[:, :, : self._n_orders].permute(2, 3, 0, 1)).flatten(1, 2)
+        sums = (
+            (spectrum[:, :, : self._n_orders] * self._from_fft.like(values)).permute(2, 3, 0, 1).flatten(1, 2)
+        )
+        return functional.pad(sums, (0, self._n_missing))
 
     def expand(self, sums: Tensor) -> Tensor:
-        spectrum = self._shift(sums.unflatten(1, (2, -1))).permute(2, 3, 0, 1) * self._halve.like(sums)
-        spectrum = torch.view_as_complex(spectrum.contiguous())
+        spectrum = sums[..., : self._shape[0]].unflatten(1, (2, -1)).permute(2, 3, 0, 1).contiguous()
+        spectrum = torch.view_as_complex(spectrum * self._to_fft.like(sums))
         return torch.fft.irfft(spectrum, self._shape[1], norm="forward").flatten(1)
-
-    def _shift(self, parts: Tensor) -> Tensor:
-        """From the FFT's real and imaginary parts to sums about longitude 0. It is its own transpose."""
-        real, imaginary = parts.unbind(1)
-        if not self._is_shifted:
-            return torch.stack([real, -imaginary], 1)
-        cosines, sines = self._cosines.like(parts), self._sines.like(parts)
-        return torch.stack([real * cosines + imaginary * sines, real * sines - imaginary * cosines], 1)
 
 
 class HealpixRings:
-    """The belt of equal rings by FFT, and the polar caps, whose rings all differ, by matrix products."""
+    """Rings of many sizes, by matrix products on their `quadrants`."""
 
     def __init__(self, rings: Rings, lmax: int) -> None:
-        self._caps = PolarCaps(rings, lmax)
-        n_polar = self._caps.n_rings
-        n_cap_points = int(rings.sizes[:n_polar].sum())
-        self._belt_rings, self._belt_points = slice(n_polar, -n_polar), slice(n_cap_points, -n_cap_points)
-        self._belt = EqualRings(rings.first_longitudes[self._belt_rings], int(rings.sizes.max()), lmax)
-
-    def project(self, values: Tensor) -> Tensor:
-        north, south = self._caps.project(values).unbind(2)
-        return torch.cat([north, self._belt.project(values[:, self._belt_points]), south.flip(2)], 2)
-
-    def expand(self, sums: Tensor) -> Tensor:
-        n_polar = self._caps.n_rings
-        caps = torch.stack([sums[..., :n_polar], sums[..., -n_polar:].flip(2)], 2)
-        north, south = self._caps.expand(caps).chunk(2, 1)
-        return torch.cat([north, self._belt.expand(sums[..., self._belt_rings]), south], 1)
-
-
-class PolarCaps:
-    """The short rings of HEALPix, whose sums are (lmax + 1, 2 · batch, 2 caps, n_rings from the pole).
-
-    Each wave repeats its first quadrant in the other three, up to sign, so only that one is tabulated.
-    """
-
-    def __init__(self, rings: Rings, lmax: int) -> None:
-        self.n_rings, self.n_orders = int(rings.sizes.argmax()), lmax + 1
-        self._n_pairs = lmax // 2 + 1
-        starts = np.r_[0, np.cumsum(rings.sizes)]
-        self._tables: list[Constant] = []
-        points, is_point = [], []
-        for first in range(0, self.n_rings, _RINGS_PER_GROUP):
-            group = np.arange(first, min(first + _RINGS_PER_GROUP, self.n_rings))[:, None]
-            quarter = rings.sizes[group] // 4
-            place = np.arange(quarter.max())
-            exists = place < quarter
-            quadrant = waves(np.pi / 2 * (place + 0.5) / quarter, 2 * self._n_pairs - 1)
-            table = quadrant.reshape(*exists.shape, self._n_pairs, 4) * exists[..., None, None]
+        self._n_orders, self._n_pairs, self._signs = lmax + 1, lmax // 2 + 1, Constant(MIRROR_SIGNS)
+        parts, self._tables = quadrants(rings), list[Constant]()
+        points, weights = [], []
+        for first in range(0, len(parts), _RINGS_PER_GROUP):
+            group = parts[first : first + _RINGS_PER_GROUP]
+            shape = len(group), max(len(each.weights) for each in group)
+            padded = np.zeros(shape), np.zeros(shape), np.zeros((*shape, 2, 4), np.int64)
+            for row, part in enumerate(group):
+                for whole, array in zip(padded, part, strict=True):
+                    whole[row, : len(array)] = array
+            table = waves(padded[0], 2 * self._n_pairs).reshape(*shape, -1, 4)
             self._tables.append(Constant(np.moveaxis(table, -1, 0)))
-            mirrored = np.stack([place + 0 * quarter, 2 * quarter - 1 - place])
-            mirrored = np.concatenate([mirrored, mirrored + 2 * quarter]) * exists
-            both_caps = starts[np.stack([group, len(rings.sizes) - 1 - group])]
-            points.append(np.moveaxis(both_caps[:, None] + mirrored, 0, 2).reshape(4, -1))
-            is_point.append(np.broadcast_to(exists[:, None], (4, len(group), 2, len(place))).reshape(4, -1))
-        padded, slots = np.hstack(points).ravel(), np.flatnonzero(np.hstack(is_point))
-        self._pad = Constant(padded)
-        self._unpad = Constant(slots[np.argsort(padded[slots])])
-        self._group_sizes = [group.shape[1] for group in points]
+            weights.append(padded[1].repeat(2, axis=0).ravel())
+            points.append(padded[2].transpose(3, 0, 2, 1).reshape(4, -1))
+        self._group_sizes, self._weights = [len(each) for each in weights], Constant(np.hstack(weights))
+        self._pad = Constant(np.hstack(points).ravel())
+        slots = np.flatnonzero(np.tile(self._weights.values, 4))
+        self._unpad = Constant(slots[np.unique(self._pad.values[slots], return_index=True)[1]])
 
     def project(self, values: Tensor) -> Tensor:
-        folded = _MIRROR_SIGNS.like(values) @ take_columns(values, self._pad).unflatten(1, (4, -1))
+        images = take_columns(values, self._pad).unflatten(1, (4, -1)) * self._weights.like(values)
         groups = []
-        for constant, points in zip(self._tables, folded.split(self._group_sizes, 2), strict=True):
+        for constant, points in zip(
+            self._tables, (self._signs.like(values) @ images).split(self._group_sizes, 2), strict=True
+        ):
             table = constant.like(values)  # (4, rings, places, pairs of orders)
-            points = points.unflatten(2, (table.shape[1], 2, -1)).movedim(0, 2).flatten(2, 3)
-            groups.append(points @ table)
-        sums = torch.cat(groups, 1).permute(3, 0, 2, 1).flatten(0, 1)[: 2 * self.n_orders]
-        return sums.reshape(self.n_orders, -1, 2, self.n_rings)
+            groups.append(points.unflatten(2, (table.shape[1], 2, -1)).movedim(0, 2).flatten(2, 3) @ table)
+        sums = torch.cat(groups, 1).permute(3, 0, 2, 1).flatten(0, 1)[: 2 * self._n_orders]
+        north, south = sums.reshape(self._n_orders, -1, 2, sums.shape[-1]).unbind(2)
+        return torch.cat([north, south[..., :-1].flip(2)], 2)
 
     def expand(self, sums: Tensor) -> Tensor:
-        sums = torch.nn.functional.pad(sums.flatten(1), (0, 0, 0, self.n_orders % 2))
-        sums = sums.reshape(self._n_pairs, 4, -1, self.n_rings).permute(1, 3, 2, 0)
+        equator = sums.shape[2] // 2
+        sums = torch.stack([sums[..., : equator + 1], sums[..., equator:].flip(2)], 2)
+        sums = functional.pad(sums.flatten(1), (0, 0, 0, self._n_orders % 2))
+        sums = sums.reshape(self._n_pairs, 4, -1, equator + 1).permute(1, 3, 2, 0)
         groups = [
             (group @ table.like(sums).mT).unflatten(2, (-1, 2)).movedim(2, 0).flatten(2)
             for table, group in zip(self._tables, sums.split(_RINGS_PER_GROUP, 1), strict=True)
         ]
-        return take_columns((_MIRROR_SIGNS.like(sums).T @ torch.cat(groups, 2)).flatten(1), self._unpad)
+        return take_columns((self._signs.like(sums).T @ torch.cat(groups, 2)).flatten(1), self._unpad)
 
 
-def waves(longitudes: np.ndarray, lmax: int) -> np.ndarray:
-    phases = np.multiply.outer(longitudes, np.arange(lmax + 1))
-    return np.stack([np.cos(phases), np.sin(phases)], axis=-1)
+class Quadrant(NamedTuple):
+    """A ring's places from longitude 0 to π/2. Each wave repeats them in the other three, up to sign."""
+
+    longitudes: np.ndarray
+    weights: np.ndarray  # a half where mirror images coincide
+    points: np.ndarray  # (places, north or south, the mirror images of `MIRROR_SIGNS`)
+
+
+def quadrants(rings: Rings) -> list[Quadrant]:
+    """For each northern ring and the equator. All must have an even size."""
+    firsts, parts = np.cumsum(rings.sizes) - rings.sizes, []
+    numbers = np.arange(rings.sizes.sum()) if rings.order is None else np.argsort(rings.order)
+    for ring in range((len(firsts) + 1) // 2):
+        size, shift = rings.sizes[ring], int(rings.first_longitudes[ring] != 0)
+        place = np.arange((size + 4 - 2 * shift) // 4)
+        images = np.column_stack([place, size // 2 - shift - place, size // 2 + place, -shift - place]) % size
+        points = numbers[firsts[[ring, -1 - ring], None] + images[:, None]]
+        parts.append(
+            Quadrant((2 * place + shift) * np.pi / size, 1 / (images == images[:, :1]).sum(1), points)
+        )
+    return parts
+
+
+def fft_scales(size: int, lmax: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each order's cosine and sine, from the FFT's convention and to it."""
+    # The inverse FFT counts each order twice, but for those that are their own mirror image.
+    is_real = 2 * np.arange(lmax + 1)[:, None] % size == 0
+    return np.tile([1.0, -1.0], (lmax + 1, 1)), np.where(is_real, [1.0, 0.0], [0.5, -0.5])
+
+
+def waves(longitudes: np.ndarray, n_orders: int) -> np.ndarray:
+    """The cosine and the sine of each order in turn, on a new last axis."""
+    return np.exp(1j * np.multiply.outer(longitudes, np.arange(n_orders))).view(np.float64)

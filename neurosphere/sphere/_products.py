@@ -21,7 +21,7 @@ class FixedMatrix(ABC):
     def __init__(self, shape: tuple[int, int], axis: int) -> None:
         self.shape, self.axis = shape, axis
         # As a tensor it is an input of a compiled graph, which thus serves any matrix of this shape.
-        self._handle = real_tensor(np.array([id(self)]))
+        self._number, self._handle = id(self), real_tensor(np.array([id(self)]))
         _BY_HANDLE[id(self)] = self
 
     @abstractmethod
@@ -32,6 +32,9 @@ class FixedMatrix(ABC):
     def multiply(self, tensor: Tensor, transposed: bool) -> Tensor:
         """By any means. The result must not be a view, or autograd would forbid changing it in place."""
 
+    def prepare(self, is_double: bool) -> None:  # noqa: B027
+        """Build whatever tables `multiply_traceably` would build at its first call."""
+
     def product(self, tensor: Tensor, transposed: bool = False) -> Tensor:
         if tensor.shape[self.axis] != (expected := self.shape[not transposed]):
             raise ValueError(f"Expected {expected} values on axis {self.axis}, received {tensor.shape}.")
@@ -39,6 +42,7 @@ class FixedMatrix(ABC):
             is_compiling = torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting()
             # An opaque operation would have a forward derivative of zero.
             if not is_compiling or forward_ad.unpack_dual(tensor).tangent is not None:
+                _prepare(self._number, tensor.dtype == torch.float64)
                 return self.multiply_traceably(tensor, transposed)
             return _opaque_product(tensor, self._handle, transposed, self.axis, self.shape[transposed])
         if (
@@ -48,6 +52,16 @@ class FixedMatrix(ABC):
         ):
             return _MatrixProduct.apply(tensor, self, transposed)
         return self.multiply(tensor, transposed)  # autograd would cost as much as a small transform
+
+
+def _prepare(number: int, is_double: bool) -> bool:
+    _BY_HANDLE[number].prepare(is_double)
+    return True
+
+
+# So a strict export runs it, and does not trace it. torch.compiler.assume_constant_result does just this, but
+# takes a second to import.
+_prepare._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 class _MatrixProduct(torch.autograd.Function):

@@ -1,48 +1,38 @@
-"""The transform on grids of rings: Fourier sums along each ring, then Legendre sums across rings."""
+"""The transform on grids of rings: Fourier sums along each ring, then Legendre sums across rings.
+
+Tables are built at their first use, for one direction and one precision.
+"""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ._aliasing import AliasCorrection
-from ._legendre import Legendre, least_squares_tables, legendre_tables
+from ._legendre import Latitudes, Legendre
 from ._longitudes import EqualRings, HealpixRings
 from ._products import FixedMatrix
-from ._tensors import Constant, last_axis_is_outermost, take_columns
+from ._tensors import last_axis_is_outermost
 from .grids import Rings
 from .harmonics import n_coefficients
 
-# On a CPU, maps go through in chunks that stay in cache, yet are wide enough for fast matrix products.
-_POINTS_PER_CHUNK = 2**18
-_MIN_MAPS_PER_CHUNK = 16
-_VALUES_FOR_ONE_THREAD = 2**16  # too few to gain from more
+if TYPE_CHECKING:
+    from ._compiled import CompiledRings
+
+_MAX_DEGREE = 1800  # past this, the recurrence starts below the range of float64
 
 
 class SeparableTransform:
     """Weighted least squares on rings that are symmetric about the equator, but for a lone north pole."""
 
     def __init__(self, rings: Rings, lmax: int, even: bool) -> None:
-        n_missing = int(not np.isclose(rings.colatitudes[0], np.pi - rings.colatitudes[-1]))
-        n_rings = len(rings.sizes) + n_missing
-        north = np.arange((n_rings + 1) // 2)
-        paired_sizes = rings.sizes[north] * np.where(2 * north + 1 == n_rings, 1, 2)
-        tables = legendre_tables(rings.colatitudes[north], lmax, even)
-        fits = least_squares_tables(tables, rings.point_weights[north], paired_sizes)
-        is_healpix = rings.first_longitudes.any()
-        longitudes = (
-            HealpixRings(rings, lmax)
-            if is_healpix
-            else EqualRings(np.zeros(n_rings), int(rings.sizes[0]), lmax)
-        )
-        self._basis = basis = _RingMatrix(rings, n_rings, longitudes, tables, lmax, even)
-        self._fit = fit = _RingMatrix(rings, n_rings, longitudes, fits, lmax, even)
-        if is_healpix:
-            fit.correction = AliasCorrection(
-                lambda c: fit.compiled.project(basis.compiled.expand(c)),
-                lambda c: basis.compiled.project(fit.compiled.expand(c)),
-                lmax,
-                even,
-            )
+        if lmax > _MAX_DEGREE:
+            raise ValueError(f"Expected lmax of at most {_MAX_DEGREE}, received {lmax}.")
+        basis = Latitudes(rings, lmax, even, fits=False)
+        self._basis = _RingMatrix(basis, None)
+        self._fit = _RingMatrix(Latitudes(rings, lmax, even, fits=True), basis if rings.is_healpix else None)
 
     def analysis(self, values: Tensor) -> Tensor:
         return self._fit.product(values, True)
@@ -52,51 +42,30 @@ class SeparableTransform:
 
 
 class _RingMatrix(FixedMatrix):
-    """A matrix of shape (points, coefficients), kept as its factors."""
+    """A matrix (points, coefficients), kept as its factors. On HEALPix, a fit needs its ``basis``."""
 
-    def __init__(
-        self,
-        rings: Rings,
-        n_rings: int,
-        longitudes: EqualRings | HealpixRings,
-        tables: list[np.ndarray],
-        lmax: int,
-        even: bool,
-    ) -> None:
-        from ._compiled import CompiledRings  # numba is slow to import, and a dense transform needs none
+    def __init__(self, latitudes: Latitudes, basis: Latitudes | None) -> None:
+        super().__init__(
+            (int(latitudes.rings.sizes.sum()), n_coefficients(latitudes.lmax, even=latitudes.even)), -1
+        )
+        self._latitudes, self._basis = latitudes, basis
+        self._loops: dict[np.dtype, CompiledRings] = {}
+        self._corrections: dict[bool, AliasCorrection] = {}
 
-        super().__init__((int(rings.sizes.sum()), n_coefficients(lmax, even=even)), -1)
-        self._longitudes, self._legendre = longitudes, Legendre(tables, n_rings, lmax, even)
-        self.compiled = CompiledRings(rings, n_rings, tables, lmax, even)
-        # A lone north pole is mirrored by a ring of zeros.
-        self._n_padding = (n_rings - len(rings.sizes)) * int(rings.sizes[0])
-        self.correction: AliasCorrection | None = None
-        self._to_rings = None if rings.order is None else Constant(np.argsort(rings.order))
-        self._from_rings = None if rings.order is None else Constant(rings.order)
+    def prepare(self, is_double: bool) -> None:
+        _ = self._factors, self._basis and self._correction(is_double)
 
     def multiply_traceably(self, tensor: Tensor, transposed: bool) -> Tensor:
-        result = self._apply(tensor.reshape(-1, tensor.shape[-1]), transposed, compiled=False)
-        return result.reshape(*tensor.shape[:-1], self.shape[transposed])
+        return self._apply(tensor, transposed, compiled=False)
 
     def multiply(self, tensor: Tensor, transposed: bool) -> Tensor:
         """Keeps the dtype and the memory order."""
-        shape, maps = (*tensor.shape[:-1], self.shape[transposed]), tensor.reshape(-1, tensor.shape[-1])
-        chunk = max(_MIN_MAPS_PER_CHUNK, _POINTS_PER_CHUNK // self.shape[0]) * torch.get_num_threads()
-        n_chunks = -(-len(maps) // chunk) if tensor.is_cpu else min(len(maps), 1)
+        if not tensor.numel():
+            return tensor.new_empty((*tensor.shape[:-1], self.shape[transposed]))
+        result = self._apply(tensor, transposed, compiled=tensor.is_cpu)
         if last_axis_is_outermost(tensor):
-            layout = tensor.ndim - 1, *range(tensor.ndim - 1)
-            result = torch.empty_permuted(shape, layout, dtype=tensor.dtype, device=tensor.device)
-        elif n_chunks == 1:
-            return (
-                self._apply(maps, transposed, _suits_compiled_loops(maps)).contiguous().view(shape).detach()
-            )
-        else:
-            result = tensor.new_empty(shape)
-        if n_chunks:
-            targets = result.view(-1, shape[-1])
-            for source, target in zip(maps.chunk(n_chunks), targets.chunk(n_chunks), strict=True):
-                target.copy_(self._apply(source, transposed, _suits_compiled_loops(source)))
-        return result
+            return result.movedim(-1, 0).contiguous().movedim(0, -1).detach()
+        return result.contiguous().detach()
 
     def _apply(self, maps: Tensor, transposed: bool, compiled: bool) -> Tensor:
         if torch.is_autocast_enabled(device := "cuda" if maps.is_cuda else "cpu"):
@@ -104,31 +73,47 @@ class _RingMatrix(FixedMatrix):
                 return self._apply(maps, transposed, compiled)
         if maps.element_size() < 4:
             return self._apply(maps.float(), transposed, compiled).to(maps.dtype)
-        return (self._project if transposed else self._expand)(maps.contiguous(), compiled)
+        step = self._by_loops if compiled else self._by_operations
+        if self._basis is None:
+            return step(maps, transposed)
+        correct = self._correction(maps.dtype == torch.float64)
+        return correct(step(maps, True)) if transposed else step(correct(maps, transposed=True), False)
 
-    def _project(self, values: Tensor, compiled: bool) -> Tensor:
-        if self._to_rings is not None:
-            values = take_columns(values, self._to_rings)
-        if self._n_padding:
-            values = nn.functional.pad(values, (0, self._n_padding))
-        if compiled:
-            coefficients = torch.from_numpy(self.compiled.project(values.numpy(force=True)))
+    def _by_loops(self, maps: Tensor, transposed: bool) -> Tensor:
+        array = maps.contiguous().numpy(force=True)
+        if (loops := self._loops.get(array.dtype)) is None:
+            loops = self._loops[array.dtype] = _compile(self._latitudes, array.dtype)
+        step = loops.project if transposed else loops.expand
+        result = step(array.reshape(-1, array.shape[-1]), torch.get_num_threads())
+        return torch.from_numpy(result.reshape(*array.shape[:-1], -1))
+
+    def _by_operations(self, maps: Tensor, transposed: bool) -> Tensor:
+        (longitudes, legendre), flat = self._factors, maps.reshape(-1, maps.shape[-1])
+        if transposed:
+            result = legendre.project(longitudes.project(flat))
         else:
-            coefficients = self._legendre.project(self._longitudes.project(values))
-        return coefficients if self.correction is None else self.correction(coefficients)
+            result = longitudes.expand(legendre.expand(flat))
+        return result.reshape(*maps.shape[:-1], self.shape[transposed])
 
-    def _expand(self, coefficients: Tensor, compiled: bool) -> Tensor:
-        if self.correction is not None:
-            coefficients = self.correction(coefficients, transposed=True)
-        if compiled:
-            values = torch.from_numpy(self.compiled.expand(coefficients.numpy(force=True)))
-        else:
-            values = self._longitudes.expand(self._legendre.expand(coefficients))
-        if self._n_padding:
-            values = values[:, : self.shape[0]]
-        return values if self._from_rings is None else take_columns(values, self._from_rings)
+    @cached_property
+    def _factors(self) -> tuple[EqualRings | HealpixRings, Legendre]:
+        rings, lmax = self._latitudes.rings, self._latitudes.lmax
+        return (HealpixRings if rings.is_healpix else EqualRings)(rings, lmax), Legendre(self._latitudes)
+
+    def _correction(self, is_double: bool) -> AliasCorrection:
+        if is_double not in self._corrections and self._basis:
+            basis, fit = (_compile(each, np.dtype(float)) for each in (self._basis, self._latitudes))
+            self._corrections[is_double] = AliasCorrection(
+                lambda c: fit.project(basis.expand(c)),
+                lambda c: basis.project(fit.expand(c)),
+                self._basis.lmax,
+                self._basis.even,
+                tolerance=1e-12 if is_double else 1e-6,
+            )
+        return self._corrections[is_double]
 
 
-def _suits_compiled_loops(maps: Tensor) -> bool:
-    """They run on one thread, where they are about twice as fast as torch's operations."""
-    return maps.is_cpu and (torch.get_num_threads() <= 2 or maps.numel() <= _VALUES_FOR_ONE_THREAD)
+def _compile(latitudes: Latitudes, dtype: np.dtype) -> "CompiledRings":
+    from ._compiled import CompiledRings  # numba is slow to import, and a dense transform needs none
+
+    return CompiledRings(latitudes, dtype)

@@ -1,6 +1,7 @@
 """Sets of points on the unit sphere, with quadrature weights."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import isqrt, prod
 from typing import Literal
 
@@ -22,6 +23,21 @@ class Rings:
     point_weights: NDArray[np.float64]
     #: For each point of the grid, its place when points are counted ring by ring. None if they are so stored.
     order: NDArray[np.int64] | None = None
+
+    @cached_property
+    def n_mirrored(self) -> int:
+        """How many there are, once a lone north pole is given a mirror image."""
+        return len(self.sizes) + int(not np.isclose(self.colatitudes[0], np.pi - self.colatitudes[-1]))
+
+    @cached_property
+    def is_healpix(self) -> bool:
+        return bool(self.first_longitudes.any())
+
+    def integrates(self, degree: int) -> bool:
+        """Whether the weights are exact for every harmonic up to ``degree``."""
+        zonal = np.polynomial.legendre.legvander(np.cos(self.colatitudes), degree)
+        errors = (self.sizes * self.point_weights) @ zonal[:, 1:]
+        return bool(degree < self.sizes.min() and abs(errors).max(initial=0) < 1e-11)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

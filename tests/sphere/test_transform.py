@@ -9,7 +9,7 @@ import torch
 from scipy.spatial.transform import Rotation
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from neurosphere.sphere import Grid, SphericalTransform, _separable, real_harmonics, rotate
+from neurosphere.sphere import Grid, SphericalTransform, _compiled, real_harmonics, rotate
 from tests.equivariance import TOLERANCES, relative_error
 from tests.sphere.devices import assert_same_on, on_other_devices
 
@@ -156,7 +156,7 @@ def test_vmap(typical):
 
 
 @pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
-def test_the_compiled_loops_agree_with_what_runs_on_a_gpu(transform, dtype, monkeypatch):
+def test_the_compiled_loops_agree_with_what_runs_on_a_gpu(transform, dtype):
     def results():
         torch.manual_seed(0)
         for function, size in (
@@ -167,11 +167,29 @@ def test_the_compiled_loops_agree_with_what_runs_on_a_gpu(transform, dtype, monk
             yield (found := function(given)).detach()
             yield torch.autograd.grad(found, given, torch.randn_like(found))[0]
 
-    monkeypatch.setattr(_separable, "_suits_compiled_loops", lambda _: True)
     compiled = list(results())
-    monkeypatch.setattr(_separable, "_suits_compiled_loops", lambda _: False)
-    for one, other in zip(compiled, results(), strict=True):
+    with torch.device("cpu"):  # as any mode that watches torch's functions, this rules the loops out
+        plain = list(results())
+    for one, other in zip(compiled, plain, strict=True):
         assert relative_error(one, other) < TOLERANCES[dtype]
+
+
+@pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
+@pytest.mark.parametrize("grid", [Grid.gauss(71, 144), Grid.equiangular(70, 131), Grid.healpix(21)], ids=str)
+def test_without_tables_and_on_several_threads_it_is_still_the_series(grid, dtype, monkeypatch):
+    monkeypatch.setattr(_compiled, "_MAX_TABLE_BYTES", 0)
+    monkeypatch.setattr(_compiled, "_POINTS_PER_THREAD", 1)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    transform = SphericalTransform(
+        grid, grid.max_degree(), even=dtype == torch.float32 and grid.shape[0] == 70
+    )
+    coefficients = torch.randn(5, transform.n_coefficients, dtype=dtype)
+    values, basis = (
+        transform.synthesis(coefficients),
+        real_harmonics(grid.points[::37], transform.lmax, even=transform.even),
+    )
+    assert relative_error(values[:, ::37], coefficients.double().numpy() @ basis.T) < TOLERANCES[dtype] / 100
+    assert relative_error(transform(values), coefficients) < TOLERANCES[dtype] / 100
 
 
 def test_a_map_of_nan_leaves_the_others_alone(transform):
