@@ -173,6 +173,27 @@ reverse_first = _shuffler(lambda n: reversed(range(n)))
 
 
 @_intrinsic
+def zero_vector(_: Any, array: Any) -> Any:
+    """In the precision of ``array``."""
+    lanes = _Lanes(array.dtype, False)
+    return lanes(array), lambda *_: lanes.group(None)
+
+
+@_intrinsic
+def total(_: Any, lanes: Any) -> Any:
+    """The sum of a vector's values."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        name, element = (
+            f"llvm.vector.reduce.fadd.v{lanes.vector.count}f{lanes.dtype.bitwidth}",
+            lanes.vector.element,
+        )
+        return _call(builder, name, element, element(-0.0), *_split(builder, args[0]), fastmath=_FAST)
+
+    return lanes.dtype(lanes), build
+
+
+@_intrinsic
 def vector_length(_: Any, array: Any) -> Any:
     """How many of its values fill a vector, as a constant."""
     count = _Lanes(array.dtype, False).vector.count

@@ -13,8 +13,9 @@ from torch import Tensor, nn
 
 from neurosphere.benchmarks.local_forecaster import LocalForecaster
 from neurosphere.benchmarks.runs import Bench, Budget, Count
-from neurosphere.nn import GSNO
+from neurosphere.nn import GSNONetwork
 from neurosphere.nn.fused import ALL_BRANCHES
+from neurosphere.nn.network import Residual, perceptron
 from neurosphere.sphere import Grid
 
 #: By model, the record and the scores of each seed.
@@ -65,16 +66,6 @@ class Forecaster(nn.Module):
         return self.core(nn.functional.pad(past, (0, 0, 0, 1), value=1.0))
 
 
-class _Residual(nn.Sequential):
-    def forward(self, input: Tensor) -> Tensor:
-        return input + super().forward(input)
-
-
-def _perceptron(width: int) -> list[nn.Module]:
-    """What follows each operator in SFNO. The other networks have it too, so that operators are compared."""
-    return [nn.Conv1d(width, 2 * width, 1), nn.GELU(), nn.Conv1d(2 * width, width, 1)]
-
-
 def _coarse(grid: Grid, sizes: Forecasting) -> tuple[Grid, int]:
     rings = (grid.shape[0] - 1) // sizes.coarsening + 1
     return Grid.gauss(rings), min(rings - 1, (grid.shape[0] - 1) // 2)
@@ -86,15 +77,16 @@ def _local(grid: Grid, inputs: int, outputs: int, sizes: Forecasting) -> nn.Modu
 
 
 def _green(branches: Sequence[str], grid: Grid, inputs: int, outputs: int, sizes: Forecasting) -> nn.Module:
-    (inner, lmax), width = _coarse(grid, sizes), sizes.width
-    block = partial(GSNO, out_channels=width, lmax=lmax, branches=branches, activation=nn.Identity)
-    return nn.Sequential(
-        block(inputs, grid=grid, out_grid=inner),
-        _Residual(*_perceptron(width)),
-        *(_Residual(block(width, grid=inner), *_perceptron(width)) for _ in range(sizes.layers - 2)),
-        block(width, grid=inner, out_grid=grid),
-        _Residual(*_perceptron(width)),
-        nn.Conv1d(width, outputs, 1),
+    inner, lmax = _coarse(grid, sizes)
+    return GSNONetwork(
+        inputs,
+        outputs,
+        lmax,
+        grid,
+        width=sizes.width,
+        blocks=sizes.layers,
+        inner_grid=inner,
+        branches=branches,
     )
 
 
@@ -133,7 +125,7 @@ class _FourierLayer(nn.Module):
 def _fno(grid: Grid, inputs: int, outputs: int, sizes: Forecasting) -> nn.Module:
     modes, width = max(1, grid.shape[0] // (2 * sizes.coarsening)), sizes.width
     layers = (
-        _Residual(_FourierLayer(grid.shape, width, modes), *_perceptron(width)) for _ in range(sizes.layers)
+        Residual(_FourierLayer(grid.shape, width, modes), *perceptron(width)) for _ in range(sizes.layers)
     )
     return nn.Sequential(nn.Conv1d(inputs, width, 1), *layers, nn.Conv1d(width, outputs, 1))
 

@@ -8,6 +8,8 @@ from .implicit import HerglotzNet, Siren, SphericalSiren
 from .integral import IntegralOperator
 from .kernels import Coupling, Pattern, PerDegree
 from .local import LocalOperator
+from .losses import AreaWeightedLoss
+from .network import GSNONetwork
 from .operators import AnisotropicOperator, EquivariantOperator, GreenOperator, InvariantOperator
 from .regressor import SphericalRegressor
 from .unet import SphericalUNet
@@ -15,10 +17,12 @@ from .unet import SphericalUNet
 __all__ = [
     "GSNO",
     "AnisotropicOperator",
+    "AreaWeightedLoss",
     "Coupling",
     "DirectionSelectiveOperator",
     "EquivariantOperator",
     "FusedOperator",
+    "GSNONetwork",
     "GreenOperator",
     "HerglotzEncoding",
     "HerglotzNet",

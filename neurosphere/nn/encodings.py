@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from neurosphere.sphere._tensors import Constant, check_tensor
+from neurosphere.sphere._tensors import Constant, check_tensor, flatten_grid
 from neurosphere.sphere.grids import Grid, check_grid
 from neurosphere.sphere.harmonics import check_count, list_harmonics, n_coefficients
 
@@ -133,12 +133,15 @@ class PositionalInput(nn.Module):
 
         Parameters
         ----------
-        values : Tensor, shape (..., C, n_points)
+        values : Tensor, shape (..., C, n_points) or (..., C, nlat, nlon)
 
         Returns
         -------
         Tensor, shape (..., C + E, n_points)
+            With rings and longitudes apart if they came so, and its grid has them.
         """
+        if (flat := flatten_grid(values, self.grid.shape)) is not values:
+            return self.forward(flat).unflatten(-1, self.grid.shape)
         check_tensor(values, "values", (len(self.grid),), f" on {self.grid}")
         if values.ndim < 2:
             raise ValueError(

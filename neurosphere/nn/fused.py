@@ -1,14 +1,13 @@
 """Several Green's functions in one operator."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import cast
 
 import torch
 from torch import nn
 
-from .kernels import Kernel, PerDegree
+from .kernels import Kernel, PerDegree, mix_outputs
 from .operators import AnisotropicOperator, EquivariantOperator, GreenOperator, InvariantOperator
 
 __all__ = ["FusedOperator"]
@@ -22,7 +21,7 @@ ALL_BRANCHES = ("equivariant", "invariant", "anisotropic")
 class FusedOperator(GreenOperator):
     """Operators side by side, their outputs concatenated and mixed linearly: the spectral half of `GSNO`.
 
-    The mix is folded into each branch's weights and all per-degree branches are summed before any data is
+    The mix is folded into the per-degree weights, and all per-degree branches are summed before any data is
     touched, so together they cost as much as one.
 
     Parameters
@@ -92,7 +91,7 @@ class FusedOperator(GreenOperator):
 
     def kernels(self) -> Sequence[Kernel]:
         mixed = [
-            replace(kernel, weight=mix @ kernel.weight)
+            mix_outputs(kernel, mix)
             for branch, mix in zip(self.branches, self.mix.split(self.out_channels, dim=1), strict=True)
             for kernel in cast(GreenOperator, branch)._valid_kernels()
         ]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
-from neurosphere.sphere._tensors import check_tensor, last_axis_is_outermost
+from neurosphere.sphere._tensors import check_tensor, flatten_grid, last_axis_is_outermost
 from neurosphere.sphere.grids import Grid
 from neurosphere.sphere.transform import SphericalTransform
 
@@ -114,19 +114,23 @@ class GSNO(nn.Module):
 
         Parameters
         ----------
-        values : Tensor, shape (..., in_channels, n_points)
+        values : Tensor, shape (..., in_channels, n_points) or (..., in_channels, nlat, nlon)
 
         Returns
         -------
         Tensor, shape (..., out_channels, n_out_points)
+            With rings and longitudes apart if they came so, and its grid has them.
         """
+        if (flat := flatten_grid(values, self.grid.shape)) is not values:
+            return self.forward(flat).unflatten(-1, self.out_grid.shape)
         check_tensor(values, "values", (self.operator.in_channels, len(self.grid)), self._source._value_hint)
         coefficients = self._source.analysis(values)
         spectral = self.operator(coefficients)
         if self._keeps_grid:
-            result = self._target.synthesis(spectral) + _mix_channels(self.skip.weight, values)
-        else:
-            result = self._target.synthesis(spectral + _mix_channels(self.skip.weight, coefficients))
+            return self.activation(
+                self._target.synthesis(spectral) + _mix_channels(self.skip.weight, values, self.skip.bias)
+            )
+        result = self._target.synthesis(spectral + _mix_channels(self.skip.weight, coefficients))
         return self.activation(result + self.skip.bias[:, None])
 
     def _place(self, grid: Grid, out_grid: Grid | None) -> None:
@@ -152,9 +156,11 @@ def _as_module(activation: Callable[[], nn.Module] | nn.Module | None) -> nn.Mod
     return module
 
 
-def _mix_channels(weight: Tensor, tensor: Tensor) -> Tensor:
-    """Compute ``weight @ tensor`` without changing the memory order of ``tensor``."""
+def _mix_channels(weight: Tensor, tensor: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Compute ``weight @ tensor + bias`` without changing the memory order of ``tensor``."""
     if last_axis_is_outermost(tensor):
-        return (tensor.movedim(-1, 0) @ weight.T).movedim(0, -1)
-    # Expanding the weight stops matmul from transposing, and so copying, the data.
-    return torch.matmul(weight.expand(*tensor.shape[:-2], -1, -1).contiguous(), tensor)
+        return nn.functional.linear(tensor.movedim(-1, 0), weight, bias).movedim(0, -1)
+    maps = tensor.reshape(-1, *tensor.shape[-2:])
+    weights = weight.expand(maps.shape[0], -1, -1).contiguous()
+    mixed = torch.bmm(weights, maps) if bias is None else torch.baddbmm(bias[:, None], weights, maps)
+    return mixed.view(*tensor.shape[:-2], *mixed.shape[1:])

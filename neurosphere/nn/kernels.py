@@ -1,11 +1,12 @@
 """The forms that a Green's function takes on harmonic coefficients.
 
 Each is linear in a ``weight`` whose last two axes are (out_channels, in_channels), so a channel mix that
-follows one can be folded into it. Each acts on coefficient-major tensors, (n_coeffs, batch, channels).
+follows one can be folded into it. Each is called on coefficient-major tensors, (n_coeffs, batch, channels),
+and its ``by_channel`` does the same on (batch, channels, n_coeffs), on a CPU.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -36,6 +37,11 @@ class PerDegree:
         blocks = coefficients.split(list(sizes))
         return torch.cat([block @ weight.T for block, weight in zip(blocks, self.weight, strict=True)])
 
+    def by_channel(self, coefficients: Tensor, even: bool) -> Tensor:
+        from ._per_degree import PerDegreeProduct  # numba is slow to import
+
+        return PerDegreeProduct.apply(self.weight, coefficients, 4 if even else 2)
+
 
 @dataclass(frozen=True)
 class Pattern:
@@ -44,13 +50,27 @@ class Pattern:
     Parameters
     ----------
     weight : Tensor, shape (n_coeffs, out_channels, in_channels)
+    mix : Tensor, shape (out_channels, out_channels), optional
+        Applied to the result, which costs less than applying it to so many weights.
     """
 
     weight: Tensor
+    mix: Tensor | None = None
 
     def __call__(self, coefficients: Tensor, even: bool) -> Tensor:
-        integral = coefficients[0] * math.sqrt(4 * math.pi)
-        return torch.bmm(integral.expand(len(coefficients), -1, -1), self.weight.mT)
+        result = self._pattern(coefficients[0])
+        return (result if self.mix is None else result @ self.mix.T).transpose(0, 1)
+
+    def by_channel(self, coefficients: Tensor, even: bool) -> Tensor:
+        result = self._pattern(coefficients[..., 0])
+        if self.mix is None:
+            return result.mT
+        return (self.mix @ result.flatten(0, 1).T).unflatten(1, result.shape[:2]).transpose(0, 1)
+
+    def _pattern(self, means: Tensor) -> Tensor:
+        return (means * math.sqrt(4 * math.pi) @ self.weight.flatten(0, 1).T).unflatten(
+            1, self.weight.shape[:2]
+        )
 
 
 @dataclass(frozen=True)
@@ -70,8 +90,19 @@ class Coupling:
         coupled = self.matrix @ coefficients.flatten(1)
         return coupled.view(coefficients.shape) @ self.weight.T
 
+    def by_channel(self, coefficients: Tensor, even: bool) -> Tensor:
+        return self.weight @ (coefficients @ self.matrix.T)
+
 
 Kernel = PerDegree | Pattern | Coupling
+
+
+def mix_outputs(kernel: Kernel, mix: Tensor) -> Kernel:
+    """The kernel that is ``kernel`` followed by a square mix of its channels."""
+    if isinstance(kernel, Pattern):
+        return Pattern(kernel.weight, mix if kernel.mix is None else mix @ kernel.mix)
+    # Expanding the mix stops matmul from transposing, and so copying, the weights.
+    return replace(kernel, weight=mix.expand(*kernel.weight.shape[:-2], -1, -1).contiguous() @ kernel.weight)
 
 
 def check_kernel(kernel: Kernel, n_degrees: int, n_coefficients: int, channels: tuple[int, int]) -> Kernel:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from neurosphere.sphere._products import FixedMatrix
-from neurosphere.sphere._tensors import Constant, check_tensor
+from neurosphere.sphere._tensors import Constant, check_tensor, flatten_grid
 from neurosphere.sphere.grids import Grid, check_grid
 from neurosphere.sphere.harmonics import check_count
 
@@ -109,13 +109,19 @@ class LocalOperator(ScaledLayer):
 
         Parameters
         ----------
-        values : Tensor, shape (..., in_channels, n_points)
+        values : Tensor, shape (..., in_channels, n_points) or (..., in_channels, nlat, nlon)
 
         Returns
         -------
         Tensor, shape (..., out_channels, n_out_points)
+            With rings and longitudes apart if they came so, and its grid has them.
         """
+        if (flat := flatten_grid(values, self.grid.shape)) is not values:
+            return self.forward(flat).unflatten(-1, self.out_grid.shape)
         check_tensor(values, "values", (self.in_channels, len(self.grid)), f" on {self.grid}")
+        if not values.numel():  # FFTs refuse an empty batch
+            zero = values.sum((-2, -1), keepdim=True) + self.weight.sum() + self.bias[:, None]
+            return zero.expand(*zero.shape[:-1], len(self.out_grid))
         if not self._on_rings:
             return self._mix(values.movedim(-1, 0), self.bias).movedim(0, -1)
         precise = torch.promote_types(values.dtype, torch.float32)  # FFTs lack half precision
@@ -177,6 +183,8 @@ class Stencil(FixedMatrix):
         return product.view(self.shape[transposed], *tensor.shape[1:])
 
     def multiply(self, tensor: Tensor, transposed: bool) -> Tensor:
+        if not tensor.numel():
+            return tensor.new_empty(self.shape[transposed], *tensor.shape[1:])
         return self.multiply_traceably(tensor.detach(), transposed).detach()
 
     @cached_property

@@ -9,12 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from neurosphere.sphere._tensors import Constant, check_tensor, last_axis_is_outermost
+from neurosphere.sphere._tensors import Constant, check_tensor, is_plain, last_axis_is_outermost
 from neurosphere.sphere.harmonics import check_count, kept_degrees, n_coefficients
 
 from .kernels import Kernel, Pattern, PerDegree, check_kernel
 
 __all__ = ["AnisotropicOperator", "EquivariantOperator", "GreenOperator", "InvariantOperator"]
+
+_MOST_THREADS, _LEAST_COEFFICIENTS = 4, 200  # for the compiled loops, which use one thread
 
 
 class GreenOperator(nn.Module, ABC):
@@ -86,11 +88,20 @@ class GreenOperator(nn.Module, ABC):
         Tensor, shape (..., out_channels, n_coeffs)
         """
         check_tensor(coefficients, "coefficients", (self.in_channels, self.n_coefficients))
-        batch = coefficients.shape[:-2]
+        batch, kernels = coefficients.shape[:-2], self._valid_kernels()
+        if _suits_compiled_loops(coefficients, kernels):
+            maps = coefficients.view(-1, self.in_channels, self.n_coefficients)
+            first, *others = (kernel.by_channel(maps, self.even) for kernel in kernels)
+            return sum(others, first).reshape(*batch, self.out_channels, self.n_coefficients).contiguous()
         stacked = coefficients.movedim(-1, 0).reshape(self.n_coefficients, -1, self.in_channels)
         stacked = stacked.contiguous()
-        first, *others = (kernel(stacked, self.even) for kernel in self._valid_kernels())
-        result = sum(others, first).view(self.n_coefficients, *batch, self.out_channels).movedim(0, -1)
+        first, *others = (kernel(stacked, self.even) for kernel in kernels)
+        result = (
+            sum(others, first)
+            .contiguous()
+            .view(self.n_coefficients, *batch, self.out_channels)
+            .movedim(0, -1)
+        )
         return result if last_axis_is_outermost(coefficients) else result.contiguous()
 
     def extra_repr(self) -> str:
@@ -231,6 +242,18 @@ class AnisotropicOperator(GreenOperator):
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, per_degree={self.per_degree}"
+
+
+def _suits_compiled_loops(coefficients: Tensor, kernels: list[Kernel]) -> bool:
+    tensors = coefficients, *(kernel.weight for kernel in kernels)
+    return (
+        all(is_plain(each) and each.is_cpu and each.dtype == coefficients.dtype for each in tensors)
+        and coefficients.shape[-1] >= _LEAST_COEFFICIENTS
+        and coefficients.is_contiguous()
+        and coefficients.element_size() >= 4
+        and torch.get_num_threads() <= _MOST_THREADS
+        and not torch.is_autocast_enabled("cpu")
+    )
 
 
 @cache

@@ -7,6 +7,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from neurosphere.sphere._tensors import flatten_grid
 from neurosphere.sphere.grids import Grid
 from neurosphere.sphere.harmonics import check_count
 
@@ -66,6 +67,7 @@ class SphericalUNet(nn.Module):
             partial(LocalOperator, order=order, direction=direction),
             check_count("blocks", blocks, 1),
         )
+        self.grid = grids[0]
         self.entries, self.down, self.up = nn.ModuleList(), nn.ModuleList(), nn.ModuleList()
         for before, width, source, grid in zip(
             [in_channels, *widths], widths, [grids[0], *grids], grids, strict=False
@@ -82,12 +84,15 @@ class SphericalUNet(nn.Module):
 
         Parameters
         ----------
-        values : Tensor, shape (..., in_channels, n_points)
+        values : Tensor, shape (..., in_channels, n_points) or (..., in_channels, nlat, nlon)
 
         Returns
         -------
         Tensor, shape (..., out_channels, n_points)
+            With rings and longitudes apart if they came so, and its grid has them.
         """
+        if (flat := flatten_grid(values, self.grid.shape)) is not values:
+            return self.forward(flat).unflatten(-1, self.grid.shape)
         skips = []
         for entry, blocks in zip(self.entries, self.down, strict=True):
             skips.append(values := blocks(entry(values)))

@@ -5,11 +5,13 @@ from .resampling import MeshResampler, resample
 from .rotation import rotate, wigner_d
 from .spectra import laplacian, power_spectrum
 from .transform import SphericalTransform
+from .vectors import VectorTransform
 
 __all__ = [
     "Grid",
     "MeshResampler",
     "SphericalTransform",
+    "VectorTransform",
     "degrees",
     "from_dipy",
     "from_healpy",

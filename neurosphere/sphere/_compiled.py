@@ -3,9 +3,13 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from math import factorial
+from threading import current_thread
+from typing import Any
 
 import numpy as np
-from scipy import fft
+import scipy.fft
+import torch
 
 from neurosphere.simd import VECTOR_BYTES, aligned_zeros
 
@@ -19,8 +23,9 @@ from .harmonics import legendre_step, n_coefficients
 # Maps go through in chunks that stay in cache, yet share each table that they read.
 _POINTS_PER_CHUNK, _MIN_MAPS_PER_CHUNK = 2**16, 8
 _POINTS_PER_THREAD = 2**18  # fewer take no longer than starting it
+_POINTS_FOR_PLAIN_CALL = 2**14  # so few take no longer than dividing the work
 _MAX_TABLE_BYTES = 2**24  # a larger table is computed faster than it is read
-_MAX_DEGREE_WITHOUT_FFT = 200
+_MAX_DEGREE_WITHOUT_FFT = 100
 
 
 class CompiledRings:
@@ -40,69 +45,81 @@ class CompiledRings:
         )
         self._latitudes = (
             _join(blocks, dtype),
-            _recurrence(latitudes, lanes),
+            _recurrence(latitudes, dtype),
             reach,
             signs,
             lmax,
             1 + latitudes.even,
         )
-        self._shape = rings.n_mirrored, _round_up(2 * lmax + 2, TILE * lanes)
+        # Rings lie an odd number of cache lines apart, so that none evicts another.
+        self._shape = rings.n_mirrored, _round_up(2 * lmax + 2, TILE * lanes) + 2 * lanes
         self._longitudes = (
             _ByFft(rings, lmax, dtype) if _suits_fft(rings, lmax) else _ByQuadrant(rings, reach, signs)
         )
 
-    def project(self, values: np.ndarray, threads: int = 1) -> np.ndarray:
-        return self._in_chunks(self._project, values, self._n_coefficients, threads)
+    def project(self, values: np.ndarray) -> np.ndarray:
+        return self._in_chunks(self._project, values, self._n_coefficients)
 
-    def expand(self, coefficients: np.ndarray, threads: int = 1) -> np.ndarray:
-        return self._in_chunks(self._expand, coefficients, self._n_points, threads)
+    def expand(self, coefficients: np.ndarray) -> np.ndarray:
+        return self._in_chunks(self._expand, coefficients, self._n_points)
 
-    def _project(self, values: np.ndarray, out: np.ndarray) -> None:
-        spectrum = self._longitudes.allocate((len(out), *self._shape), out.dtype)
+    def _project(self, values: np.ndarray, spectrum: np.ndarray, out: np.ndarray) -> None:
         self._longitudes.project(values, spectrum)
         _kernels.project_latitudes(spectrum, self._latitudes, out)
 
-    def _expand(self, coefficients: np.ndarray, out: np.ndarray) -> None:
-        spectrum = self._longitudes.allocate((len(out), *self._shape), out.dtype)
+    def _expand(self, coefficients: np.ndarray, spectrum: np.ndarray, out: np.ndarray) -> None:
         _kernels.expand_latitudes(coefficients, self._latitudes, spectrum)
         self._longitudes.expand(spectrum, out)
 
-    def _in_chunks(self, step: Callable[..., None], maps: np.ndarray, size: int, threads: int) -> np.ndarray:
+    def _in_chunks(self, step: Callable[..., None], maps: np.ndarray, size: int) -> np.ndarray:
         count, out = len(maps), np.empty((len(maps), size), maps.dtype)
-        if (threads := min(threads, count, count * self._n_points // _POINTS_PER_THREAD)) <= 1:
-            for start in range(0, count, self._chunk):
-                step(maps[start : start + self._chunk], out[start : start + self._chunk])
+        if count * self._n_points <= _POINTS_FOR_PLAIN_CALL:
+            step(maps, np.zeros((count, *self._shape), out.dtype), out)
             return out
-        n_chunks = min(count, _round_up(-(-count // self._chunk), threads))
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(step, np.array_split(maps, n_chunks), np.array_split(out, n_chunks)))
+
+        def run(given: np.ndarray, results: np.ndarray) -> None:
+            # Zeros stand for the orders beyond a ring's reach, and for a lone pole's mirror image.
+            spectrum = aligned_zeros((min(len(given), self._chunk), *self._shape), out.dtype)
+            for start in range(0, len(given), self._chunk):
+                part = given[start : start + self._chunk]
+                step(part, spectrum[: len(part)], results[start : start + self._chunk])
+
+        if (
+            threads := min(torch.get_num_threads(), count, count * self._n_points // _POINTS_PER_THREAD)
+        ) <= 1:
+            run(maps, out)
+        else:
+            with ThreadPoolExecutor(threads, __name__) as pool:
+                list(pool.map(run, np.array_split(maps, threads), np.array_split(out, threads)))
         return out
 
 
 class _ByFft:
-    allocate = staticmethod(np.zeros)  # for the orders beyond a ring's reach, and a lone pole's mirror image
-
     def __init__(self, rings: Rings, lmax: int, dtype: np.dtype) -> None:
         self._n_rings, self._size = len(rings.sizes), int(rings.sizes[0])
         self._from_fft, self._to_fft = (each.astype(dtype).ravel() for each in fft_scales(self._size, lmax))
 
     def project(self, values: np.ndarray, spectrum: np.ndarray) -> None:
-        sums, width = (
-            fft.rfft(values.reshape(-1, self._n_rings, self._size)).view(values.dtype),
-            len(self._to_fft),
+        sums, width = _fft("rfft", values.reshape(-1, self._n_rings, self._size)), len(self._from_fft)
+        np.multiply(
+            sums.view(values.dtype)[..., :width], self._from_fft, out=spectrum[:, : self._n_rings, :width]
         )
-        np.multiply(sums[..., :width], self._from_fft, out=spectrum[:, : self._n_rings, :width])
 
     def expand(self, spectrum: np.ndarray, values: np.ndarray) -> None:
-        sums = spectrum[:, : self._n_rings, : len(self._to_fft)]
-        sums *= self._to_fft
-        rings = fft.irfft(sums.view(f"c{2 * sums.itemsize}"), self._size, norm="forward")
-        values[:] = rings.reshape(len(values), -1)
+        sums = (spectrum[:, : self._n_rings, : len(self._to_fft)] * self._to_fft).view(
+            f"c{2 * values.itemsize}"
+        )
+        values[:] = _fft("irfft", sums, n=self._size, norm="forward").reshape(len(values), -1)
+
+
+def _fft(name: str, array: np.ndarray, **options: Any) -> np.ndarray:
+    """torch's is twice as fast, but would start threads of its own inside each of ours."""
+    if current_thread().name.startswith(__name__):
+        return getattr(scipy.fft, name)(array, **options)
+    return getattr(torch.fft, name)(torch.from_numpy(array), **options).numpy()
 
 
 class _ByQuadrant:
-    allocate = staticmethod(np.empty)
-
     def __init__(self, rings: Rings, reach: np.ndarray, signs: np.ndarray) -> None:
         self._parts, self._reach, self._signs = quadrants(rings), reach, signs
         self._points = np.concatenate([each.points for each in self._parts]).astype(np.uint32)
@@ -154,9 +171,7 @@ def _suits_fft(rings: Rings, lmax: int) -> bool:
         return False
     size = int(rings.sizes[0])
     has_quadrants = size % 2 == 0 and rings.n_mirrored == len(rings.sizes)
-    return not has_quadrants or (
-        lmax > _MAX_DEGREE_WITHOUT_FFT and fft.next_fast_len(size, real=True) == size
-    )
+    return not has_quadrants or (lmax > _MAX_DEGREE_WITHOUT_FFT and factorial(31) ** 4 % size == 0)
 
 
 def _reach(latitudes: Latitudes, lanes: int) -> np.ndarray:
@@ -182,16 +197,25 @@ def _tiles(latitudes: Latitudes, reach: np.ndarray, dtype: np.dtype) -> list[np.
     return blocks
 
 
-def _recurrence(latitudes: Latitudes, lanes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For P(l) = a z P(l - 1) + b P(l - 2): a and b, P(m) and z. Up to l = m, P stays as it starts."""
-    lmax, padding = latitudes.lmax, (0, -len(latitudes.colatitudes) % TILE)
-    m = np.arange(_round_up(lmax + 1, lanes)).reshape(-1, 1, 1, lanes)
-    degree, unit = m[..., :1] + np.arange(lmax + 2)[:, None, None], np.array([[1.0], [0.0]])
-    steps = legendre_step(np.maximum(degree, m + 1), m, 1, unit, 1 - unit)
+def _recurrence(latitudes: Latitudes, dtype: np.dtype) -> tuple[np.ndarray, ...]:
+    """For P(l) = n(l) Q(l), with Q(l) = a(l) z Q(l - 1) + Q(l - 2): a, the first two Q, z, and n.
+
+    Up to l = m, a is zero, so that Q passes P(m) on to every second degree.
+    """
+    lmax, lanes, padding = (
+        latitudes.lmax,
+        VECTOR_BYTES // dtype.itemsize,
+        (0, -len(latitudes.colatitudes) % TILE),
+    )
+    m = np.arange(_round_up(lmax + 1, lanes)).reshape(-1, 1, lanes)
+    degree = m[..., :1] + np.arange(_round_up(lmax + 2, 2))[:, None]
+    a, b = (legendre_step(np.maximum(degree, m + 1), m, 1, *unit) for unit in ((1, 0), (0, 1)))
+    norms = np.where(degree > m + 1, b, 1).reshape(len(m), -1, 2, lanes).cumprod(axis=1).reshape(b.shape)
     seeds = sectoral_harmonics(latitudes.colatitudes, lmax) * latitudes.weights
-    seeds = np.pad(seeds, ((0, m.size - lmax - 1), padding)).reshape(len(m), lanes, -1).swapaxes(1, 2)
-    factors = np.ascontiguousarray(np.where(degree > m, steps, 1 - unit))
-    return factors, np.ascontiguousarray(seeds), np.pad(np.cos(latitudes.colatitudes), padding)
+    seeds = np.pad(seeds, ((0, m.size - lmax - 1), padding)).reshape(len(m), 1, lanes, -1).swapaxes(2, 3)
+    seeds = np.ascontiguousarray(seeds * (np.arange(lanes) % 2 == np.arange(2)[:, None, None]))
+    factors = (degree > m) * a * np.roll(norms, 1, axis=1) / norms
+    return factors, seeds, np.pad(np.cos(latitudes.colatitudes), padding), norms.astype(dtype)
 
 
 def _join(blocks: list[np.ndarray], dtype: np.dtype) -> np.ndarray:

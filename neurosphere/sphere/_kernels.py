@@ -15,7 +15,17 @@ from typing import Any
 import numpy as np
 
 from neurosphere.compiling import inline, kernel, subroutine
-from neurosphere.simd import evens, load_vector, odds, reverse_first, store, vector_length, zip_high, zip_low
+from neurosphere.simd import (
+    evens,
+    load_vector,
+    odds,
+    reverse_first,
+    store,
+    vector_length,
+    zero_vector,
+    zip_high,
+    zip_low,
+)
 
 TILE = 4  # with two rows, enough sums at a time to hide the latency of a multiply-add
 _FLOOR = 1e-25  # keeps float32 from its denormal numbers, which some processors are slow at
@@ -27,7 +37,7 @@ def _multiply(
 ) -> None:
     """By vectors, out[j, 0] = Σ rows[first + k] · table[start + TILE k + j], and out[j, 1] from second."""
     lanes = vector_length(table)
-    a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = 0 * load_vector(table, start)
+    a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = zero_vector(table)
     for k in range(0, length * lanes, lanes):
         a, b, at = load_vector(rows, first + k), load_vector(rows, second + k), start + TILE * k
         t0, t1 = load_vector(table, at), load_vector(table, at + lanes)
@@ -48,7 +58,7 @@ def _fold(spectrum: np.ndarray, each: int, ring: int, first: int, signs: Any) ->
         ((each + 1) * n_rings - 1 - ring) * width + 2 * first,
     )
     if north == south:
-        signs = 0 * signs
+        signs = zero_vector(spectrum)
     low = load_vector(spectrum, north) + signs * load_vector(spectrum, south)
     high = load_vector(spectrum, north + lanes) + signs * load_vector(spectrum, south + lanes)
     return evens(low, high), odds(low, high)
@@ -91,7 +101,7 @@ def _compute_tile(
     recurrence: tuple[np.ndarray, ...], block: int, ring: int, half: int, tile: np.ndarray
 ) -> None:
     """In float64, since float32 would lose three digits near the poles."""
-    factors, seeds, heights = recurrence
+    factors, seeds, heights, _ = recurrence
     lanes, z0, z1, z2, z3 = (
         vector_length(tile),
         heights[ring],
@@ -100,19 +110,30 @@ def _compute_tile(
         heights[ring + 3],
     )
     for part in range(0, lanes, vector_length(seeds)):
-        at = (block * len(heights) + ring) * lanes + part
-        p0, p1 = q0, q1 = load_vector(seeds, at), load_vector(seeds, at + lanes)
-        p2, p3 = q2, q3 = load_vector(seeds, at + 2 * lanes), load_vector(seeds, at + 3 * lanes)
+        at, to = (2 * block * len(heights) + ring) * lanes + part, len(heights) * lanes
+        q0, q1 = load_vector(seeds, at), load_vector(seeds, at + lanes)
+        q2, q3 = load_vector(seeds, at + 2 * lanes), load_vector(seeds, at + 3 * lanes)
+        p0, p1 = load_vector(seeds, to + at), load_vector(seeds, to + at + lanes)
+        p2, p3 = load_vector(seeds, to + at + 2 * lanes), load_vector(seeds, to + at + 3 * lanes)
         for offset in range(2 * half):
-            at = 2 * (block * factors.shape[1] + offset) * lanes + part
-            a, b = load_vector(factors, at), load_vector(factors, at + lanes)
-            p0, q0, p1, q1 = z0 * a * p0 + b * q0, p0, z1 * a * p1 + b * q1, p1
-            p2, q2, p3, q3 = z2 * a * p2 + b * q2, p2, z3 * a * p3 + b * q3, p3
+            a = load_vector(factors, (block * factors.shape[1] + offset) * lanes + part)
+            p0, q0, p1, q1 = z0 * a * p0 + q0, p0, z1 * a * p1 + q1, p1
+            p2, q2, p3, q3 = z2 * a * p2 + q2, p2, z3 * a * p3 + q3, p3
             at = (offset % 2 * half + offset // 2) * TILE * lanes + part
             store(tile, at, _FLOOR + p0)
             store(tile, at + lanes, _FLOOR + p1)
             store(tile, at + 2 * lanes, _FLOOR + p2)
             store(tile, at + 3 * lanes, _FLOOR + p3)
+
+
+@subroutine
+def _normalise(block: np.ndarray, norms: np.ndarray, number: int) -> None:
+    """Multiply a block of `_move_orders` by what the tiles of `_compute_tile` leave out."""
+    lanes, half = vector_length(block), block.shape[3]
+    for run in range(4 * len(block)):
+        for k in range(half):
+            at, norm = (run * half + k) * lanes, (number * norms.shape[1] + 2 * k + run // 2 % 2) * lanes
+            store(block, at, load_vector(norms, norm) * load_vector(block, at))
 
 
 @kernel()
@@ -144,6 +165,8 @@ def project_latitudes(spectrum: np.ndarray, latitudes: Any, coefficients: np.nda
                         at += half * lanes
                         store(sums, at, load_vector(sums, at) + s0 * t0 + s1 * t1 + s2 * t2 + s3 * t3)
             start += 2 * half * TILE * lanes if len(stored) else 0
+        if not len(stored):
+            _normalise(sums, recurrence[3], first // lanes)
         for each in range(n_maps):
             _move_orders(coefficients, each, first, step, sums, True)
 
@@ -160,6 +183,8 @@ def expand_latitudes(coefficients: np.ndarray, latitudes: Any, spectrum: np.ndar
         given, run = np.empty((n_maps, 2, 2, half, lanes), table.dtype), half * lanes
         for each in range(n_maps):
             _move_orders(coefficients, each, first, step, given, False)
+        if not len(stored):
+            _normalise(given, recurrence[3], first // lanes)
         for tile in range(0, (n_rings + 1) // 2, TILE):
             if reach[tile] <= first:
                 continue

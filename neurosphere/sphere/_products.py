@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from ._tensors import is_traced, real_tensor
+from ._tensors import is_plain, is_traced, real_tensor
 
 _BY_HANDLE: WeakValueDictionary[int, "FixedMatrix"] = WeakValueDictionary()
 
@@ -38,20 +38,16 @@ class FixedMatrix(ABC):
     def product(self, tensor: Tensor, transposed: bool = False) -> Tensor:
         if tensor.shape[self.axis] != (expected := self.shape[not transposed]):
             raise ValueError(f"Expected {expected} values on axis {self.axis}, received {tensor.shape}.")
-        if is_traced(tensor):
-            is_compiling = torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting()
-            # An opaque operation would have a forward derivative of zero.
-            if not is_compiling or forward_ad.unpack_dual(tensor).tangent is not None:
-                _prepare(self._number, tensor.dtype == torch.float64)
-                return self.multiply_traceably(tensor, transposed)
-            return _opaque_product(tensor, self._handle, transposed, self.axis, self.shape[transposed])
-        if (
-            (tensor.requires_grad and torch.is_grad_enabled())
-            or torch.func.debug_unwrap(tensor) is not tensor
-            or forward_ad.unpack_dual(tensor).tangent is not None
-        ):
+        if is_plain(tensor) and not (tensor.requires_grad and torch.is_grad_enabled()):
+            return self.multiply(tensor, transposed)  # autograd would cost as much as a small transform
+        if not is_traced(tensor):
             return _MatrixProduct.apply(tensor, self, transposed)
-        return self.multiply(tensor, transposed)  # autograd would cost as much as a small transform
+        is_compiling = torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting()
+        # An opaque operation would have a forward derivative of zero.
+        if is_compiling and forward_ad.unpack_dual(tensor).tangent is None:
+            return _opaque_product(tensor, self._handle, transposed, self.axis, self.shape[transposed])
+        _prepare(self._number, tensor.dtype == torch.float64)
+        return self.multiply_traceably(tensor, transposed)
 
 
 def _prepare(number: int, is_double: bool) -> bool:
@@ -71,11 +67,15 @@ class _MatrixProduct(torch.autograd.Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        _, ctx.matrix, ctx.transposed = inputs
+        tensor, ctx.matrix, ctx.transposed = inputs
+        ctx.was_contiguous = tensor.is_contiguous()
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
-        return ctx.matrix.product(gradients[0], not ctx.transposed), None, None
+        gradient = (
+            gradients[0].contiguous() if ctx.was_contiguous else gradients[0]
+        )  # to keep that memory order
+        return ctx.matrix.product(gradient, not ctx.transposed), None, None
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor) -> Tensor:

@@ -62,6 +62,8 @@ class _RingMatrix(FixedMatrix):
         """Keeps the dtype and the memory order."""
         if not tensor.numel():
             return tensor.new_empty((*tensor.shape[:-1], self.shape[transposed]))
+        if tensor.is_cpu and self._basis is None and tensor.is_contiguous() and tensor.element_size() >= 4:
+            return self._by_loops(tensor, transposed)  # the steps below take as long as a small transform
         result = self._apply(tensor, transposed, compiled=tensor.is_cpu)
         if last_axis_is_outermost(tensor):
             return result.movedim(-1, 0).contiguous().movedim(0, -1).detach()
@@ -80,11 +82,11 @@ class _RingMatrix(FixedMatrix):
         return correct(step(maps, True)) if transposed else step(correct(maps, transposed=True), False)
 
     def _by_loops(self, maps: Tensor, transposed: bool) -> Tensor:
-        array = maps.contiguous().numpy(force=True)
+        array = np.ascontiguousarray(maps.numpy())
         if (loops := self._loops.get(array.dtype)) is None:
             loops = self._loops[array.dtype] = _compile(self._latitudes, array.dtype)
         step = loops.project if transposed else loops.expand
-        result = step(array.reshape(-1, array.shape[-1]), torch.get_num_threads())
+        result = step(array.reshape(-1, array.shape[-1]))
         return torch.from_numpy(result.reshape(*array.shape[:-1], -1))
 
     def _by_operations(self, maps: Tensor, transposed: bool) -> Tensor:

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
 from torch.overrides import has_torch_function_unary
 
 
@@ -47,6 +48,13 @@ def is_traced(tensor: Tensor) -> bool:
     return not _is_real(tensor) or has_torch_function_unary(tensor)
 
 
+def is_plain(tensor: Tensor) -> bool:
+    """Whether it is just an array: not traced, not under vmap, and with no forward derivative."""
+    if is_traced(tensor) or torch.func.debug_unwrap(tensor) is not tensor:
+        return False
+    return forward_ad.unpack_dual(tensor).tangent is None
+
+
 def _is_real(tensor: Tensor) -> bool:
     is_tracing = torch.compiler.is_compiling() or torch.jit.is_tracing()
     return not is_tracing and type(tensor) in (Tensor, nn.Parameter)
@@ -63,6 +71,12 @@ def check_tensor(tensor: Tensor, name: str, trailing: tuple[int, ...], reason: s
         raise ValueError(
             f"Expected {name} of shape (..., {expected}){reason}, received {tuple(tensor.shape)}."
         )
+
+
+def flatten_grid(values: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Join the rings and longitudes of a grid of this ``shape``, if they are the last two axes."""
+    is_image = len(shape) == 2 and shape[0] > 1 and isinstance(values, Tensor) and values.shape[-2:] == shape
+    return values.flatten(-2) if is_image else values
 
 
 def last_axis_is_outermost(tensor: Tensor) -> bool:

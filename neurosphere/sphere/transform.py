@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from ._separable import SeparableTransform
-from ._tensors import Constant, check_tensor, multiply
+from ._tensors import Constant, check_tensor, flatten_grid, multiply
 from .grids import Grid, check_grid
 from .harmonics import kept_degrees, n_coefficients, real_harmonics
 
@@ -62,12 +62,13 @@ class SphericalTransform(nn.Module):
 
         Parameters
         ----------
-        values : Tensor, shape (..., n_points)
+        values : Tensor, shape (..., n_points) or (..., nlat, nlon)
 
         Returns
         -------
         Tensor, shape (..., n_coeffs)
         """
+        values = flatten_grid(values, self.grid.shape)
         check_tensor(values, "values", (len(self.grid),), self._value_hint)
         return self._method.analysis(values)
 
@@ -90,7 +91,7 @@ class SphericalTransform(nn.Module):
 
         Parameters
         ----------
-        values : Tensor, shape (..., n_points)
+        values : Tensor, shape (..., n_points) or (..., nlat, nlon)
 
         Returns
         -------

@@ -157,3 +157,27 @@ def test_a_closed_form_of_the_wrong_shape_is_refused(kernel, message):
         Mistaken(1, 2, 2)(torch.ones(1, 9))
     with pytest.raises(ValueError, match=message):
         FusedOperator(1, 2, 2, branches=["equivariant", Mistaken])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize(
+    ("sizes", "even", "batch"), [((3, 5, 14), False, 11), ((9, 2, 20), True, 1), ((1, 1, 140), False, 2)]
+)
+def test_the_compiled_loops_agree_with_the_plain_products_to_second_order(
+    sizes, even, batch, dtype, monkeypatch
+):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    operator = FusedOperator(*sizes, even=even).to(dtype)
+    given = torch.randn(batch, sizes[0], operator.n_coefficients, dtype=dtype, requires_grad=True)
+
+    def results():
+        leaves, output = [given, *operator.parameters()], operator(given)
+        (slope,) = torch.autograd.grad(output.square().sum(), given, create_graph=True)
+        first = torch.autograd.grad(output.square().sum(), leaves, retain_graph=True)
+        return output, *first, *torch.autograd.grad(slope.square().sum(), leaves)
+
+    compiled = results()
+    with torch.device("cpu"):  # as any mode that watches torch's functions, this rules the loops out
+        plain = results()
+    for one, other in zip(compiled, plain, strict=True):
+        assert relative_error(one.detach(), other.detach()) < 2000 * torch.finfo(dtype).eps

@@ -9,6 +9,7 @@ from neurosphere.diagnostics import ShallowReluNetwork
 from neurosphere.nn import (
     GSNO,
     DirectionSelectiveOperator,
+    GSNONetwork,
     HerglotzEncoding,
     HerglotzNet,
     IntegralOperator,
@@ -19,7 +20,7 @@ from neurosphere.nn import (
     SphericalUNet,
     spherical_laplacian,
 )
-from neurosphere.sphere import Grid, SphericalTransform
+from neurosphere.sphere import Grid, SphericalTransform, VectorTransform
 from tests.equivariance import relative_error
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # of the tracers' own
@@ -50,6 +51,11 @@ LAYERS = {
     "positions": lambda: on(Grid.healpix(1), PositionalInput(HerglotzEncoding(2), Grid.healpix(1))),
     "local on rings": lambda: on(Grid.gauss(8), LocalOperator(3, 4, Grid.gauss(8))),
     "u-net": lambda: on(Grid.healpix(2), SphericalUNet(3, 2, [Grid.healpix(2), Grid.healpix(1)], [2, 4])),
+    "vectors": lambda: (VectorTransform(Grid.gauss(4), 3), [(2, 4, 8)]),
+    "network": lambda: (
+        GSNONetwork(3, 2, 2, Grid.gauss(3), width=2, blocks=2, branches=["invariant"]),
+        [(3, 3, 6)],
+    ),
     "directional": lambda: (DirectionSelectiveOperator(3, 2, 2, kernel_lmax=1), [(5, 3, 9), (5, 3)]),
     "herglotz": lambda: (HerglotzNet(n_atoms=3, hidden=[4]), [(3,)]),
     "siren": lambda: (Siren(hidden=[4]), [(3,)]),

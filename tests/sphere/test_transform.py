@@ -179,6 +179,7 @@ def test_the_compiled_loops_agree_with_what_runs_on_a_gpu(transform, dtype):
 def test_without_tables_and_on_several_threads_it_is_still_the_series(grid, dtype, monkeypatch):
     monkeypatch.setattr(_compiled, "_MAX_TABLE_BYTES", 0)
     monkeypatch.setattr(_compiled, "_POINTS_PER_THREAD", 1)
+    monkeypatch.setattr(_compiled, "_MAX_DEGREE_WITHOUT_FFT", 60)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     transform = SphericalTransform(
         grid, grid.max_degree(), even=dtype == torch.float32 and grid.shape[0] == 70
@@ -261,8 +262,8 @@ def test_points_that_leave_a_gap_are_refused():
 
 def test_wrong_input_is_refused():
     transform = SphericalTransform(Grid.gauss(4), 2)
-    with pytest.raises(ValueError, match=r"\(\.\.\., 32\) on Grid.gauss\(4, 8\), received \(4, 8\)"):
-        transform.analysis(torch.zeros(4, 8))
+    with pytest.raises(ValueError, match=r"\(\.\.\., 32\) on Grid.gauss\(4, 8\), received \(8, 4\)"):
+        transform.analysis(torch.zeros(8, 4))
     with pytest.raises(ValueError, match=r"\(\.\.\., 9\) for lmax=2.*received \(6,\)"):
         transform.synthesis(torch.zeros(6))
     with pytest.raises(TypeError, match="Tensor, received ndarray"):
