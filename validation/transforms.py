@@ -123,8 +123,8 @@ def ducc_transforms(grid: Grid, lmax: int, watch: Stopwatch) -> tuple[Callable[.
     )
 
 
-def peak_megabytes(job: Callable[[], object]) -> float:
-    """By how much the process's resident memory grows at most, on Linux."""
+def first_call(job: Callable[[], object], watch: Stopwatch) -> tuple[float, float]:
+    """By how many MB the process's resident memory grows at most, on Linux, and the seconds taken."""
 
     def status(name: str) -> int:
         return int(Path("/proc/self/status").read_text().split(f"{name}:")[1].split()[0])
@@ -132,17 +132,16 @@ def peak_megabytes(job: Callable[[], object]) -> float:
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
-    before = status("VmRSS")
-    job()
-    return (status("VmHWM") - before) / 1024
+    before, seconds = status("VmRSS"), watch.seconds(job)
+    return (status("VmHWM") - before) / 1024, seconds
 
 
 def ducc_row(grid: Grid, lmax: int, watch: Stopwatch, ratios: Ratios) -> list[str]:
     ours, (analysis, synthesis) = SphericalTransform(grid, lmax), ducc_transforms(grid, lmax, watch)
     coefficients = torch.randn(32, ours.n_coefficients, dtype=watch.dtype)
-    alm, start = np.ascontiguousarray(to_healpy(coefficients).numpy()[:, None]), watch.now()
-    our_peak = peak_megabytes(lambda: ours.analysis(ours.synthesis(coefficients[0])))
-    set_up, their_peak = watch.now() - start, peak_megabytes(lambda: analysis(synthesis(alm[0])))
+    alm = np.ascontiguousarray(to_healpy(coefficients).numpy()[:, None])
+    our_peak, set_up = first_call(lambda: ours.analysis(ours.synthesis(coefficients[0])), watch)
+    their_peak, _ = first_call(lambda: analysis(synthesis(alm[0])), watch)
     maps = synthesis(alm)
     values, cells = torch.from_numpy(maps[:, 0]), []
     check_agreement(ours.synthesis(coefficients), values)

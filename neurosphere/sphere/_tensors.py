@@ -75,15 +75,16 @@ def check_tensor(tensor: Tensor, name: str, trailing: tuple[int, ...], reason: s
 
 def flatten_grid(values: Tensor, shape: tuple[int, ...]) -> Tensor:
     """Join the rings and longitudes of a grid of this ``shape``, if they are the last two axes."""
-    is_image = len(shape) == 2 and shape[0] > 1 and isinstance(values, Tensor) and values.shape[-2:] == shape
-    return values.flatten(-2) if is_image else values
+    if isinstance(values, Tensor) and values.ndim > 1 and values.shape[-2:] == shape and shape[0] > 1:
+        return values.flatten(-2)
+    return values
 
 
 def last_axis_is_outermost(tensor: Tensor) -> bool:
     """Tell whether ``tensor`` is a permuted view of memory whose slowest axis is its last."""
-    if torch.compiler.is_compiling():
-        return False  # the compiler chooses the order
-    return tensor.ndim > 1 and not tensor.is_contiguous() and tensor.stride(-1) == max(2, *tensor.stride())
+    if tensor.ndim < 2 or torch.compiler.is_compiling():  # the compiler chooses the order
+        return False
+    return not tensor.is_contiguous() and tensor.stride(-1) == max(2, *tensor.stride())
 
 
 def multiply(tensor: Tensor, matrix: Tensor) -> Tensor:

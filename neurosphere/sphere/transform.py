@@ -54,7 +54,7 @@ class SphericalTransform(nn.Module):
             raise ValueError(f"Expected lmax of at most {limit} on {grid} with {even=}, received {lmax}.")
         self.grid, self.lmax, self.even = grid, lmax, even
         self.n_coefficients = n_coefficients(lmax, even=even)
-        self._method = _method_for(grid, lmax, even)
+        self._method, self._flat_shape = _method_for(grid, lmax, even), (len(grid),)
         self._value_hint, self._coefficient_hint = f" on {grid}", f" for {lmax=} and {even=}"
 
     def analysis(self, values: Tensor) -> Tensor:
@@ -69,7 +69,7 @@ class SphericalTransform(nn.Module):
         Tensor, shape (..., n_coeffs)
         """
         values = flatten_grid(values, self.grid.shape)
-        check_tensor(values, "values", (len(self.grid),), self._value_hint)
+        check_tensor(values, "values", self._flat_shape, self._value_hint)
         return self._method.analysis(values)
 
     def synthesis(self, coefficients: Tensor) -> Tensor:

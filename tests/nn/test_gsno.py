@@ -128,7 +128,7 @@ def test_mistakes_are_refused():
         GSNO(3, 4, 4, grid, out_grid=Grid.healpix(1))
     with pytest.raises(ValueError, match=r"channels, 48\), received \(48,\)"):
         PositionalInput(HerglotzEncoding(), grid)(torch.zeros(48))
-    with pytest.raises(TypeError, match="Expected a Grid, received ndarray"):
+    with pytest.raises(TypeError, match=r"Expected a Grid.*received ndarray"):
         PositionalInput(HerglotzEncoding(), grid.points)
 
 
