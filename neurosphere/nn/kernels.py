@@ -2,7 +2,7 @@
 
 Each is linear in a ``weight`` whose last two axes are (out_channels, in_channels), so a channel mix that
 follows one can be folded into it. Each is called on coefficient-major tensors, (n_coeffs, batch, channels),
-and its ``by_channel`` does the same on (batch, channels, n_coeffs), on a CPU.
+and its ``_by_channel`` does the same on (batch, channels, n_coeffs), on a CPU.
 """
 
 import math
@@ -37,7 +37,7 @@ class PerDegree:
         blocks = coefficients.split(list(sizes))
         return torch.cat([block @ weight.T for block, weight in zip(blocks, self.weight, strict=True)])
 
-    def by_channel(self, coefficients: Tensor, even: bool) -> Tensor:
+    def _by_channel(self, coefficients: Tensor, even: bool) -> Tensor:
         from ._per_degree import PerDegreeProduct  # numba is slow to import
 
         return PerDegreeProduct.apply(self.weight, coefficients, 4 if even else 2)
@@ -61,7 +61,7 @@ class Pattern:
         result = self._pattern(coefficients[0])
         return (result if self.mix is None else result @ self.mix.T).transpose(0, 1)
 
-    def by_channel(self, coefficients: Tensor, even: bool) -> Tensor:
+    def _by_channel(self, coefficients: Tensor, even: bool) -> Tensor:
         result = self._pattern(coefficients[..., 0])
         if self.mix is None:
             return result.mT
@@ -90,7 +90,7 @@ class Coupling:
         coupled = self.matrix @ coefficients.flatten(1)
         return coupled.view(coefficients.shape) @ self.weight.T
 
-    def by_channel(self, coefficients: Tensor, even: bool) -> Tensor:
+    def _by_channel(self, coefficients: Tensor, even: bool) -> Tensor:
         return self.weight @ (coefficients @ self.matrix.T)
 
 

@@ -91,7 +91,7 @@ class GreenOperator(nn.Module, ABC):
         batch, kernels = coefficients.shape[:-2], self._valid_kernels()
         if _suits_compiled_loops(coefficients, kernels):
             maps = coefficients.view(-1, self.in_channels, self.n_coefficients)
-            first, *others = (kernel.by_channel(maps, self.even) for kernel in kernels)
+            first, *others = (kernel._by_channel(maps, self.even) for kernel in kernels)
             return sum(others, first).reshape(*batch, self.out_channels, self.n_coefficients).contiguous()
         stacked = coefficients.movedim(-1, 0).reshape(self.n_coefficients, -1, self.in_channels)
         stacked = stacked.contiguous()
