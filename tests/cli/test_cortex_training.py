@@ -117,7 +117,9 @@ def test_by_default_it_starts_from_the_shipped_network_and_is_calibrated(study, 
     assert summary(tmp_path / "model")["test"]["dice"]["mean"] > 0.85
     model, shipped = load_model(tmp_path / "model"), choose_model(None, "aparc", "cpu")
     assert model.description.training[:-1] == shipped.description.training
-    assert model.description.temperature != 1
+    assert model.description.temperature not in (1, shipped.description.temperature)
+    cortex.run("train", manifest(study, tmp_path / "one.tsv", [1]), "--steps", 1, "-o", tmp_path / "alone")
+    assert load_model(tmp_path / "alone").description.temperature == shipped.description.temperature
     assert torch.allclose(
         *(each.network.members[0].backbone.output.weight for each in (model, shipped)), atol=0.01
     )

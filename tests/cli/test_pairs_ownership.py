@@ -14,6 +14,7 @@ from neurosphere.fod.training.preparation import AS_GIVEN, Protocol, training_pa
 from neurosphere.io import read_scan, write_scan
 from neurosphere.io.records import RECORD
 from tests.commands import assert_refused, invoke, names, run
+from tests.fod.heads import poses, random_walk, scan_head, table
 from tests.kills import killed_at_move
 from tests.release.stored import SECOND
 
@@ -111,6 +112,23 @@ def test_prepare_repairs_damage_in_the_input_and_the_target(data, tmp_path):
     for fit in attrgetter("har.wm"), attrgetter("voxels.lar.wm"):
         ours, unrepaired = (1 - acc(fit(each)[rows], fit(clean)[rows]).mean() for each in (found, as_given))
         assert ours < unrepaired / 3
+
+
+def test_prepare_corrects_motion_unless_told_not_to(tmp_path):
+    gradients = table({1000: 12, 2000: 12})
+    still, moved = scan_head(gradients), scan_head(gradients, poses(random_walk(25)))
+    write_scan(moved, tmp_path / "in")
+    command = ["prepare", tmp_path / "in", "-o", tmp_path / "out"]
+
+    def error():
+        voxels = read_pair(*find_pairs(tmp_path / "out")).voxels
+        return abs(voxels.measurements.signals - still.data[*voxels.positions.T][:, :13]).mean()
+
+    run(*command)
+    corrected = error()
+    assert "other settings" in invoke(*command, "--no-motion-correction").output
+    run(*command, "--no-motion-correction", "--force")
+    assert corrected < 0.6 * error()
 
 
 @pytest.mark.parametrize("name", ["model.safetensors", "checkpoint.safetensors"])

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from neurosphere.cli.fod.evaluation import score_table
-from neurosphere.cli.fod.options import B0Threshold
+from neurosphere.cli.fod.options import B0Threshold, MotionCorrection
 from neurosphere.cli.options import (
     Changes,
     Device,
@@ -47,6 +47,7 @@ def prepare(
     b0_volumes: Annotated[
         int, typer.Option(min=1, metavar="N", help="The most b=0 volumes that it keeps.")
     ] = 1,
+    motion_correction: MotionCorrection = True,
     b0_threshold: B0Threshold = None,
     threads: Threads = None,
     device: Device = "auto",
@@ -56,9 +57,9 @@ def prepare(
 ) -> None:
     """Make training pairs from multi-shell scans.
 
-    A pair is a subset of a scan's volumes, its CSD fit, and the whole scan's MSMT-CSD fit, after the repairs
-    that `predict` makes. Pairs of the same scan are kept, so a stopped run can be repeated. A bad subject is
-    listed and the rest go on.
+    A pair is a subset of a scan's volumes, its CSD fit, and the whole scan's MSMT-CSD fit, after the
+    corrections that `predict` makes. Pairs of the same scan are kept, so a stopped run can be repeated. A bad
+    subject is listed and the rest go on.
 
     \b
     Example:
@@ -71,7 +72,8 @@ def prepare(
 
         bvals = tuple(sorted(set(shell or [1000])))
         protocols = [Protocol(bvals, count or None, b0_volumes) for count in dict.fromkeys(directions or [0])]
-        subjects, options, failed = find_subjects(sources), FodOptions(b0_threshold=b0_threshold), []
+        options = FodOptions(b0_threshold=b0_threshold, motion_correction=motion_correction)
+        subjects, failed = find_subjects(sources), []
         workers = Workers(threads, terminal.progress)
         for subject in subjects:
             try:

@@ -78,9 +78,10 @@ def train(
         return ParcellationModel(network.eval(), description), {}
 
     record, summary = describe_run(state, recipe, split)
+    before = start.description if start else description
     learned = {
-        "temperature": task.temperature(network.eval()) if validation else 1.0,
-        "training": (*(start.description.training if start else ()), record),
+        "temperature": task.temperature(network.eval()) if validation else before.temperature,
+        "training": (*before.training, record),
     }
     model, summary["data"] = ParcellationModel(network.eval(), description.model_copy(update=learned)), data
     if test:

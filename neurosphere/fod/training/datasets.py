@@ -108,7 +108,8 @@ def prepare_subject(
     """
     scan, folder = read_scan(subject.path, b0_threshold=options.b0_threshold), output / subject.label
     hashes = "".join(sorted(fingerprint(path)["SHA256"] for path in own_reads()))
-    source = {"files": hashlib.sha256(hashes.encode()).hexdigest(), "b0_threshold": options.b0_threshold}
+    source = {name: getattr(options, name) for name in ("b0_threshold", "motion_correction")}
+    source["files"] = hashlib.sha256(hashes.encode()).hexdigest()
     earlier = {path.name: _whole_pair(path) for path in folder.glob(_PAIR_FOLDERS)}
     own = {name: pair for name, pair in earlier.items() if pair and _is_cut_from(pair, scan, source["files"])}
     labels = [protocol.label for protocol in protocols]
