@@ -32,8 +32,10 @@ def plot_outliers(findings: ScanFindings) -> Figure:
     assert findings.ratios is not None
     figure = Figure(figsize=(11, 3.2))
     axes = _axes(figure, (0.06, 0.16, 0.84, 0.8), "Volume", "Slice")
-    ratios = np.full((len(findings.ratios), findings.volumes.max() + 1), np.nan)
-    ratios[:, findings.volumes] = findings.ratios
+    # A dropout is numbered as it was measured, and may lie above the mask.
+    count = max([len(findings.ratios), *((each.slice or 0) + 1 for each in findings.outliers)])
+    ratios = np.full((count, findings.volumes.max() + 1), np.nan)
+    ratios[: len(findings.ratios), findings.volumes] = findings.ratios
     for each in findings.outliers:  # what was repaired before the slices were judged
         if each.ratio is not None or each.fault == Fault.BLANK:
             ratios[slice(None) if each.slice is None else each.slice, each.volume] = each.ratio or 0

@@ -119,6 +119,13 @@ def test_a_still_scan_is_untouched_whatever_its_damage(still):
         assert undo_motion(scan, motion) is scan
 
 
+def test_a_preprocessed_scan_is_resampled_again_only_for_gross_motion(moved):
+    name, scan = "sub-01_space-ACPC_desc-preproc_dwi.nii.gz", scan_head(TABLE, poses(WALK / 4))
+    assert estimate_motion(scan).moved.any()
+    assert not estimate_motion(replace(scan, name=name)).moved.any()
+    assert estimate_motion(replace(moved, name=name)).moved.any()
+
+
 def test_only_the_volumes_that_moved_are_resampled_and_named():
     parameters = np.zeros((16, 6))
     parameters[8:, 0] = 4
@@ -189,6 +196,19 @@ def test_what_left_the_field_of_view_is_predicted_or_given_up():
     assert relative_error(corrected.data[:, :, 0, 5], truth[:, :, 0, 5], mask[..., 0]) < 0.08
     assert np.array_equal(corrected.mask[..., :-1], mask[..., :-1])
     assert not corrected.mask[..., -1].any() and not corrected.data[:, :, -1][mask[..., -1]].any()
+
+
+def test_zeros_that_an_earlier_resampling_left_at_the_ends_are_no_dropout():
+    shape, rigid = (34, 40, 16), poses(WALK / 2)
+    affine = centred(3 * np.eye(3), shape)
+    scan = scan_head(TABLE, rigid, affine=affine, shape=shape)
+    for volume, back in enumerate(np.linalg.inv(rigid @ affine) @ affine):
+        heights = np.tensordot(back[2, :3], np.indices(shape), 1) + back[2, 3]
+        scan.data[np.abs(heights - 7.5) > 7.501, volume] = 0
+    motion = estimate_motion(scan)
+    assert not motion.dropouts and distances(motion.transforms, rigid).max() < 0.4
+    corrected = undo_motion(scan, motion).data[BRAIN[..., 7:23]]
+    assert np.array_equal(corrected.any(axis=1), corrected.all(axis=1))
 
 
 def test_impossible_values_and_gaps_stay_where_the_outlier_stage_finds_them(moved, motion):

@@ -52,8 +52,13 @@ class MovedShell:
         return ((places < -0.5) | (places > sizes - 0.5)).any(axis=1).T
 
 
-def find_dropouts(shell: MovedShell, voxels: np.ndarray, ceiling: float) -> list[list[Dropout]]:
-    """The dark slices along each of the three axes, judged at some of ``voxels`` (voxels, 3)."""
+def find_dropouts(
+    shell: MovedShell, voxels: np.ndarray, ceiling: float, ends: np.ndarray
+) -> list[list[Dropout]]:
+    """The dark slices along each of the three axes, judged at some of ``voxels`` (voxels, 3).
+
+    Zeros in ``ends`` (X, Y, Z) were out of view, and are no dropout.
+    """
     if len(shell.volumes) < 2:
         return [[], [], []]
     chosen = np.random.default_rng(0).permutation(len(voxels))[:_POINTS]
@@ -63,6 +68,7 @@ def find_dropouts(shell: MovedShell, voxels: np.ndarray, ceiling: float) -> list
     values = np.column_stack(
         [shell.data[..., volume][tuple(at)] for volume, at in zip(shell.volumes, nearest, strict=True)]
     ).clip(0, ceiling)
+    outside |= (values == 0) & ends[tuple(nearest.transpose(1, 2, 0))]
     gains = np.quantile(values[::10], 0.75, axis=0)
     values = (values / gains.clip(0.05 * gains.max() + 1e-30)).astype(np.float32)
     matrix = residual_matrix(shell.process(values).covariance, np.ones(len(gains), dtype=bool))[0]

@@ -26,10 +26,17 @@ def eddy_strains(transforms: np.ndarray, directions: np.ndarray) -> np.ndarray:
     return found.reshape(count, 3, 3)
 
 
-def find_phase_axis(strains: np.ndarray) -> int:
-    """Distortion along an axis strains only its row and column. In a tie it is the second axis."""
+def find_phase_axis(strains: np.ndarray, extents: np.ndarray) -> int:
+    """Distortion along an axis strains only its row and column. In a tie it is the second axis.
+
+    It is never the thin axis of a slab, by the brain's ``extents`` (3,).
+    """
     power = np.square(strains).sum(axis=0)
-    return int(np.argmax((2 * power.sum(axis=0) - np.diag(power)) * [1, 1.05, 0.95]))
+    return int(
+        np.argmax(
+            (2 * power.sum(axis=0) - np.diag(power)) * [1, 1.05, 0.95] * (extents > 0.45 * extents.max())
+        )
+    )
 
 
 def distortions(strains: np.ndarray, axis: int) -> np.ndarray:

@@ -25,6 +25,7 @@ from neurosphere.parallel import ALL_CORES, Workers
 _FEWEST_COMPARED, _FEWEST_CORRECTED, _FEWEST_SLICES = 600, 6000, 8
 # In voxels, as the root mean square over the brain.
 _STILL = 0.1  # beyond the estimate's error; resampling for less would blur more than it mends
+_STILL_IF_PREPROCESSED = 0.5  # two methods disagree a little, and the scan has been resampled once
 _DISPLACED = 0.7  # from the rest of a crop
 _LEAST_EDDY = 0.05
 _ERRORS = 4  # standard errors
@@ -131,7 +132,7 @@ def _displaced_in_crop(shell: ShellSeries, level: Level) -> np.ndarray:
 def _repair_dropouts(shells: list[ShellSeries], head: Head) -> tuple[int, list[Dropout]]:
     """Give the slice axis and the dark slices, which are replaced in what is compared from now on."""
     inner = np.argwhere(binary_erosion(head.brain, border_value=1))
-    found = [find_dropouts(each.placed(), inner, each.ceiling) for each in shells]
+    found = [find_dropouts(each.placed(), inner, each.ceiling, head.ends) for each in shells]
     axis = choose_slice_axis(
         [[one for each in found for one in each[axis]] for axis in range(3)], head.voxel_size
     )
@@ -153,7 +154,7 @@ def _fit_distortions(shells: list[ShellSeries], head: Head, axis: int | None) ->
         alignment.fit(AFFINE)
     strains = [eddy.eddy_strains(each.transforms, each.directions) for each in alignments]
     if axis is None:
-        axis = eddy.find_phase_axis(np.concatenate(strains))
+        axis = eddy.find_phase_axis(np.concatenate(strains), head.extents)
     distortions = [eddy.distortions(each, axis) for each in strains]
     size = np.sqrt(np.square(rms_displacement(np.concatenate(distortions), head.moments)).mean())
     found = size > _LEAST_EDDY * head.voxel_size.min()
@@ -243,7 +244,8 @@ def _record(scan: Scan, head: Head, transforms: np.ndarray, errors: np.ndarray, 
     strengths = np.sqrt(scan.gradients.bvals / scan.gradients.bvals.max())
     rigid = eddy.head_motion(transforms, axis, scan.gradients.directions * strengths[:, None])
     distances = rms_displacement(transforms, head.moments)
-    still = (distances <= _ERRORS * errors + _STILL * head.voxel_size.min()).all()
+    allowed = _STILL_IF_PREPROCESSED if "_desc-preproc_" in scan.name else _STILL
+    still = (distances <= _ERRORS * errors + allowed * head.voxel_size.min()).all()
     return replace(
         Motion.unknown(scan),
         transforms=to_scanner @ transforms @ np.linalg.inv(to_scanner),

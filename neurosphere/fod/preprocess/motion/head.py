@@ -12,6 +12,7 @@ from neurosphere.fod.preprocess.motion.splines import filter_axes, gaussian_matr
 
 _CELLS = (20, 36, 72)  # along the brain's length at each level: 9, 5 and 2.5 mm in an adult
 _MARGIN = 0.12  # of that length, for the head to move in
+END_SLICES = 5
 _BLOCKS = 8  # along that length
 
 
@@ -50,8 +51,22 @@ class Head:
         return points.T @ points / len(points)
 
     @cached_property
+    def extents(self) -> np.ndarray:
+        return (np.ptp(self.voxels, axis=0) + 1) * self.voxel_size
+
+    @property
     def length(self) -> float:
-        return float(((np.ptp(self.voxels, axis=0) + 1) * self.voxel_size).max())
+        return float(self.extents.max())
+
+    @cached_property
+    def ends(self) -> np.ndarray:
+        """Mark the slices beside the faces that cut the brain, where zeros mean that it was out of view."""
+        near = np.zeros_like(self.brain)
+        for axis in range(3):
+            for end in slice(0, END_SLICES), slice(-END_SLICES, None):
+                if self.brain.take([0, 1] if end.stop else [-1, -2], axis, mode="wrap").any():
+                    near[(slice(None),) * axis + (end,)] = True
+        return near
 
     def block_sums(self, values: np.ndarray, points: np.ndarray) -> np.ndarray:
         """Sum ``values`` (..., points) over cubes, whose errors are nearly independent: (..., cubes)."""

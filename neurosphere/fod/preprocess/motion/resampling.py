@@ -7,6 +7,7 @@ from scipy.ndimage import affine_transform, binary_dilation
 
 from neurosphere.errors import mended_by
 from neurosphere.fod.preprocess.motion.dropouts import MovedShell, replace_dropouts
+from neurosphere.fod.preprocess.motion.head import END_SLICES
 from neurosphere.fod.preprocess.motion.record import Motion
 from neurosphere.fod.preprocess.motion.splines import sample, spline_coefficients
 from neurosphere.fod.preprocess.values import too_little_left, typical_level
@@ -48,6 +49,7 @@ def undo_motion(scan: Scan, motion: Motion, workers: Workers = ALL_CORES, *, rep
             data[..., volume] = _resample(image, maps[volume], grid, level) if motion.moved[volume] else image
             if repair and motion.moved[volume]:
                 blank[:, volume] = sample(image == 0, maps[volume], voxels)[0] > _BLANK
+                blank[:, volume] |= data[..., volume][region] == 0
 
     workers.run("Correcting motion", resample, len(maps), chunk=1)
     result = replace(scan, data=data, gradients=gradients)
@@ -80,6 +82,8 @@ def _fill_unseen(scan: Scan, shells: list[MovedShell], voxels: np.ndarray, blank
         for start in range(0, len(voxels), 50_000):
             rows = slice(start, start + 50_000)
             outside[rows, shell.volumes] = shell.outside(shell.places(voxels[rows]))
+    at_ends = (np.minimum(voxels, scan.data.shape[:3] - voxels - 1) < END_SLICES).any(axis=1)
+    outside[at_ends] |= blank[at_ends]
     blank[too_little_left(blank, scan.gradients)] = False  # air that the scanner blanked
     rows = (outside | blank).any(axis=1)
     if not rows.any():

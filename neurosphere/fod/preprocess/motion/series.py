@@ -36,6 +36,9 @@ class ShellSeries:
         self.ceiling = 3 * float(np.quantile(np.quantile(values, 0.98, axis=0), 0.75))  # more is damage
         directions = scan.gradients.directions[self.volumes] @ (scan.affine @ head.to_voxels)[:3, :3]
         self.alignment, self.repaired = ShellAlignment(directions, workers), dict[int, np.ndarray]()
+        self._ends = np.nonzero(head.ends & head.brain)
+        ends = scan.data[self._ends][:, self.volumes].clip(0, self.ceiling)
+        self._at_ends = ends.sum(axis=1) / np.maximum(np.count_nonzero(ends, axis=1), 1)
         self._reduced: dict[tuple[Level, int], np.ndarray] = {}
 
     def load(self, level: Level, detail: float | None = DETAIL) -> ShellAlignment:
@@ -43,13 +46,20 @@ class ShellSeries:
 
         def reduce(row: int) -> np.ndarray:
             if (volume := self.volumes[row]) in self.repaired:
-                return level.reduce(self.repaired[volume], self.ceiling)
+                return self._reduce(self.repaired[volume], level)
             if (level, volume) not in self._reduced:
-                self._reduced[level, volume] = level.reduce(self.data[..., volume], self.ceiling)
+                self._reduced[level, volume] = self._reduce(self.data[..., volume], level)
             return self._reduced[level, volume]
 
         self.alignment.load(level, self.alignment.map(reduce), detail=detail)
         return self.alignment
+
+    def _reduce(self, image: np.ndarray, level: Level) -> np.ndarray:
+        """Zeros that an earlier resampling left at the ends would be a sharp edge, so they get the mean."""
+        if not (values := image[self._ends]).all():
+            image = image.copy(order="K")
+            image[self._ends] = np.where(values == 0, self._at_ends, values)
+        return level.reduce(image, self.ceiling)
 
     def placed(self) -> MovedShell:
         """The volumes as they were measured, with the poses found so far."""
