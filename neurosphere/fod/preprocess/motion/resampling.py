@@ -47,9 +47,9 @@ def undo_motion(scan: Scan, motion: Motion, workers: Workers = ALL_CORES, *, rep
         for volume in range(volumes.start, volumes.stop):
             image = repaired.get(volume, scan.data[..., volume])
             data[..., volume] = _resample(image, maps[volume], grid, level) if motion.moved[volume] else image
-            if repair and motion.moved[volume]:
-                blank[:, volume] = sample(image == 0, maps[volume], voxels)[0] > _BLANK
-                blank[:, volume] |= data[..., volume][region] == 0
+            blank[:, volume] = repair & (data[..., volume][region] == 0)
+            if repair and motion.moved[volume] and not image.all():
+                blank[:, volume] |= sample(image == 0, maps[volume], voxels)[0] > _BLANK
 
     workers.run("Correcting motion", resample, len(maps), chunk=1)
     result = replace(scan, data=data, gradients=gradients)
