@@ -51,11 +51,11 @@ class Field:
         row = torch.atan2((x * x + y * y + 1e-12).sqrt(), z) * (2 / np.pi) - 1
         column = torch.atan2(-y, -x) / np.pi + 1 / (2 * _ROWS)
         places = torch.stack([column * _ROWS / (_ROWS + 1), row * _ROWS / (_ROWS + 2)], dim=-1)
-        image = self._image.to(places.device)
+        image = self.image.to(places.device)
         return functional.grid_sample(image, places[None, None], align_corners=False)[0, :, 0]
 
     @cached_property
-    def _image(self) -> Tensor:
+    def image(self) -> Tensor:
         """Latitude by longitude, with a margin of one pixel that continues over the poles and the seam."""
         image = _image_transform().synthesis(self.coefficients).unflatten(-1, (_ROWS, -1))
         beyond = image[:, [0, -1]].roll(_ROWS, dims=-1)
