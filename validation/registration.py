@@ -11,6 +11,7 @@ import json
 import shutil
 import tempfile
 from copy import copy
+from functools import cache
 from pathlib import Path
 
 import nibabel as nib
@@ -19,7 +20,7 @@ import numpy as np
 from neurosphere.cortex import Hemisphere, dice, read_hemisphere, register_to_fsaverage
 from neurosphere.cortex.analysis.volumes import fill_ribbon
 from neurosphere.cortex.networks.labelling import parcellate
-from neurosphere.cortex.networks.store import choose_model
+from neurosphere.cortex.networks.store import ParcellationModel, choose_model
 from neurosphere.cortex.registration.atlases import AtlasReader
 from neurosphere.cortex.registration.fsaverage import project_atlas
 from neurosphere.cortex.surfaces.hemisphere import HEMIS, unit_sphere
@@ -29,7 +30,7 @@ from neurosphere.io.meshes.labels import Labels
 from neurosphere.io.meshes.scanner import open_volume, scanner_frames
 from neurosphere.io.meshes.surfaces import Mesh, read_mesh
 from validation.common import parser_for, print_table, real_data, timed_command
-from validation.cortex_data import in_lobes
+from validation.cortex_data import MANUAL, in_lobes
 
 LESIONS = {"frontal": 0, "parietal": 1, "temporal": 2, "occipital": 3}
 
@@ -122,33 +123,58 @@ def lesion_rows(data: Path, hemi: str, white: bool) -> list[list[str]]:
     return rows
 
 
-def compare_spheres(folders: list[Path], record: Path, data: Path) -> None:
+def compare_routes(subject: Path, hemi: str) -> dict[str, float]:
+    """Dice is the shipped model's: DKT against manual labels where there are any, and otherwise `aparc`."""
+    manual = (subject / f"label/{hemi}.{MANUAL}.annot").exists()
+    given = read_hemisphere(subject, hemi, atlas=MANUAL if manual else "aparc")
+    both = first, second = [register_to_fsaverage(each) for each in (given, from_white(given))]
+    model = shipped_model("aparc.DKTatlas" if manual else "aparc")
+    scores = [dice(parcellate(each.hemisphere, model, each).labels, given.labels) for each in both]
+    figures = {
+        "distance": degrees_between(
+            first.sphere.vertices[first.cortex], second.sphere.vertices[first.cortex]
+        ),
+        "sphere": scores[0],
+        "white": scores[1],
+        "correlation": min(each.quality["registered_correlation"] for each in both),
+        "folded": sum(
+            int((signed_volumes(each.sphere.vertices, each.sphere.faces) <= 0).sum()) for each in both
+        ),
+        "warnings": len(first.warnings + second.warnings),
+    }
+    return {name: round(value, 4) for name, value in figures.items()}
+
+
+@cache
+def shipped_model(atlas: str) -> ParcellationModel:
+    return choose_model(None, atlas, "cpu")
+
+
+def route_rows(record: dict[str, dict[str, float]]) -> list[list[str]]:
+    distance, sphere, white = np.array(
+        [[each[key] for each in record.values()] for key in ("distance", "sphere", "white")]
+    )
+    columns = {
+        "Median distance between the two registrations, °": (distance, 2),
+        "Dice from the sphere": (sphere, 3),
+        "Dice from the white surface": (white, 3),
+        "Dice lost without the sphere": (sphere - white, 3),
+    }
+    return [
+        [name, *(f"{each:.{digits}f}".replace("-", "−") for each in np.quantile(values, [0, 0.5, 1]))]
+        for name, (values, digits) in columns.items()
+    ]
+
+
+def compare_spheres(folders: list[Path], record: Path) -> None:
     done = dict(map(json.loads, record.read_text().splitlines())) if record.exists() else {}
-    atlases = AtlasReader(list(HEMIS)).read(data / "hcp39/lh.aparc.annot").hemis
     for subject in (path.parent for folder in folders for path in sorted(folder.glob("*/surf"))):
         for hemi in (hemi for hemi in HEMIS if f"{subject.name}/{hemi}" not in done):
-            given = read_hemisphere(subject, hemi)
-            first, second = (register_to_fsaverage(each) for each in (given, from_white(given)))
-            labels = [project_atlas(atlases[hemi], each).indices for each in (first, second)]
-            cortex = labels[0] > 0
-            done[name := f"{subject.name}/{hemi}"] = {
-                "distance": degrees_between(first.sphere.vertices[cortex], second.sphere.vertices[cortex]),
-                "dice": dice(*labels),
-                "folded": sum(
-                    int((signed_volumes(each.sphere.vertices, each.sphere.faces) <= 0).sum())
-                    for each in (first, second)
-                ),
-                "correlation": min(each.quality["registered_correlation"] for each in (first, second)),
-                "warnings": len(first.warnings + second.warnings),
-            }
+            done[name := f"{subject.name}/{hemi}"] = compare_routes(subject, hemi)
             with record.open("a") as file:
                 print(json.dumps([name, done[name]]), file=file)
-    columns = {key: [each[key] for each in done.values()] for key in next(iter(done.values()))}
-    rows = (
-        [key, *(f"{value:.3f}" for value in np.quantile(each, [0, 0.5, 1]))] for key, each in columns.items()
-    )
-    print_table([f"{len(done)} hemispheres", "Least", "Median", "Greatest"], rows)
-    print("The worst:", ", ".join(sorted(done, key=lambda name: done[name]["dice"])[:5]))
+    print_table([f"{len(done)} hemispheres", "Least", "Median", "Greatest"], route_rows(done))
+    print("The worst:", ", ".join(sorted(done, key=lambda name: done[name]["white"])[:5]))
 
 
 def time_commands(data: Path, threads: int) -> None:
@@ -185,7 +211,7 @@ def main() -> None:
         columns = ["Dice outside, healthy → lesioned", "Confidence inside", "Accuracy inside", "Lobe named"]
         print_table(["Lobe", *columns, "Without white: Dice", "Accuracy"], rows)
     elif options.part == "spheres":
-        compare_spheres(options.subjects, options.record, data)
+        compare_spheres(options.subjects, options.record)
     else:
         time_commands(data, options.threads)
 

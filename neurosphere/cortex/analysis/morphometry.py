@@ -28,7 +28,7 @@ def measure(anatomy: Anatomy) -> dict[str, np.ndarray]:
     maps = {kind: values for kind, values in anatomy.maps.items() if kind in MEASURES}
     white, pial = anatomy.surfaces.get("white"), anatomy.surfaces.get("pial")
     if white and not is_warped(anatomy.files.paths["white"]):
-        maps["area"] = white.vertex_areas()
+        maps["area"] = (anatomy.repair or white).vertex_areas()
         maps["k1"], maps["k2"] = geometry.principal_curvatures(white)
         if "curv" in anatomy.maps and anatomy.lesion is None:  # a large lesion hides the likeness
             sources = anatomy.files.paths["curv"], anatomy.files.paths["white"]

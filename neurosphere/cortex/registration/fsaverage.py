@@ -21,7 +21,7 @@ from neurosphere.cortex.registration.template import fsaverage_template
 from neurosphere.cortex.surfaces.hemisphere import Hemisphere, checked_on, unit_sphere
 from neurosphere.cortex.surfaces.resample import Resampler, find_blank_wall, vote
 from neurosphere.cortex.surfaces.standard import target_sphere
-from neurosphere.cortex.surfaces.topology import check_shape, outward_faces, remove_folds
+from neurosphere.cortex.surfaces.topology import check_shape, outward_faces, remove_folds, signed_volumes
 from neurosphere.io.files import PathLike
 from neurosphere.io.meshes.labels import Labels
 from neurosphere.io.meshes.surfaces import Mesh, read_mesh, write_mesh
@@ -207,11 +207,15 @@ def register_to_fsaverage(hemisphere: Hemisphere) -> RegisteredSphere:
     if hemisphere.white is not None:
         checked_on(hemisphere, hemisphere.white.vertices[:, 0], "white")
         check_shape(surface := Mesh(hemisphere.white.vertices, sphere.faces), f"{hemisphere.hemi}.white")
-        if remade := _distortion(sphere, surface, to_grid) > _MOST_DISTORTION:
+        if (
+            remade := "sphere" not in hemisphere.made
+            and _distortion(sphere, surface, to_grid) > _MOST_DISTORTION
+        ):
             from neurosphere.cortex.surfaces.inflation import inflate, spherical_map
 
-            sphere = Mesh(spherical_map(surface, inflate(surface)[0]), sphere.faces)
-            to_grid = _to_grid(sphere)
+            points = spherical_map(surface, inflate(surface)[0])
+            if remade := bool((signed_volumes(points, sphere.faces) > 0).all()):
+                to_grid = _to_grid(sphere := Mesh(points, sphere.faces))
         white = Field.from_healpix(torch.from_numpy(to_grid.values(surface.vertices.T)).float())
     align = partial(fit_warp, white=white, template=fsaverage_template(hemisphere.hemi))
     return _register(hemisphere, sphere, to_grid, align, remade)

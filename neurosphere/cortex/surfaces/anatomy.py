@@ -16,6 +16,7 @@ from neurosphere.cortex.surfaces.hemisphere import (
     completed,
     unit_sphere,
 )
+from neurosphere.cortex.surfaces.repair import Repair
 from neurosphere.cortex.surfaces.topology import check_shape, outward_faces
 from neurosphere.io.files import UNREADABLE
 from neurosphere.io.meshes.brain_volumes import read_brain_volumes
@@ -64,7 +65,7 @@ class HemisphereFiles:
 class Anatomy:
     """What there is of a hemisphere's ``surfaces``, in mm, and of its ``maps``, by their kinds.
 
-    ``hemisphere`` is None if its sphere, curv or sulc have yet to be made. ``prepared`` and
+    ``hemisphere`` is None if its sphere, curv or sulc have yet to be made, from ``repair``. ``prepared`` and
     ``registered`` are those stages' results, if the caller has begun or has them.
     """
 
@@ -78,6 +79,7 @@ class Anatomy:
     geometry: VolumeGeometry | None = None
     prepared: "Future[PreparedSurfaces] | None" = None
     registered: "RegisteredSphere | None" = None
+    repair: Repair | None = None
 
     @classmethod
     def of(cls, hemisphere: Hemisphere) -> "Anatomy":
@@ -86,15 +88,16 @@ class Anatomy:
     @property
     def mesh(self) -> tuple[int, Path]:
         """Its number of vertices, and the file that sets it."""
-        kind = "sphere" if self.hemisphere else "white"
+        kind = "white" if self.repair else "sphere"
         return len(self.surfaces[kind].vertices), self.files.paths[kind]
 
     def complete(self) -> Hemisphere:
         """Make what the files lack from the white surface, which takes seconds."""
         files, hemisphere = self.files, self.hemisphere
         if hemisphere is None:
+            assert self.repair
             known = self.maps | {kind: mesh.vertices for kind, mesh in self.surfaces.items()}
-            hemisphere = completed(files.hemi, self.surfaces["white"], known, files.subject, files.paths)
+            hemisphere = completed(files.hemi, self.repair, known, files.subject, files.paths)
         hemisphere.geometry = hemisphere.geometry or self.geometry
         if self.lesion is not None:
             hemisphere.lesion = self.lesion
@@ -105,7 +108,7 @@ def read_anatomy(files: HemisphereFiles) -> Anatomy:
     """Refuse files that would give wrong statistics. One that cannot be read only leaves a gap in them."""
     anatomy, paths = _read_folding(files), files.paths
     surfaces, maps = anatomy.surfaces, anatomy.maps
-    faces = outward_faces(surfaces["sphere"]) if anatomy.hemisphere else surfaces["white"].faces
+    faces = surfaces["white"].faces if anatomy.repair else outward_faces(surfaces["sphere"])
     surfaces |= {kind: Mesh(mesh.vertices, faces) for kind, mesh in surfaces.items()}
     for kind in "pial", "inflated", *MEASURES:
         # From the surfaces, area and volume are what FreeSurfer's maps hold, and have one definition.
@@ -117,10 +120,9 @@ def read_anatomy(files: HemisphereFiles) -> Anatomy:
                     read_vertex_map(paths[kind], kind, files.hemi), paths[kind], *anatomy.mesh
                 )
             else:
-                surfaces[kind] = Mesh(read_mesh(paths[kind]).vertices, faces)
-                checked_map(surfaces[kind].vertices[:, 0], paths[kind], *anatomy.mesh)
+                checked_map((points := read_mesh(paths[kind]).vertices)[:, 0], paths[kind], *anatomy.mesh)
+                surfaces[kind] = Mesh(points[anatomy.repair.stand_ins] if anatomy.repair else points, faces)
         except UNREADABLE as error:
-            surfaces.pop(kind, None)
             anatomy.warnings.append(f"{error} It was left out.")
     _check_together(anatomy, faces)
     if "sphere.reg" in paths:
@@ -156,11 +158,18 @@ def _read_folding(files: HemisphereFiles) -> Anatomy:
             geometries[kind] = read_volume_geometry(paths[kind])
     anatomy.geometry = geometries.get("white") or geometries.get("sphere")
     if not paths.keys() >= set(PARTS):
-        white = anatomy.surfaces["white"] = checked_white(read_mesh(paths["white"]), paths["white"])
+        white = read_mesh(paths["white"])
         if "sphere" in paths:
             sphere = anatomy.surfaces["sphere"] = unit_sphere(read_mesh(paths["sphere"]), paths["sphere"])
-            _on_mesh(white, sphere, paths["white"], paths["sphere"])
+            white = _on_mesh(white, sphere, paths["white"], paths["sphere"])
+        anatomy.repair = checked_white(white, paths["white"])
+        anatomy.surfaces["white"] = white if anatomy.repair.changes else anatomy.repair.closed
         anatomy.maps = {kind: checked_map(each, paths[kind], *anatomy.mesh) for kind, each in maps.items()}
+        if anatomy.repair.changes:  # its new triangles are found on its sphere
+            anatomy.hemisphere = anatomy.complete()
+            anatomy.surfaces["white"] = Mesh(
+                white.vertices[anatomy.repair.stand_ins], anatomy.hemisphere.sphere.faces
+            )
         return anatomy
     mesh = read_mesh(paths["sphere"])
     hemisphere = anatomy.hemisphere = Hemisphere(

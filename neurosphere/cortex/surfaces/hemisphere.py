@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from neurosphere.cortex.surfaces.topology import check_closed, outward_faces
+from neurosphere.cortex.surfaces.repair import Repair, repair_surface
 from neurosphere.io.meshes.footers import VolumeGeometry
 from neurosphere.io.meshes.labels import Labels
 from neurosphere.io.meshes.surfaces import Mesh, checked_map, checked_mesh
@@ -52,6 +52,10 @@ class Hemisphere:
         Set it to leave vertices out of the registration.
     made : tuple of str
         Which of ``"sphere"``, ``"curv"`` and ``"sulc"`` were made from the white surface.
+    repairs : tuple of str
+        What was done to the white surface's mesh, if anything. Its vertices keep their number and order.
+    inflated : ndarray, shape (n, 3), or None
+        The inflated surface, if the sphere or sulc was made.
     warnings : tuple of str
         Of its files.
     """
@@ -101,7 +105,7 @@ class Hemisphere:
         vertices : array_like, shape (n, 3)
             In mm, in any pose that is not mirrored.
         faces : array_like of int, shape (n_faces, 3)
-            Of one closed surface without handles, in any winding.
+            In any winding. Strays, duplicates, holes, non-manifold edges and handles are repaired.
         subject : str
             As for `Hemisphere`.
 
@@ -130,43 +134,36 @@ class Hemisphere:
         return values
 
 
-def checked_white(mesh: Mesh, source: object) -> Mesh:
-    """Refuse a surface that cannot become a sphere, and wind any other outwards."""
+def checked_white(mesh: Mesh, source: object) -> Repair:
+    """Refuse a surface that is no hemisphere's, and repair any other."""
     _check_size(mesh, source)
-    check_closed(mesh, source)
-    radii = np.linalg.norm(_centred(mesh), axis=1)
+    _check_size((repair := repair_surface(mesh, source)).closed, source)
+    radii = np.linalg.norm(_centred(repair.closed), axis=1)
     if not radii.std() > _RADIUS_TOLERANCE * radii.mean():
         raise ValueError(f"{source} is a sphere, which has no folding; give the white surface.")
-    return Mesh(mesh.vertices, outward_faces(mesh))
+    return repair
 
 
 def completed(
-    hemi: str, white: Mesh, known: Mapping[str, Any], subject: str, sources: Mapping[str, object]
+    hemi: str, white: Repair, known: Mapping[str, Any], subject: str, sources: Mapping[str, object]
 ) -> Hemisphere:
     """Make from ``white`` whichever of the sphere, curv and sulc are not ``known``."""
-    from neurosphere.cortex.surfaces.geometry import smoothed_curvature
-    from neurosphere.cortex.surfaces.inflation import inflate, spherical_map
+    from neurosphere.cortex.surfaces.mapping import map_white
 
-    parts = dict(known)
-    if "curv" not in known:
-        parts["curv"] = smoothed_curvature(white)
-    if not {"sphere", "sulc"} <= known.keys():
-        inflated, depth = inflate(white)
-        parts.setdefault("sulc", depth)
-        if "sphere" not in known:
-            parts["sphere"] = spherical_map(white, inflated)
     made = tuple(name for name in PARTS if name not in known)
+    parts = (mapped := map_white(white, made)).maps | dict(known)
     sources = {name: f"the {name} made from {sources.get('white', 'white')}" for name in made} | dict(sources)
     hemisphere = Hemisphere(
         hemi,
         parts["sphere"],
-        white.faces,
+        mapped.faces,
         curv=parts["curv"],
         sulc=parts["sulc"],
         subject=subject,
         sources=sources,
     )
-    hemisphere.white, hemisphere.made = white, made
+    hemisphere.white = Mesh(white.given.vertices[white.stand_ins], mapped.faces)
+    hemisphere.made, hemisphere.repairs, hemisphere.inflated = made, mapped.repairs, parts.get("inflated")
     return hemisphere
 
 

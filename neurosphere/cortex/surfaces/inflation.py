@@ -9,9 +9,10 @@ from neurosphere.cortex.surfaces.topology import adjacency, check_shape, remove_
 from neurosphere.io.meshes.surfaces import Mesh
 
 # Rounds of averaging with the neighbours, for each vertex of the mesh: so any density is smoothed as far.
-_INFLATION, _ROUNDING = 580 / 130_000, 3000 / 130_000
-_DEPTH_STEPS = 20
-_RELAXATION_STEPS = 30
+_INFLATION, _ROUNDING = 580 / 130_000, 1000 / 130_000
+_MOST_CROWDING = 3
+_DEPTH_STEPS = 7
+_RELAXATION_STEPS = 16
 # The points along each side, and the weight. With equal weights, a dense mesh's lobes take hundreds of steps.
 _GRIDS = {3: 16, 6: 16, 14: 8, 32: 4, 72: 2}
 
@@ -25,9 +26,10 @@ def inflate(white: Mesh) -> tuple[np.ndarray, np.ndarray]:
     neighbours = adjacency(white.faces, len(white.vertices))
     points = white.vertices - white.vertices.mean(axis=0, dtype=float)
     (normals, area), depth = _normals(points, white.faces), np.zeros(len(points))
+    densities = _densities(white, neighbours)
     # Early steps are short, because the normals change fastest then.
-    for rounds in np.diff(np.linspace(0, 1, _DEPTH_STEPS + 1) ** 2) * _INFLATION * len(points):
-        moved = _diffuse(points, neighbours, rounds)
+    for time in np.diff(np.linspace(0, 1, _DEPTH_STEPS + 1) ** 2) * _INFLATION:
+        moved = _diffuse(points, neighbours, time * densities)
         later, shrunk = _normals(moved, white.faces)
         # Smoothing shrinks the surface, more than FreeSurfer's inflation does.
         depth += (area / shrunk) ** 0.25 * np.einsum("ij,ij->i", moved - points, normals + later) / 2
@@ -37,12 +39,18 @@ def inflate(white: Mesh) -> tuple[np.ndarray, np.ndarray]:
 
 def spherical_map(white: Mesh, inflated: np.ndarray) -> np.ndarray:
     """Unit vectors that keep the white surface's lengths and areas as well as they can, with no fold."""
-    points = _diffuse(inflated, adjacency(white.faces, len(inflated)), _ROUNDING * len(inflated))
+    return remove_folds(relax_onto_sphere(white, inflated), white.faces)
+
+
+def relax_onto_sphere(white: Mesh, inflated: np.ndarray) -> np.ndarray:
+    """`spherical_map`, before its last folds are removed."""
+    neighbours = adjacency(white.faces, len(inflated))
+    points = _diffuse(inflated, neighbours, _ROUNDING * _densities(white, neighbours))
     check_shape(Mesh(points, white.faces), "the inflated surface")
     points -= points.mean(axis=0)
     variances, axes = np.linalg.eigh(points.T @ points)
     points = _unit(points @ (axes / np.sqrt(variances)) @ axes.T)
-    return remove_folds(_relax(points, white), white.faces)
+    return _relax(points, white)
 
 
 def _relax(points: np.ndarray, white: Mesh) -> np.ndarray:
@@ -90,17 +98,23 @@ def _resting_shapes(white: Mesh) -> tuple[np.ndarray, np.ndarray]:
     return (total - 2 * squares) / (4 * areas[:, None]), areas * (4 * np.pi / areas.sum())
 
 
-def _diffuse(points: np.ndarray, neighbours: csr_array, rounds: float) -> np.ndarray:
-    """The heat flow of so many ``rounds``, in about their root's time, by a Chebyshev series."""
-    weights = ive(np.arange(3 + int(4.5 * rounds**0.5)), rounds)
+def _diffuse(points: np.ndarray, neighbours: csr_array, rounds: np.ndarray) -> np.ndarray:
+    """The heat flow of so many ``rounds`` at each vertex, in about the root of the most."""
+    weights = ive(np.arange(2 + int(3.7 * rounds.max() ** 0.5)), rounds.max())
     weights[1:] *= 2
-    weights /= weights.sum()
-    older, old, total = points, points, weights[0] * points
-    for order, weight in enumerate(weights[1:], 1):
-        kernels.neighbour_means(old, neighbours.indptr, neighbours.indices, new := np.empty_like(points))
-        older, old = old, new if order == 1 else 2 * new - older
-        total += weight * old
-    return total
+    single = (each.astype(np.float32) for each in (rounds / rounds.max(), weights / weights.sum()))
+    # Unsigned indices spare the loop its tests for negative ones.
+    graph = neighbours.indptr.astype(np.uint32), neighbours.indices.astype(np.uint32)
+    return kernels.diffuse(points.astype(np.float32), *graph, *single).astype(float)
+
+
+def _densities(white: Mesh, neighbours: csr_array) -> np.ndarray:
+    """How many vertices the mesh would have, were it everywhere as dense as around each."""
+    areas, counts = white.vertex_areas(), np.diff(neighbours.indptr).clip(1)
+    for _ in range(5):
+        areas = neighbours @ areas / counts
+    densities = areas.sum() / areas.clip(areas.mean() / _MOST_CROWDING)
+    return densities.clip(max=np.quantile(densities, 0.95))
 
 
 def _normals(points: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, float]:

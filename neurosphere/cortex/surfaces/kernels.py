@@ -9,14 +9,29 @@ _kernel = kernel()
 
 
 @_kernel
-def neighbour_means(values: np.ndarray, starts: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
-    for vertex in range(len(values)):
-        x = y = z = 0.0
-        for entry in range(starts[vertex], starts[vertex + 1]):
-            other = columns[entry]
-            x, y, z = x + values[other, 0], y + values[other, 1], z + values[other, 2]
-        weight = 1 / max(starts[vertex + 1] - starts[vertex], 1)
-        out[vertex, 0], out[vertex, 1], out[vertex, 2] = x * weight, y * weight, z * weight
+def diffuse(
+    points: np.ndarray, starts: np.ndarray, columns: np.ndarray, rates: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """Sum a Chebyshev series in the step that moves each point, at its rate, to its neighbours' mean."""
+    older, old, total = points.copy(), points.copy(), weights[0] * points
+    for order in range(1, len(weights)):
+        gain, weight = np.float32(min(order, 2)), weights[order]
+        for vertex in range(len(points)):
+            x = y = z = np.float32(0)
+            for entry in range(starts[vertex], starts[vertex + 1]):
+                other = columns[entry]
+                x, y, z = x + old[other, 0], y + old[other, 1], z + old[other, 2]
+            moving = gain * rates[vertex] / np.float32(max(starts[vertex + 1] - starts[vertex], 1))
+            staying, past = gain - gain * rates[vertex], gain - np.float32(1)
+            x = moving * x + staying * old[vertex, 0] - past * older[vertex, 0]
+            y = moving * y + staying * old[vertex, 1] - past * older[vertex, 1]
+            z = moving * z + staying * old[vertex, 2] - past * older[vertex, 2]
+            older[vertex, 0], older[vertex, 1], older[vertex, 2] = x, y, z
+            total[vertex, 0] += weight * x
+            total[vertex, 1] += weight * y
+            total[vertex, 2] += weight * z
+        older, old = old, older
+    return total
 
 
 @_kernel

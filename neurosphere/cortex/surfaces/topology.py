@@ -1,4 +1,4 @@
-"""How a mesh's triangles join: its neighbours, its winding, and whether it can become a sphere."""
+"""How a mesh's triangles join: its neighbours, its winding, and its folds on a sphere."""
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -47,33 +47,10 @@ def check_shape(mesh: Mesh, source: object) -> None:
     raise ValueError(f"{source} {fault}, so it is not a hemisphere's surface; check how it was written.")
 
 
-def check_closed(mesh: Mesh, source: object) -> None:
-    """Refuse a mesh that is not one closed surface without handles."""
-    check_shape(mesh, source)
-    count, keys = len(mesh.vertices), _edge_keys(mesh.faces)
-    uses = np.unique(keys, return_counts=True)[1]
-    euler = count - len(uses) + len(mesh.faces)
-    pieces = connected_components(adjacency(mesh.faces, count), directed=False)[0]
-    if pieces > 1:
-        fault = f"is in {pieces:,} pieces"
-    elif (uses == 1).any():
-        fault = f"has holes, with {(uses == 1).sum():,} open edges"
-    elif (uses > 2).any():
-        fault = f"has {(uses > 2).sum():,} edge(s) with more than two triangles"
-    elif euler != 2:
-        fault = "has handles" if euler < 2 else "touches itself"
-    else:
-        return
-    raise ValueError(
-        f"{source} {fault}: its Euler number is {euler}. A hemisphere must be one closed surface, of Euler "
-        "number 2; correct its topology first."
-    )
-
-
 def outward_faces(mesh: Mesh) -> np.ndarray:
     """The triangles of a closed mesh, all wound anticlockwise as seen from outside."""
     faces, count = mesh.faces, len(mesh.faces)
-    order = np.argsort(_edge_keys(faces))
+    order = np.argsort(edge_keys(faces))
     rising = (faces < np.roll(faces, -1, axis=1)).ravel()[order]
     # Two triangles agree if they run along their common edge in opposite directions.
     if (clash := rising[::2] == rising[1::2]).any():
@@ -109,6 +86,7 @@ def remove_folds(points: np.ndarray, faces: np.ndarray) -> np.ndarray:
     return points.astype(np.float32)
 
 
-def _edge_keys(faces: np.ndarray) -> np.ndarray:
+def edge_keys(faces: np.ndarray) -> np.ndarray:
+    """A number for each side of each triangle, (3 n_faces,), the same for the sides of one edge."""
     start, end = faces.astype(np.int64).ravel(), np.roll(faces, -1, axis=1).ravel()
     return np.minimum(start, end) * (int(faces.max()) + 1) + np.maximum(start, end)

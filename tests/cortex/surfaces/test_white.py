@@ -49,26 +49,9 @@ def test_any_winding_is_mended_and_folds_are_removed(seed):
     assert (signed_volumes(remove_folds(points, faces), faces) > 0).all()
 
 
-def torus(size=30):
-    around, across = np.indices((size, size)).reshape(2, -1)
-    u, v = 2 * np.pi * around / size, 2 * np.pi * across / size
-    a, b, c, d = ((around + i) % size * size + (across + j) % size for i in (0, 1) for j in (0, 1))
-    points = np.column_stack([(3 + np.cos(v)) * np.cos(u), (3 + np.cos(v)) * np.sin(u), np.sin(v)])
-    return points, np.vstack([np.c_[a, c, b], np.c_[b, c, d]])
-
-
-@pytest.mark.parametrize(
-    ("mesh", "cause"),
-    [
-        ((WHITE.vertices, WHITE.faces[1:]), "holes.* Euler number is 1"),
-        (torus(), "handles: its Euler number is 0"),
-        ((np.tile(WHITE.vertices, (2, 1)), np.r_[WHITE.faces, WHITE.faces + 10242]), "2 pieces.* is 4"),
-        ((BALL.points, BALL.faces), "is a sphere"),
-    ],
-)
-def test_a_surface_that_cannot_become_a_sphere_is_refused(mesh, cause):
-    with pytest.raises(ValueError, match=cause):
-        Hemisphere.from_white("lh", *mesh)
+def test_a_sphere_is_no_white_surface():
+    with pytest.raises(ValueError, match="is a sphere"):
+        Hemisphere.from_white("lh", BALL.points, BALL.faces)
 
 
 def test_the_maps_and_measures_are_freesurfers(data):
