@@ -63,7 +63,10 @@ class Result:
     @property
     def warnings(self) -> list[str]:
         of_labels = [text for each in self.parcellations.values() for text in each.warnings]
-        return list(dict.fromkeys(of_labels + self.anatomy.warnings))
+        texts = list(dict.fromkeys(of_labels + self.anatomy.warnings))
+        if repairs := self.registered.hemisphere.repairs:
+            texts.append(f"The mesh of {self.hemi}.white was repaired: {', '.join(repairs)}.")
+        return texts
 
 
 def run(subject: Sequence[Anatomy], options: Options, progress: Progress = silent) -> list[Result]:

@@ -31,7 +31,7 @@ def prepare_surfaces(anatomy: Anatomy) -> PreparedSurfaces:
     """Make what the files lack, and measure them."""
     hemisphere, inflated = anatomy.complete(), anatomy.surfaces.get("inflated")
     if not inflated and (white := anatomy.surfaces.get("white")):
-        points = inflate(white)[0] if hemisphere.inflated is None else hemisphere.inflated
+        points = inflate(white, steps=1)[0] if hemisphere.inflated is None else hemisphere.inflated
         faces = hemisphere.sphere.faces if hemisphere.repairs else white.faces
         # Smoothing shrinks a surface, so it gets the white one's area back, as FreeSurfer's does.
         inflated = Mesh(points, faces).with_area(white.vertex_areas().sum())

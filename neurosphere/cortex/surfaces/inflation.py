@@ -11,16 +11,15 @@ from neurosphere.io.meshes.surfaces import Mesh
 # Rounds of averaging with the neighbours, for each vertex of the mesh: so any density is smoothed as far.
 _INFLATION, _ROUNDING = 580 / 130_000, 1000 / 130_000
 _MOST_CROWDING = 3
-_DEPTH_STEPS = 7
 _RELAXATION_STEPS = 16
 # The points along each side, and the weight. With equal weights, a dense mesh's lobes take hundreds of steps.
 _GRIDS = {3: 16, 6: 16, 14: 8, 32: 4, 72: 2}
 
 
-def inflate(white: Mesh) -> tuple[np.ndarray, np.ndarray]:
+def inflate(white: Mesh, steps: int = 7) -> tuple[np.ndarray, np.ndarray]:
     """Give the inflated vertices, and ``?h.sulc``: how far each moved outwards, in mm about a mean of 0.
 
-    Under smoothing, sulci rise and gyri sink (Fischl, Sereno and Dale 1999).
+    Under smoothing, sulci rise and gyri sink (Fischl, Sereno and Dale 1999). Only sulc needs several ``steps``.
     """
     check_shape(white, "the white surface")
     neighbours = adjacency(white.faces, len(white.vertices))
@@ -28,7 +27,7 @@ def inflate(white: Mesh) -> tuple[np.ndarray, np.ndarray]:
     (normals, area), depth = _normals(points, white.faces), np.zeros(len(points))
     densities = _densities(white, neighbours)
     # Early steps are short, because the normals change fastest then.
-    for time in np.diff(np.linspace(0, 1, _DEPTH_STEPS + 1) ** 2) * _INFLATION:
+    for time in np.diff(np.linspace(0, 1, steps + 1) ** 2) * _INFLATION:
         moved = _diffuse(points, neighbours, time * densities)
         later, shrunk = _normals(moved, white.faces)
         # Smoothing shrinks the surface, more than FreeSurfer's inflation does.
