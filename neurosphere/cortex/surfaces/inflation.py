@@ -19,7 +19,7 @@ _GRIDS = {3: 16, 6: 16, 14: 8, 32: 4, 72: 2}
 def inflate(white: Mesh, steps: int = 7) -> tuple[np.ndarray, np.ndarray]:
     """Give the inflated vertices, and ``?h.sulc``: how far each moved outwards, in mm about a mean of 0.
 
-    Under smoothing, sulci rise and gyri sink (Fischl, Sereno and Dale 1999). Only sulc needs several ``steps``.
+    Under smoothing, sulci rise and gyri sink (Fischl, Sereno and Dale 1999). Only sulc needs many steps.
     """
     check_shape(white, "the white surface")
     neighbours = adjacency(white.faces, len(white.vertices))
