@@ -5,12 +5,12 @@ from scipy.sparse import csr_array
 from scipy.special import ive
 
 from neurosphere.cortex.surfaces import kernels
-from neurosphere.cortex.surfaces.topology import adjacency, check_shape, remove_folds
+from neurosphere.cortex.surfaces.topology import adjacency, check_shape, remove_folds, signed_volumes
 from neurosphere.io.meshes.surfaces import Mesh
 
 # Rounds of averaging with the neighbours, for each vertex of the mesh: so any density is smoothed as far.
 _INFLATION, _ROUNDING = 580 / 130_000, 1000 / 130_000
-_MOST_CROWDING = 3
+_MOST_CROWDING, _MOST_ROUNDINGS = 3, 4
 _RELAXATION_STEPS = 16
 # The points along each side, and the weight. With equal weights, a dense mesh's lobes take hundreds of steps.
 _GRIDS = {3: 16, 6: 16, 14: 8, 32: 4, 72: 2}
@@ -44,11 +44,16 @@ def spherical_map(white: Mesh, inflated: np.ndarray) -> np.ndarray:
 def relax_onto_sphere(white: Mesh, inflated: np.ndarray) -> np.ndarray:
     """`spherical_map`, before its last folds are removed."""
     neighbours = adjacency(white.faces, len(inflated))
-    points = _diffuse(inflated, neighbours, _ROUNDING * _densities(white, neighbours))
-    check_shape(Mesh(points, white.faces), "the inflated surface")
-    points -= points.mean(axis=0)
-    variances, axes = np.linalg.eigh(points.T @ points)
-    points = _unit(points @ (axes / np.sqrt(variances)) @ axes.T)
+    rounds = _ROUNDING * _densities(white, neighbours)
+    # A fold in the projection can outlast the relaxation, so a thin lobe is rounded until it has none.
+    for _ in range(_MOST_ROUNDINGS):
+        inflated = _diffuse(inflated, neighbours, rounds)
+        check_shape(Mesh(inflated, white.faces), "the inflated surface")
+        inflated -= inflated.mean(axis=0)
+        variances, axes = np.linalg.eigh(inflated.T @ inflated)
+        points = _unit(inflated @ (axes / np.sqrt(variances)) @ axes.T)
+        if np.mean(signed_volumes(points, white.faces) < 0) < 1e-4:
+            break
     return _relax(points, white)
 
 

@@ -39,7 +39,7 @@ def map_white(repair: Repair, wanted: Collection[str]) -> WhiteMaps:
     if "sphere" in wanted:
         maps["sphere"] = relax_onto_sphere(mesh, maps["inflated"])
         for _ in range(_MOST_EXCISIONS):
-            if not (pockets := _find_pockets(mesh, maps["sphere"])).any():
+            if not (pockets := _find_pockets(mesh, maps["sphere"], maps["sulc"])).any():
                 break
             mesh, origins = _divide(*cut_out(mesh, origins, pockets))
             maps["inflated"], maps["sulc"] = inflate(mesh)
@@ -65,10 +65,11 @@ def map_white(repair: Repair, wanted: Collection[str]) -> WhiteMaps:
     return WhiteMaps(faces, maps, repairs)
 
 
-def _find_pockets(mesh: Mesh, sphere: np.ndarray) -> np.ndarray:
+def _find_pockets(mesh: Mesh, sphere: np.ndarray, sulc: np.ndarray) -> np.ndarray:
     """Mark what the sphere has no room for, such as a ventricle that a thin channel joins to a sulcus."""
     volumes = signed_volumes(sphere, mesh.faces)
-    if (volumes < 0).mean() < _MOST_FOLDED:
+    # Thin gyri fold too, but they are cortex.
+    if np.mean((volumes < 0) & (sulc[mesh.faces[:, 0]] > 0)) < _MOST_FOLDED:
         return np.zeros(len(sphere), dtype=bool)
     areas, white = np.bincount(mesh.faces.ravel(), np.repeat(volumes, 3)), mesh.vertex_areas()
     return areas / areas.sum() < _LEAST_ROOM * white / white.sum()
