@@ -89,6 +89,6 @@ def _random_neighbourhoods(features: Features, rows: np.ndarray, rng: np.random.
     # Phantoms often lay unrelated voxels side by side.
     taken = rng.random(others.shape) < rng.uniform(0.1, 2, (len(around), 1))
     strangers = np.where(taken, rng.integers(len(features.voxels), size=others.shape), -1)
-    choices = [-1, np.where(off_plane, -1, others), np.where(ragged, -1, others), strangers]
+    choices: list[Any] = [-1, np.where(off_plane, -1, others), np.where(ragged, -1, others), strangers]
     around[:, 1:] = np.select([luck < limit for limit in (0.03, 0.2, 0.23, 0.27)], choices, others)
     return around
