@@ -49,7 +49,7 @@ class Case:
 
     def predict(self, model: TrainedFodModel) -> Prediction:
         alone = replace(self.voxels, measurements=None)
-        return enhance(self.voxels if model.network.signal else alone, model, ALL_CORES)
+        return enhance(self.voxels if model.network.architecture.signal else alone, model, ALL_CORES)
 
     def scores(self, fods: np.ndarray) -> list[float]:
         """In the order of `COLUMNS`."""
