@@ -74,7 +74,8 @@ def find_sphere(
         path
         for folder in (*near, *homes)
         for path in sorted(
-            folder.glob("*sphere*"), key=lambda path: (".reg" not in path.name, len(path.name))
+            folder.glob("*sphere*"),
+            key=lambda path: (hemi_of(path) != hemi, ".reg" not in path.name, len(path.name)),
         )
     ]
     for path in *paths, fsaverage5_file(hemi, "sphere"):
