@@ -23,7 +23,7 @@ from neurosphere.cortex.networks.store import ParcellationModel, load_model, shi
 from neurosphere.cortex.pipeline import Options, run
 from neurosphere.cortex.registration.fsaverage import RegisteredSphere
 from neurosphere.cortex.surfaces.anatomy import Anatomy
-from neurosphere.cortex.surfaces.hemisphere import HEMIS, Hemisphere, checked_on, known_labels
+from neurosphere.cortex.surfaces.hemisphere import HEMIS, Hemisphere, known_labels, validate_values
 from neurosphere.cortex.surfaces.layouts import hemi_of, plain_stem
 from neurosphere.cortex.surfaces.subjects import find_hemisphere
 from neurosphere.io.files import PathLike
@@ -271,7 +271,7 @@ class Parcellator(BaseEstimator):
         for number, hemisphere in enumerate(hemispheres):
             hemisphere.subject = hemisphere.subject or f"X[{number}]"
             hemisphere.labels = known_labels(hemisphere) if y is None else _labels(y[number], hemisphere.hemi)
-            checked_on(hemisphere, hemisphere.labels.indices, f"y[{number}]")
+            validate_values(hemisphere, hemisphere.labels.indices, f"y[{number}]")
         return hemispheres
 
 

@@ -23,7 +23,7 @@ from neurosphere.cortex.surfaces.subjects import find_hemisphere, find_registrat
 from neurosphere.errors import mended_by
 from neurosphere.io.meshes.labels import MOST_REGIONS, is_label_file, read_labels, write_labels
 from neurosphere.io.meshes.maps import read_vertex_map, write_vertex_map
-from neurosphere.io.meshes.surfaces import Mesh, checked_map, is_gifti, is_vtk, read_mesh
+from neurosphere.io.meshes.surfaces import Mesh, is_gifti, is_vtk, read_mesh, validate_map
 from neurosphere.io.outputs import staged_file
 from neurosphere.io.records import run_that_wrote
 from neurosphere.sphere import Grid
@@ -157,7 +157,7 @@ class Resampling:
     def _read_spheres(self, path: Path, values: np.ndarray, labelled: bool) -> Resampler:
         """The map's sphere and the target's, in one frame."""
         sphere, hemi = unit_sphere(read_mesh(path), path), self.hemi
-        checked_map(values, self.source, len(sphere.vertices), path)
+        validate_map(values, self.source, len(sphere.vertices), path)
         if hemi and hemi_of(path) not in (None, hemi) and not is_fsaverage_mesh(sphere):
             raise mended_by(
                 ValueError(f"{path} is named as {hemi_of(path)}, but the map as {hemi}."), "sphere"
@@ -218,7 +218,7 @@ class Resampling:
         anatomy = read_anatomy(files)
         if values is None and (values := measure(anatomy).get(str(self.source))) is None:
             raise FileNotFoundError(f"{folder} has no {hemi}.{self.source}, nor the surfaces that give it.")
-        checked_map(values, self.source, *anatomy.mesh)
+        validate_map(values, self.source, *anatomy.mesh)
         from neurosphere.cortex.pipeline import register
 
         if (registered := register(anatomy, anatomy.complete())).failure:

@@ -11,7 +11,7 @@ from neurosphere.cortex.surfaces.hemisphere import Hemisphere, known_labels
 from neurosphere.cortex.surfaces.layouts import find_file, hemi_of
 from neurosphere.errors import mended_by
 from neurosphere.io.meshes.labels import read_labels
-from neurosphere.io.meshes.surfaces import checked_map
+from neurosphere.io.meshes.surfaces import validate_map
 from neurosphere.io.tsv import write_tsv
 from neurosphere.parallel import Progress
 
@@ -47,7 +47,7 @@ def score_files(found: Path, true: Path, atlas: str, hemis: Sequence[str]) -> di
     for name, (first, second) in pairs.items():
         hemi = hemi_of(first) or hemi_of(second) or (hemis[0] if len(hemis) == 1 else hemi_of(Path(name)))
         labels, reference = read_labels(first, hemi), read_labels(second, hemi)
-        checked_map(labels.indices, first, len(reference.indices), second)
+        validate_map(labels.indices, first, len(reference.indices), second)
         scores[name] = compare(labels, reference, second)
     return scores
 

@@ -13,7 +13,7 @@ from neurosphere.errors import mended_by
 from neurosphere.io.files import reading
 from neurosphere.io.meshes.cifti import is_cifti
 from neurosphere.io.meshes.labels import Labels, read_labels
-from neurosphere.io.meshes.surfaces import Mesh, checked_map
+from neurosphere.io.meshes.surfaces import Mesh, validate_map
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +67,7 @@ class AtlasReader:
             if not labels.indices.any():
                 raise ValueError(f"{own} labels no vertex of {hemi}.")
             sphere_path, sphere = self._sphere(own, hemi, len(labels.indices), both)
-            checked_map(labels.indices, own, len(sphere.vertices), sphere_path)
+            validate_map(labels.indices, own, len(sphere.vertices), sphere_path)
             if spaces.misses_wall(labels.indices == 0, sphere, hemi):
                 cause = f"On {sphere_path}, the medial wall of {own} misses fsaverage's for {hemi}"
                 error = ValueError(f"{cause}, so it is not that hemisphere's atlas on that sphere.")

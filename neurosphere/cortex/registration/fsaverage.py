@@ -18,7 +18,7 @@ from neurosphere.cortex.registration.misfit import find_failure, find_misfit, fi
 from neurosphere.cortex.registration.nonrigid import fit_warp
 from neurosphere.cortex.registration.targets import smooth_on_target
 from neurosphere.cortex.registration.template import fsaverage_template
-from neurosphere.cortex.surfaces.hemisphere import Hemisphere, checked_on, unit_sphere
+from neurosphere.cortex.surfaces.hemisphere import Hemisphere, unit_sphere, validate_values
 from neurosphere.cortex.surfaces.resample import Resampler, find_blank_wall, vote
 from neurosphere.cortex.surfaces.standard import target_sphere
 from neurosphere.cortex.surfaces.topology import check_shape, outward_faces, remove_folds, signed_volumes
@@ -83,7 +83,7 @@ class RegisteredSphere:
     @one_thread()
     def from_sphere(cls, hemisphere: Hemisphere, mesh: Mesh, path: object) -> "RegisteredSphere":
         mesh, template = unit_sphere(mesh, path), fsaverage_template(hemisphere.hemi)
-        checked_on(hemisphere, mesh.vertices[:, 0], path)
+        validate_values(hemisphere, mesh.vertices[:, 0], path)
         sphere = Mesh(mesh.vertices, outward_faces(mesh))
 
         def keep(folding: Field, _: Field) -> Registration:
@@ -140,7 +140,7 @@ class RegisteredSphere:
         -------
         ndarray, shape (n_target,)
         """
-        values = checked_on(self.hemisphere, np.asarray(values, dtype=float), "values")
+        values = validate_values(self.hemisphere, np.asarray(values, dtype=float), "values")
         _, mesh = target_sphere(str(target), self.hemisphere.hemi, [])
         resampler, cortex = (
             Resampler(self.sphere, mesh, self.hemisphere.white),
@@ -205,7 +205,7 @@ def register_to_fsaverage(hemisphere: Hemisphere) -> RegisteredSphere:
     sphere = Mesh(hemisphere.sphere.vertices, outward_faces(hemisphere.sphere))
     to_grid, white, remade = _to_grid(sphere), None, False
     if hemisphere.white is not None:
-        checked_on(hemisphere, hemisphere.white.vertices[:, 0], "white")
+        validate_values(hemisphere, hemisphere.white.vertices[:, 0], "white")
         check_shape(surface := Mesh(hemisphere.white.vertices, sphere.faces), f"{hemisphere.hemi}.white")
         if (
             remade := "sphere" not in hemisphere.made
@@ -255,7 +255,7 @@ def _to_grid(sphere: Mesh) -> MeshResampler:
 def _lesion_mask(hemisphere: Hemisphere) -> np.ndarray:
     if hemisphere.lesion is None:
         return np.zeros(len(hemisphere), dtype=bool)
-    lesion = checked_on(hemisphere, np.asarray(hemisphere.lesion), "lesion") != 0
+    lesion = validate_values(hemisphere, np.asarray(hemisphere.lesion), "lesion") != 0
     if lesion.mean() > 0.8:
         raise ValueError(
             f"the lesion covers {lesion.mean():.0%} of {hemisphere.hemi}; check that it is not inverted."

@@ -11,10 +11,10 @@ from neurosphere.cortex.surfaces import checks
 from neurosphere.cortex.surfaces.hemisphere import (
     PARTS,
     Hemisphere,
-    checked_on,
-    checked_white,
-    completed,
+    complete_hemisphere,
+    repair_white,
     unit_sphere,
+    validate_values,
 )
 from neurosphere.cortex.surfaces.repair import Repair
 from neurosphere.cortex.surfaces.topology import check_shape, outward_faces
@@ -23,7 +23,7 @@ from neurosphere.io.meshes.brain_volumes import read_brain_volumes
 from neurosphere.io.meshes.footers import VolumeGeometry, read_volume_geometry
 from neurosphere.io.meshes.labels import read_labels
 from neurosphere.io.meshes.maps import read_vertex_map
-from neurosphere.io.meshes.surfaces import Mesh, checked_map, read_mesh
+from neurosphere.io.meshes.surfaces import Mesh, read_mesh, validate_map
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -56,7 +56,7 @@ class HemisphereFiles:
         hemisphere.warnings += tuple(anatomy.warnings)
         if path := self.paths.get("labels"):
             hemisphere.labels = read_labels(path, self.hemi)
-            checked_on(hemisphere, hemisphere.labels.indices, path)
+            validate_values(hemisphere, hemisphere.labels.indices, path)
             hemisphere.warnings += hemisphere.labels.warnings
         return hemisphere
 
@@ -97,7 +97,7 @@ class Anatomy:
         if hemisphere is None:
             assert self.repair
             known = self.maps | {kind: mesh.vertices for kind, mesh in self.surfaces.items()}
-            hemisphere = completed(files.hemi, self.repair, known, files.subject, files.paths)
+            hemisphere = complete_hemisphere(files.hemi, self.repair, known, files.subject, files.paths)
         hemisphere.geometry = hemisphere.geometry or self.geometry
         if self.lesion is not None:
             hemisphere.lesion = self.lesion
@@ -116,11 +116,11 @@ def read_anatomy(files: HemisphereFiles) -> Anatomy:
             continue
         try:
             if kind in MEASURES:
-                maps[kind] = checked_map(
+                maps[kind] = validate_map(
                     read_vertex_map(paths[kind], kind, files.hemi), paths[kind], *anatomy.mesh
                 )
             else:
-                checked_map((points := read_mesh(paths[kind]).vertices)[:, 0], paths[kind], *anatomy.mesh)
+                validate_map((points := read_mesh(paths[kind]).vertices)[:, 0], paths[kind], *anatomy.mesh)
                 surfaces[kind] = Mesh(points[anatomy.repair.stand_ins] if anatomy.repair else points, faces)
         except UNREADABLE as error:
             anatomy.warnings.append(f"{error} It was left out.")
@@ -162,9 +162,9 @@ def _read_folding(files: HemisphereFiles) -> Anatomy:
         if "sphere" in paths:
             sphere = anatomy.surfaces["sphere"] = unit_sphere(read_mesh(paths["sphere"]), paths["sphere"])
             white = _on_mesh(white, sphere, paths["white"], paths["sphere"])
-        anatomy.repair = checked_white(white, paths["white"])
+        anatomy.repair = repair_white(white, paths["white"])
         anatomy.surfaces["white"] = white if anatomy.repair.changes else anatomy.repair.closed
-        anatomy.maps = {kind: checked_map(each, paths[kind], *anatomy.mesh) for kind, each in maps.items()}
+        anatomy.maps = {kind: validate_map(each, paths[kind], *anatomy.mesh) for kind, each in maps.items()}
         if anatomy.repair.changes:  # its new triangles are found on its sphere
             anatomy.hemisphere = anatomy.complete()
             anatomy.surfaces["white"] = Mesh(
@@ -197,7 +197,7 @@ def _read_folding(files: HemisphereFiles) -> Anatomy:
 
 def _on_mesh(surface: Mesh, other: Mesh, source: Path, name: Path) -> Mesh:
     """``surface`` with the ``other``'s triangles, which may differ from its own in order and winding."""
-    checked_map(surface.vertices[:, 0], source, len(other.vertices), name)
+    validate_map(surface.vertices[:, 0], source, len(other.vertices), name)
     moved = Mesh(surface.vertices, other.faces)
     if not np.array_equal(surface.faces, other.faces) and (
         moved.vertex_areas().sum() > 1.1 * surface.vertex_areas().sum()

@@ -59,7 +59,7 @@ def _sum_quadric_terms(
                         sums[vertex, row, column] += terms[row] * terms[column]
 
 
-def smoothed_curvature(mesh: Mesh) -> np.ndarray:
+def mean_curvature(mesh: Mesh) -> np.ndarray:
     """``?h.curv``: the mean curvature in 1/mm, averaged over a few mm."""
     values, neighbours = principal_curvatures(mesh).mean(axis=0), adjacency(mesh.faces, len(mesh.vertices))
     counts = 1 + np.diff(neighbours.indptr)

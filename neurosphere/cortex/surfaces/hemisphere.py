@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from neurosphere.cortex.surfaces.repair import Repair, repair_surface
 from neurosphere.io.meshes.footers import VolumeGeometry
 from neurosphere.io.meshes.labels import Labels
-from neurosphere.io.meshes.surfaces import Mesh, checked_map, checked_mesh
+from neurosphere.io.meshes.surfaces import Mesh, validate_map, validate_mesh
 from neurosphere.sphere.meshes import vertex_areas
 
 __all__ = ["Hemisphere"]
@@ -83,14 +83,14 @@ class Hemisphere:
             raise ValueError(f"expected hemi as 'lh' or 'rh', got {hemi!r}")
         self.hemi, self.subject = hemi, subject
         self.sources = {name: str((sources or {}).get(name, name)) for name in PARTS}
-        mesh = checked_mesh(np.asarray(vertices), np.asarray(faces), self.sources["sphere"])
+        mesh = validate_mesh(np.asarray(vertices), np.asarray(faces), self.sources["sphere"])
         self.sphere = unit_sphere(mesh, self.sources["sphere"])
         self.curv, self.sulc = self._folding(curv, "curv"), self._folding(sulc, "sulc")
         self.labels: Labels | None = None
         self.geometry: VolumeGeometry | None = None
         if white is not None:
-            checked_on(self, np.asarray(white)[..., 0], "white")
-            self.white = checked_mesh(np.asarray(white), mesh.faces, "white")
+            validate_values(self, np.asarray(white)[..., 0], "white")
+            self.white = validate_mesh(np.asarray(white), mesh.faces, "white")
 
     @classmethod
     def from_white(
@@ -118,8 +118,8 @@ class Hemisphere:
         Fischl, Sereno and Dale (1999). Cortical surface-based analysis II: inflation, flattening, and a
         surface-based coordinate system. NeuroImage 9, 195-207.
         """
-        white = checked_white(checked_mesh(np.asarray(vertices), np.asarray(faces), "white"), "white")
-        return completed(hemi, white, {}, subject, {})
+        white = repair_white(validate_mesh(np.asarray(vertices), np.asarray(faces), "white"), "white")
+        return complete_hemisphere(hemi, white, {}, subject, {})
 
     def __len__(self) -> int:
         return len(self.sphere.vertices)
@@ -128,23 +128,23 @@ class Hemisphere:
         return f"<Hemisphere {self.hemi} of {self.subject or 'a subject'}, {len(self):,} vertices>"
 
     def _folding(self, values: ArrayLike, name: str) -> np.ndarray:
-        values = checked_on(self, np.asarray(values, dtype=np.float32), self.sources[name])
+        values = validate_values(self, np.asarray(values, dtype=np.float32), self.sources[name])
         if np.ptp(np.quantile(values, [0.16, 0.84])) == 0:
             raise ValueError(f"{self.sources[name]} has one value nearly everywhere, so it is no {name} map.")
         return values
 
 
-def checked_white(mesh: Mesh, source: object) -> Repair:
+def repair_white(mesh: Mesh, source: object) -> Repair:
     """Refuse a surface that is no hemisphere's, and repair any other."""
     _check_size(mesh, source)
     _check_size((repair := repair_surface(mesh, source)).closed, source)
-    radii = np.linalg.norm(_centred(repair.closed), axis=1)
+    radii = np.linalg.norm(_centre(repair.closed), axis=1)
     if not radii.std() > _RADIUS_TOLERANCE * radii.mean():
         raise ValueError(f"{source} is a sphere, which has no folding; give the white surface.")
     return repair
 
 
-def completed(
+def complete_hemisphere(
     hemi: str, white: Repair, known: Mapping[str, Any], subject: str, sources: Mapping[str, object]
 ) -> Hemisphere:
     """Make from ``white`` whichever of the sphere, curv and sulc are not ``known``."""
@@ -173,15 +173,15 @@ def known_labels(hemisphere: Hemisphere) -> Labels:
     return hemisphere.labels
 
 
-def checked_on(hemisphere: Hemisphere, values: np.ndarray, source: object) -> np.ndarray:
+def validate_values(hemisphere: Hemisphere, values: np.ndarray, source: object) -> np.ndarray:
     """Refuse ``values`` unless each vertex has one that is finite."""
-    return checked_map(values, source, len(hemisphere), hemisphere.sources["sphere"])
+    return validate_map(values, source, len(hemisphere), hemisphere.sources["sphere"])
 
 
 def unit_sphere(mesh: Mesh, source: object) -> Mesh:
     """Centre and scale a spherical mesh, and refuse any other."""
     _check_size(mesh, source)
-    points = _centred(mesh)
+    points = _centre(mesh)
     radii = np.linalg.norm(points, axis=1)
     if not radii.std() < _RADIUS_TOLERANCE * radii.mean():
         raise ValueError(
@@ -205,7 +205,7 @@ def _check_size(mesh: Mesh, source: object) -> None:
         )
 
 
-def _centred(mesh: Mesh) -> np.ndarray:
+def _centre(mesh: Mesh) -> np.ndarray:
     """About the sphere that fits best. Vertices crowd where the cortex is folded, so not their mean."""
     points = mesh.vertices - mesh.vertices.mean(axis=0, dtype=float)
     points /= np.abs(points).max() or 1

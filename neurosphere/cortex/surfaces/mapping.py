@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from neurosphere.cortex.surfaces.geometry import smoothed_curvature
+from neurosphere.cortex.surfaces.geometry import mean_curvature
 from neurosphere.cortex.surfaces.inflation import inflate, relax_onto_sphere
 from neurosphere.cortex.surfaces.repair import Repair, cut_out
 from neurosphere.cortex.surfaces.topology import edge_keys, remove_folds, signed_volumes
@@ -46,7 +46,7 @@ def map_white(repair: Repair, wanted: Collection[str]) -> WhiteMaps:
             maps["sphere"] = relax_onto_sphere(mesh, maps["inflated"])
             repairs = (*repair.changes, "closed off pockets behind narrow necks")
     if "curv" in wanted:
-        maps["curv"] = smoothed_curvature(mesh)
+        maps["curv"] = mean_curvature(mesh)
     rows = np.full(len(repair.given.vertices), -1)
     rows[origins[origins >= 0]] = np.flatnonzero(origins >= 0)
     if (lost := rows < 0).any():

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
-from neurosphere.io.meshes.surfaces import Mesh, checked_mesh
+from neurosphere.io.meshes.surfaces import Mesh, validate_mesh
 
 _MOST_ROUNDS = 60
 _EXTENTS = (1e-4, 1e6)  # of a brain in any unit from metres to micrometres
@@ -30,7 +30,7 @@ def border(labels: np.ndarray, faces: np.ndarray) -> np.ndarray:
 
 def check_shape(mesh: Mesh, source: object) -> None:
     """Refuse coordinates that cannot be a hemisphere's. Compiled loops rely on this, and check no index."""
-    mesh = checked_mesh(mesh.vertices, mesh.faces, source)
+    mesh = validate_mesh(mesh.vertices, mesh.faces, source)
     points = mesh.vertices[np.bincount(mesh.faces.ravel(), minlength=len(mesh.vertices)) > 0].astype(float)
     if (largest := np.abs(points).max()) > _EXTENTS[1]:
         fault = f"has coordinates as large as {largest:.3g}"

@@ -13,7 +13,7 @@ from neurosphere.io.meshes.labels import is_label_file, read_labels
 from neurosphere.io.meshes.limits import check_claims
 from neurosphere.io.meshes.maps import IMAGE_ENDINGS, is_volume, read_vertex_map
 from neurosphere.io.meshes.scanner import Volume, open_volume
-from neurosphere.io.meshes.surfaces import checked_map, parsing
+from neurosphere.io.meshes.surfaces import parsing, validate_map
 from neurosphere.io.volumes.images import MRTRIX_SUFFIXES, mask_threshold
 
 
@@ -29,8 +29,8 @@ class VertexMask:
         if self.path.suffix.lower() == ".label":
             return _read_label(self.path, count, mesh)
         if is_label_file(self.path):
-            return checked_map(read_labels(self.path, hemi).indices, self.path, count, mesh) > 0
-        values = checked_map(np.nan_to_num(read_vertex_map(self.path, "", hemi)), self.path, count, mesh)
+            return validate_map(read_labels(self.path, hemi).indices, self.path, count, mesh) > 0
+        values = validate_map(np.nan_to_num(read_vertex_map(self.path, "", hemi)), self.path, count, mesh)
         return values >= mask_threshold(values)
 
 

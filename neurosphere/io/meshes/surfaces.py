@@ -82,10 +82,10 @@ def read_mesh(path: PathLike) -> Mesh:
             if not starts_with(path, MESH_MAGIC):
                 raise ValueError
             vertices, faces = freesurfer.read_geometry(path)
-    return checked_mesh(vertices, faces, path)
+    return validate_mesh(vertices, faces, path)
 
 
-def checked_mesh(vertices: np.ndarray, faces: np.ndarray, source: object) -> Mesh:
+def validate_mesh(vertices: np.ndarray, faces: np.ndarray, source: object) -> Mesh:
     if (
         vertices.shape[1:] != (3,)
         or faces.shape[1:] != (3,)
@@ -105,7 +105,7 @@ def checked_mesh(vertices: np.ndarray, faces: np.ndarray, source: object) -> Mes
     return Mesh(vertices.astype(np.float32), faces.astype(np.int32))
 
 
-def checked_map(values: np.ndarray, source: object, count: int, mesh: object) -> np.ndarray:
+def validate_map(values: np.ndarray, source: object, count: int, mesh: object) -> np.ndarray:
     if values.shape != (count,):
         size = f"{len(values):,} values" if values.ndim == 1 else f"shape {values.shape}"
         raise ValueError(
