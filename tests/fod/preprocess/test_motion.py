@@ -156,6 +156,15 @@ def test_shells_are_aligned_to_each_other_and_to_the_first_sound_b0():
     assert distances(motion.transforms, rigid @ np.linalg.inv(rigid[1])).max() < 0.4
 
 
+def test_shells_too_sparse_to_align_follow_their_neighbours():
+    gradients = table({1000: 12, 2000: 1, 6000: 4})
+    gradients = gradients.select([0, 1, 13, 2, 3, 14, 4, 5, 15, 6, 7, 8, 16, 9, 10, 17, 11, 12])
+    rigid = poses(np.outer(np.arange(18) > 9, [3, 0, 0, 0, 0, 2]))
+    motion = estimate_motion(scan_head(gradients, rigid))
+    assert motion.failure is None and not motion.unaligned.any()
+    assert np.array_equal(motion.moved, np.arange(18) > 9)
+
+
 @pytest.mark.parametrize("axis", [0, 2])
 def test_eddy_currents_and_their_axis_are_found_in_an_oblique_sagittal_scan(axis):
     axes = Rotation.from_rotvec([0.2, -0.1, 0.15]).as_matrix()[:, [1, 2, 0]] * [-2.6, 2.6, 3.6]

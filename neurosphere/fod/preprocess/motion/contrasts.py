@@ -5,7 +5,7 @@ the other, rising or falling. The cost is the sum over such cubes of the logarit
 variance. Measures over larger regions are biased by the CSF around the brain, which only b=0 shows.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.ndimage import binary_erosion
@@ -23,7 +23,7 @@ from neurosphere.fod.preprocess.motion.splines import blur, sample, spline_coeff
 
 _MOST_STEPS = 25
 _CONVERGED = 0.005  # of the distance between points
-_LEAST_SHARPNESS = 0.06  # real heads have 0.2 to 0.4, and unrelated images up to 0.02
+_LEAST_SHARPNESS = 0.045  # real heads have 0.2 to 0.4, and unrelated images up to 0.03
 _SURE = 0.15  # a sharpness at which no other start is tried
 _SAME_OUTLINE = 0.9
 _OVERSTEP = 1.5  # the noise in the slopes makes Gauss-Newton steps too short
@@ -140,7 +140,8 @@ def align_contrasts(
             return best
     if overlap > _SAME_OUTLINE and any(_is_uniform(each.values, level) for each in (fixed, moving)):
         return ContrastMatch(outlined, 0.05 * level.spacing, _LEAST_SHARPNESS)
-    return best
+    # A weak match is biased as well as noisy.
+    return replace(best, error=best.error * _SURE / max(best.sharpness, _LEAST_SHARPNESS))
 
 
 def _is_uniform(image: np.ndarray, level: Level) -> bool:

@@ -50,6 +50,7 @@ def estimate_motion(scan: Scan, workers: Workers = ALL_CORES, *, phase_axis: int
         displaced = np.concatenate([_displaced_in_crop(each, fine) for each in shells])
         return replace(Motion.unknown(scan), unaligned=np.isin(rows, displaced))
     workers.progress("Estimating motion", 0, 2)
+    shells = _align_roughly(shells, levels)
     phase_axis, slice_axis, dropouts = _align_within_shells(shells, levels, phase_axis)
     workers.progress("Estimating motion", 1, 2)
     reference = _choose_reference(shells[0], dropouts)
@@ -69,14 +70,20 @@ def estimate_motion(scan: Scan, workers: Workers = ALL_CORES, *, phase_axis: int
     )
 
 
+def _align_roughly(shells: list[ShellSeries], levels: list[Level]) -> list[ShellSeries]:
+    """Fit rigid poses on the coarser levels, and give the shells that can be aligned further."""
+    for each in shells:
+        each.load(levels[0], None).fit(RIGID, degree=0)
+        each.load(levels[1]).fit(RIGID, degree=2)
+    needed = shells[0], _main_shell(shells)
+    return [each for each in shells if each in needed or each.predicts_itself()]
+
+
 def _align_within_shells(
     shells: list[ShellSeries], levels: list[Level], phase_axis: int | None
 ) -> tuple[int | None, int, list[Dropout]]:
-    """Go from coarse to fine. Gives the axes of the distortions and of the slices, and the dropouts."""
-    (coarse, middle, fine), (b0, *weighted) = levels, shells
-    for each in shells:
-        each.load(coarse, None).fit(RIGID, degree=0)
-        each.load(middle).fit(RIGID, degree=2)
+    """Finish each shell. Gives the axes of the distortions and of the slices, and the dropouts."""
+    (_, middle, fine), (b0, *weighted) = levels, shells
     for each in weighted:
         each.leave_out(each.find_misfits(warped=False))
     slice_axis, dropouts = _repair_dropouts(shells, fine.head)

@@ -14,7 +14,7 @@ DETAIL = 1.5  # nodes; what is coarser is left out of all comparisons but the fi
 _FEWEST_JUDGED = 6  # weighted volumes; fewer cannot predict each other
 _DARK = 0.3  # of the shell's usual brightness
 _LEAST_CORRELATION = 0.3  # of a volume's detail with its prediction
-_LEAST_AT_B0 = 0.9
+_PREDICTABLE, _LEAST_AT_B0 = 0.7, 0.9
 _GOOD_CORRELATION, _PERSISTENT = 0.96, 0.25
 _WARPED = 0.0055  # of the brain's length, so 1 mm: the local shifts that no transform removes
 _WARP_EXPLAINS = 0.3  # of the residuals; shifts explain half as much of what anisotropy leaves
@@ -68,6 +68,10 @@ class ShellSeries:
         gradients = Gradients(directions, np.full(len(directions), self.shell.bval))
         maps = self.head.to_voxels @ transforms @ self.head.from_voxels
         return MovedShell(self.data, self.volumes, gradients, maps)
+
+    def predicts_itself(self) -> bool:
+        """A few directions at a high b do not, and their anisotropy would pass for millimetres of motion."""
+        return len(self.volumes) > 1 and np.median(self.alignment.compare().correlations()) > _PREDICTABLE
 
     def find_misfits(self, *, warped: bool) -> np.ndarray:
         """Mark the volumes unlike their prediction, and with ``warped`` also those distorted otherwise."""

@@ -120,7 +120,7 @@ class ShellAlignment:
         """
         self.level, self._images = level, images
         count = int(np.clip(_SAMPLES / len(images), _FEWEST_POINTS, _MOST_POINTS))
-        self.points = level.choose_points(sum(images) / len(images), count)
+        self.points = level.choose_points(reduce(np.add, images), count)
         self.brightness = np.array([image.ravel()[level.region].mean() for image in images], dtype=float)
         self._gains = self.brightness.clip(1e-3 * self.brightness.max() + 1e-30)
         self._compared = images if detail is None else self.map(lambda n: images[n] - blur(images[n], detail))
