@@ -53,7 +53,7 @@ def deconvolve_scan(
     scan: Scan, options: FodOptions = DEFAULTS, workers: Workers = ALL_CORES
 ) -> Deconvolution:
     """`preprocess`, and then SS3T-CSD on one shell or MSMT-CSD on several."""
-    source, engine, scale = preprocess(scan, options, workers), choose_engine(options.engine), 1.0
+    engine, source, scale = choose_engine(options.engine), preprocess(scan, options, workers), 1.0
     fitted, brain = source.masked, source.brain
     if (responses := options.responses) is None:
         responses, warnings = engine.responses(fitted, brain, workers)

@@ -116,6 +116,10 @@ def test_a_fit_to_the_bvec_as_written_converts_to_the_commands_result(data, tmp_
         fit = FodModel(gtab, voxel_size=2.5).fit(scan.data, mask=scan.mask)
     write_image(tmp_path / "a.nii", fit.shm_coeff, scan.affine)
     run("convert", tmp_path / "a.nii", "--from", "dipy", "--from-frame", "bvec", "-o", tmp_path / "b.nii")
+    assert "read in the frame bvec" in run(
+        "convert", tmp_path / "a.nii", "--from", "dipy", "-o", tmp_path / "c.nii"
+    )
+    assert_array_equal(stored(tmp_path / "c.nii"), stored(tmp_path / "b.nii"))
     run("predict", subject, "--format", "mif.gz", "-o", tmp_path)
     wm = stored(subject.with_name("reference") / "wm_mask.nii.gz") > 0
     assert acc(stored(tmp_path / "b.nii")[wm], read_image(tmp_path / "wmfod.mif.gz")[0][wm]).mean() > 0.98

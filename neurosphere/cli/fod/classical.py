@@ -141,11 +141,11 @@ def responses(
         from neurosphere.io.outputs import staged_output
         from neurosphere.parallel import Workers
 
-        workers = Workers(threads, terminal.progress)
+        workers, classical = Workers(threads, terminal.progress), choose_engine(engine)
         with staged_output(output, "responses", force=force, names=RESPONSE_FILES) as staging:
             scan = choose_shells(ScanFiles(source, mask, bval, bvec, grad).read(options), shell)
             found = preprocess(scan, options, workers)
-            kernels, warnings = choose_engine(engine).responses(found.masked, found.brain, workers)
+            kernels, warnings = classical.responses(found.masked, found.brain, workers)
             write_responses(staging, kernels, scan.gradients)
         terminal.warn([*found.warnings, *warnings])
         terminal.note(f"Wrote {output / 'response_{wm,gm,csf}.txt'}")

@@ -140,7 +140,9 @@ class _Coherence:
         likeness = inside * sum(term[around] * term[seeds, None, None, None] for term in shapes.T)
         likeness, known = (each + each[:, ::-1, ::-1, ::-1] for each in (likeness, inside.astype(np.float32)))
         self._centres = reach + np.arange(len(seeds))[:, None] * [2 * reach[0] + 1, 0, 0]
-        sums = [sum(self._sample(each, axis) for axis in spread_axes(12)) for each in (likeness, known)]
+        sums = [
+            np.sum([self._sample(each, axis) for axis in spread_axes(12)], 0) for each in (likeness, known)
+        ]
         self._excess = likeness - known * (sums[0] / (sums[1] + 1e-3))[:, None, None, None]
 
     def _sample(self, boxes: np.ndarray, directions: np.ndarray) -> np.ndarray:

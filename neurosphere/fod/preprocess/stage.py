@@ -87,7 +87,9 @@ def preprocess(scan: Scan, options: FodOptions = DEFAULTS, workers: Workers = AL
         scan = replace(scan, gradients=findings.motion.rotate(table) if findings.resampled else table)
         masked = replace(masked, gradients=scan.gradients.select(findings.is_kept(scan.file_volumes)))
     warnings = (*scan.warnings, *findings.describe(repair))
-    tensors = tensor_maps(masked.signals, masked.gradients, workers) if options.tensors else None
+    tensors = (
+        tensor_maps(masked.signals, masked.gradients, Workers(workers.threads)) if options.tensors else None
+    )
     return PreprocessedScan(raw, scan, masked, brain & usable, region & usable, findings, warnings, tensors)
 
 
