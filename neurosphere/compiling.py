@@ -23,5 +23,5 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]
 _BARE: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 bare_kernel = kernel(**_BARE)
 #: Only compiled code can call these two.
-subroutine = njit(no_cpython_wrapper=True, **_BARE)
-inline = njit(forceinline=True, no_cpython_wrapper=True, **_BARE)
+subroutine: Callable[..., Any] = njit(no_cpython_wrapper=True, **_BARE)  # type: ignore[call-overload]
+inline: Callable[..., Any] = njit(forceinline=True, no_cpython_wrapper=True, **_BARE)  # type: ignore[call-overload]

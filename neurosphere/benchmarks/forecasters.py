@@ -192,7 +192,7 @@ def plot_scores(
     figure = Figure(figsize=(12, 7), layout="constrained")
     for panel, (title, keys) in zip(figure.subplots(2, 2).flat, panels.items(), strict=True):
         for name, runs in found.items():
-            mean = np.mean([reduce(getitem, keys, each) for each in runs], axis=0)
+            mean = np.array([reduce(getitem, keys, each) for each in runs]).mean(axis=0)
             panel.plot(hours, mean, ".-" if "parameters" in runs[0] else "--", label=name)
         panel.set(title=title, xlabel="hours ahead", xticks=hours, yscale=scale)
     figure.legend(*panel.get_legend_handles_labels(), loc="outside right center")

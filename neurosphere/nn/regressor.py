@@ -100,7 +100,7 @@ class SphericalRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """
         self._check_settings()
         points, targets = validate_data(self, X, y, dtype=np.float64, multi_output=True, y_numeric=True)
-        points, weights = unit_vectors(points, "X"), _check_weights(sample_weight, len(points))
+        points, weights = self._directions(points), _check_weights(sample_weight, len(points))
         columns = targets.reshape(len(targets), -1).astype(np.float64)
         mean = np.average(columns, axis=0, weights=weights)
         scale = np.sqrt(np.average((columns - mean) ** 2, axis=0, weights=weights))
@@ -128,7 +128,7 @@ class SphericalRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         ndarray, shape (n_samples,) or (n_samples, n_outputs)
         """
         check_is_fitted(self, "network_")
-        points = torch.from_numpy(unit_vectors(validate_data(self, X, dtype=np.float64, reset=False), "X"))
+        points = torch.from_numpy(self._directions(validate_data(self, X, dtype=np.float64, reset=False)))
         with torch.no_grad():
             values = torch.cat([self.network_(part) for part in points.split(_POINTS_PER_PREDICTION)])
         return values.numpy().reshape(len(points), *self._output_shape)
@@ -151,6 +151,9 @@ class SphericalRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
                 stacklevel=3,
             )
         return network
+
+    def _directions(self, points: np.ndarray) -> np.ndarray:
+        return unit_vectors(points, "X")
 
     def _check_settings(self) -> None:
         if isinstance(self.network, nn.Module) or not callable(self.network):

@@ -23,7 +23,7 @@ class ScaledLayer(nn.Module):
         value = torch.tensor(getattr(self, self._scale), dtype=torch.float64, device="cpu")
         destination[f"{prefix}stored_{self._scale}"] = value
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
         if (stored := state.pop(f"{prefix}stored_{self._scale}", None)) is not None:
             if not 0 < (value := float(stored)) < math.inf:
                 raise ValueError(f"Expected weights with a positive, finite {self._scale}, received {value}.")

@@ -14,7 +14,7 @@ class Constant:
     """
 
     def __init__(self, values: np.ndarray) -> None:
-        self.values = np.require(values, requirements="CW")
+        self.values = np.require(values, requirements=["C", "W"])
         self._exact = real_tensor(self.values)
         self._is_index = self.values.dtype.kind == "i"
         self._casts: dict[tuple[torch.device, torch.dtype | None], Tensor] = {}
