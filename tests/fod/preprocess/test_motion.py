@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 from neurosphere.fod import correct_motion
 from neurosphere.fod.preprocess.motion.estimation import estimate_motion
 from neurosphere.fod.preprocess.motion.resampling import undo_motion
-from neurosphere.fod.preprocess.motion.splines import sample, spline_coefficients
+from neurosphere.fod.preprocess.motion.splines import interpolate, sample, spline_coefficients
 from neurosphere.io import Gradients, read_scan
 from neurosphere.parallel import Workers
 from tests.fod.heads import AFFINE, RADII, SHAPE, centred, poses, random_walk, scan_head, table
@@ -71,6 +71,15 @@ def test_the_spline_is_scipys_and_its_slopes_are_its_differences():
     for slopes, step in zip(found[1:], 0.01 * np.eye(3), strict=True):
         ahead, behind = (sample(spline, matrix, points + sign * step)[0] for sign in (1, -1))
         np.testing.assert_allclose(slopes, (ahead - behind) / 0.02, atol=2e-3)
+
+
+def test_interpolation_keeps_the_samples_and_more_detail_than_a_cubic_spline():
+    grid = np.indices((24, 3, 3)).reshape(3, -1).T
+    image, halfway = np.sin(2.0 * grid[:, 0]).reshape(24, 3, 3), poses(np.array([[0.5, 0, 0, 0, 0, 0]]))[0]
+    np.testing.assert_allclose(interpolate(image, np.eye(4), grid), image.ravel(), atol=1e-5)
+    ours, cubic = interpolate(image, halfway, grid), ndimage.affine_transform(image, halfway).ravel()
+    errors = [np.abs(each - np.sin(2.0 * grid[:, 0] + 1))[54:-54].max() for each in (ours, cubic)]
+    assert errors[0] < 0.5 * errors[1]
 
 
 def test_known_motion_is_found_and_undone(moved, motion):

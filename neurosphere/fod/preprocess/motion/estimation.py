@@ -186,8 +186,7 @@ def _match(
     generators = (
         GENERATORS[:RIGID] if axis is None else np.vstack([GENERATORS[:RIGID], eddy.eddy_generators(axis)])
     )
-    match = align_contrasts(fixed.alignment.level, *means, start, generators)
-    return match
+    return align_contrasts(fixed.alignment.level, *means, start, generators)
 
 
 def _unlike_weighted(b0: ShellSeries, main: ShellSeries) -> np.ndarray:

@@ -9,7 +9,7 @@ from neurosphere.errors import mended_by
 from neurosphere.fod.preprocess.motion.dropouts import MovedShell, replace_dropouts
 from neurosphere.fod.preprocess.motion.head import END_SLICES
 from neurosphere.fod.preprocess.motion.record import Motion
-from neurosphere.fod.preprocess.motion.splines import sample, spline_coefficients
+from neurosphere.fod.preprocess.motion.splines import interpolate, sample
 from neurosphere.fod.preprocess.values import too_little_left, typical_level
 from neurosphere.io.diffusion.scans import Scan
 from neurosphere.parallel import ALL_CORES, Workers
@@ -65,8 +65,8 @@ def undo_motion(scan: Scan, motion: Motion, workers: Workers = ALL_CORES, *, rep
 def _resample(image: np.ndarray, to_source: np.ndarray, grid: np.ndarray, level: float) -> np.ndarray:
     """Cubic, and brighter where eddy currents had spread the signal out."""
     impossible = (image < -level) | (image > 50 * level)
-    spline = spline_coefficients(np.where(impossible, 0, image))
-    found = sample(spline, to_source, grid)[0].reshape(image.shape) * np.float32(np.linalg.det(to_source))
+    found = interpolate(np.where(impossible, 0, image), to_source, grid).reshape(image.shape)
+    found *= np.linalg.det(to_source)
     found.clip(min(image.min(), 0), out=found)
     # The spline would spread these over their neighbours, where the outlier stage could not find them.
     if (kept := impossible | (image == 0)).any():

@@ -3,13 +3,17 @@
 from functools import cache
 
 import numpy as np
-from scipy.ndimage import spline_filter1d
+from scipy.ndimage import convolve1d
 
 from neurosphere.compiling import kernel
 
+_LEAST_ERROR = 1 / 42  # the bend of the cubic kernel known as O-MOMS
+
 
 @kernel(inline="always")
-def _taps(place: float, size: int) -> tuple[tuple[int, ...], tuple[float, ...], tuple[float, ...]]:
+def _taps(
+    place: float, size: int, bend: float
+) -> tuple[tuple[int, ...], tuple[float, ...], tuple[float, ...]]:
     """The four indices around ``place``, their weights and the weights' slopes. The edge is repeated."""
     place = min(max(place, -2.0), size + 1.0)
     low = int(np.floor(place))
@@ -21,22 +25,27 @@ def _taps(place: float, size: int) -> tuple[tuple[int, ...], tuple[float, ...], 
         min(max(low + 1, 0), last),
         min(max(low + 2, 0), last),
     )
-    weights = (s * s * s / 6, 2 / 3 - t * t * (1 - t / 2), 2 / 3 - s * s * (1 - s / 2), t * t * t / 6)
+    weights = (
+        s * s * s / 6 + bend * s,
+        2 / 3 - t * t * (1 - t / 2) + bend * (3 * t - 2),
+        2 / 3 - s * s * (1 - s / 2) + bend * (3 * s - 2),
+        t * t * t / 6 + bend * t,
+    )
     return indices, weights, (-s * s / 2, t * (1.5 * t - 2), s * (2 - 1.5 * s), t * t / 2)
 
 
 @kernel()
-def _sample(image: np.ndarray, matrix: np.ndarray, points: np.ndarray, out: np.ndarray) -> None:
+def _sample(image: np.ndarray, matrix: np.ndarray, points: np.ndarray, bend: float, out: np.ndarray) -> None:
     for row in range(len(points)):
         x, y, z = points[row, 0], points[row, 1], points[row, 2]
         i, u, du = _taps(
-            matrix[0, 0] * x + matrix[0, 1] * y + matrix[0, 2] * z + matrix[0, 3], image.shape[0]
+            matrix[0, 0] * x + matrix[0, 1] * y + matrix[0, 2] * z + matrix[0, 3], image.shape[0], bend
         )
         j, v, dv = _taps(
-            matrix[1, 0] * x + matrix[1, 1] * y + matrix[1, 2] * z + matrix[1, 3], image.shape[1]
+            matrix[1, 0] * x + matrix[1, 1] * y + matrix[1, 2] * z + matrix[1, 3], image.shape[1], bend
         )
         k, w, dw = _taps(
-            matrix[2, 0] * x + matrix[2, 1] * y + matrix[2, 2] * z + matrix[2, 3], image.shape[2]
+            matrix[2, 0] * x + matrix[2, 1] * y + matrix[2, 2] * z + matrix[2, 3], image.shape[2], bend
         )
         value = along_i = along_j = along_k = 0.0
         for a in range(4):
@@ -60,10 +69,11 @@ def _sample(image: np.ndarray, matrix: np.ndarray, points: np.ndarray, out: np.n
             )
 
 
-def sample(image: np.ndarray, matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
+def sample(image: np.ndarray, matrix: np.ndarray, points: np.ndarray, bend: float = 0.0) -> np.ndarray:
     """The spline with coefficients ``image``, and its slope along each axis of ``points``, as (4, points).
 
-    ``matrix`` (4, 4) takes ``points`` (points, 3) to indices.
+    ``matrix`` (4, 4) takes ``points`` (points, 3) to indices. The values, but not the slopes, are those of
+    the B-spline plus ``bend`` times its second derivative.
     """
     if not np.isfinite(matrix).all():
         raise ValueError(f"expected a finite transform, got {matrix.tolist()}")
@@ -72,9 +82,15 @@ def sample(image: np.ndarray, matrix: np.ndarray, points: np.ndarray) -> np.ndar
         np.ascontiguousarray(image, np.float32),
         np.ascontiguousarray(matrix, float),
         np.ascontiguousarray(points, np.float32),
+        bend,
         out,
     )
     return out
+
+
+def interpolate(image: np.ndarray, matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The values (points,) of ``image``, as sharp as a quintic spline's at the cost of a cubic one."""
+    return sample(spline_coefficients(image, _LEAST_ERROR), matrix, points, _LEAST_ERROR)[0]
 
 
 def filter_axes(image: np.ndarray, matrices: list[np.ndarray]) -> np.ndarray:
@@ -86,14 +102,15 @@ def filter_axes(image: np.ndarray, matrices: list[np.ndarray]) -> np.ndarray:
     return image
 
 
-def spline_coefficients(image: np.ndarray) -> np.ndarray:
+def spline_coefficients(image: np.ndarray, bend: float = 0.0) -> np.ndarray:
     """Those of the spline that passes through ``image``. The image's own values give a blurred one."""
-    return filter_axes(image, [_prefilter(size) for size in image.shape])
+    return filter_axes(image, [_prefilter(size, bend) for size in image.shape])
 
 
 @cache
-def _prefilter(size: int) -> np.ndarray:
-    matrix = spline_filter1d(np.eye(size), axis=0, mode="reflect")
+def _prefilter(size: int, bend: float) -> np.ndarray:
+    side = 1 / 6 + bend
+    matrix = np.linalg.inv(convolve1d(np.eye(size), [side, 1 - 2 * side, side], mode="nearest"))
     return np.where(np.abs(matrix) > 1e-9, matrix, 0).astype(np.float32)  # subnormal numbers are slow
 
 
