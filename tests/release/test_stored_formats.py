@@ -171,9 +171,9 @@ def test_a_study_stays_finished_and_is_summed_up(stored, tmp_path):
     record, report = json.loads(sidecar.read_bytes()), "sub-01_desc-fod_report.html"
     sidecar.with_name(report).write_bytes(bytes(record["Outputs"][report]))  # too large to keep
     arguments = "bids", tmp_path / "study", tmp_path / "derivative"
-    assert "finished already" in fod.run(
-        *arguments, "participant", "--model", stored / "fod.safetensors", "--dry-run"
-    )
+    again = *arguments, "participant", "--model", stored / "fod.safetensors", "--dry-run"
+    assert "finished already" in fod.run(*again, "--no-normalise")
+    assert "would run" in fod.run(*again)  # it was not normalised, and must not mix with results that are
     fod.run(*arguments, "group")
     (table,) = tmp_path.glob("derivative/group/*.tsv")
     (row,) = csv.DictReader(table.read_text().splitlines(), delimiter="\t")
