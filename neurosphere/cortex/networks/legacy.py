@@ -14,15 +14,9 @@ from neurosphere.cortex.networks.config import CortexGsnoSizes
 from neurosphere.cortex.networks.gsno import CortexGsno
 from neurosphere.cortex.networks.maps import interpolation_matrix
 from neurosphere.cortex.registration.alignment import Registration, rough_rotation
-from neurosphere.cortex.registration.fields import LMAX, Field, healpix_points
+from neurosphere.cortex.registration.fields import LMAX, Field, healpix_points, healpix_transform
 from neurosphere.cortex.registration.folding import folding_of
-from neurosphere.cortex.registration.warps import (
-    displace,
-    folding_misfit,
-    pad_harmonics,
-    stage_energy,
-    warp_cost,
-)
+from neurosphere.cortex.registration.warps import displace, warp_cost
 from neurosphere.cortex.surfaces.hemisphere import Hemisphere
 from neurosphere.nn import HerglotzEncoding, HerglotzNet
 from neurosphere.sphere import n_coefficients
@@ -32,6 +26,7 @@ from neurosphere.sphere.meshes import triangulate
 _STAGES = ((8.0, 8, 8), (4.0, 16, 16), (2.0, 16, 32), (1.0, 32, 40))
 _SHIFT_UNIT = 0.02  # radians
 _PRIOR_FLOOR = 0.003
+_Energy = Callable[[Tensor], Tensor]
 
 
 class LegacyCortexArchitecture(CortexGsnoSizes):
@@ -116,7 +111,7 @@ def register(folding: Field, mean: Field, variance: Field, stiffness: float, *, 
     """Rotate ``folding`` onto a template and, unless ``rigid``, warp it."""
     folding, start, match, negated = rough_rotation(folding, mean)
     points = healpix_points(16)
-    misfit = folding_misfit(folding, mean, variance, points, 4.0)
+    misfit = _folding_misfit(folding, mean, variance, points, 4.0)
 
     def turn(vector: Tensor) -> Tensor:
         return torch.matrix_exp(torch.linalg.cross(0.1 * vector.expand(3, 3), torch.eye(3))) @ start
@@ -124,14 +119,32 @@ def register(folding: Field, mean: Field, variance: Field, stiffness: float, *, 
     rotation = turn(_minimise(lambda vector: misfit(points @ turn(vector)), torch.zeros(3)))
     displacement = torch.zeros(3, 0)
     for blur, nside, lmax in () if rigid else _STAGES:
-        error = folding_misfit(folding, mean, variance, healpix_points(nside), blur)
-        energy, unit = stage_energy(error, rotation, nside, warp_cost(lmax, stiffness))
-        displacement = unit * _minimise(energy, pad_harmonics(displacement, len(unit)) / unit)
+        error = _folding_misfit(folding, mean, variance, healpix_points(nside), blur)
+        displacement = _fit_stage(error, rotation, nside, warp_cost(lmax, stiffness, 1.75), displacement)
     return Registration(folding, rotation, Field(displacement), match, negated)
 
 
+def _folding_misfit(moving: Field, mean: Field, variance: Field, points: Tensor, blur: float) -> _Energy:
+    """The error of ``moving`` at some places against the template at ``points``."""
+    moving, target = moving.blur(blur), mean.blur(blur)(points)
+    weights = torch.tensor([[1.0], [0.5]]) / (variance.blur(blur + 2)(points).clamp(min=0.02) + 0.1)
+    return lambda places: (weights * (moving(places) - target).square()).sum(dim=0).mean()
+
+
+def _fit_stage(misfit: _Energy, rotation: Tensor, nside: int, cost: Tensor, start: Tensor) -> Tensor:
+    transform, points = healpix_transform(nside, int(len(cost) ** 0.5) - 1), healpix_points(nside)
+    unit = 0.1 * (1 + cost / 50).rsqrt()  # makes all directions about equally steep
+
+    def energy(scaled: Tensor) -> Tensor:
+        displacement = scaled * unit
+        places = displace(points, transform.synthesis(displacement).T) @ rotation
+        return misfit(places) + (cost * displacement.square()).sum()
+
+    return unit * _minimise(energy, nn.functional.pad(start, (0, len(cost) - start.shape[1])) / unit)
+
+
 @torch.enable_grad()
-def _minimise(energy: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:
+def _minimise(energy: _Energy, start: Tensor) -> Tensor:
     values = start.clone().requires_grad_()
     optimiser = torch.optim.LBFGS([values], max_iter=20, history_size=10, line_search_fn="strong_wolfe")
 
