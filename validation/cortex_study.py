@@ -27,7 +27,7 @@ PEOPLE, FWHM, PERMUTATIONS = 40, 10, 199
 NULL_SPLITS, EFFECT_SPLITS = 500, 25
 SPACE, PATCH = "space-fsaverage_den-10k", "parsopercularis"
 #: For each map, the effects' names and sizes.
-EFFECTS = {"area": {"+15%": 0.15, "+30%": 0.3}, "sulc": {"+1.5 mm": 1.5, "+3 mm": 3.0}}
+EFFECTS = {"area": {"+15%": 0.15, "+30%": 0.3, "+45%": 0.45}, "sulc": {"+0.75 mm": 0.75, "+1.5 mm": 1.5}}
 
 
 def run_study(subjects: Path, work: Path) -> None:

@@ -10,6 +10,8 @@ from neurosphere.cortex.surfaces.standard import average_white
 from neurosphere.errors import mended_by
 from neurosphere.io.meshes.surfaces import Mesh
 
+_MOST_IN_WALL = 0.25
+
 
 def template_cortex(hemi: str, sphere: Mesh) -> np.ndarray:
     """Which vertices of a unit sphere in fsaverage's frame lie outside its medial wall."""
@@ -33,5 +35,8 @@ def smooth_on_target(
     else:
         cause = "smoothing by mm needs the white surface, or a hemisphere in fsaverage's frame."
         raise mended_by(ValueError(cause), "subject", "hemi")
-    inside = template_cortex(hemi, target) if hemi and cortex.all() else (values != 0) | cortex.all()
-    return smooth(values, surface, fwhm, inside)
+    parts = ((values != 0) | cortex.all()).astype(int)
+    # Unless its zeros cover the medial wall, a map has values there that must not spread.
+    if hemi and parts[~(inside := template_cortex(hemi, target))].mean() > _MOST_IN_WALL:
+        parts *= 1 + inside
+    return smooth(values, surface, fwhm, parts)

@@ -2,9 +2,13 @@
 
 import numpy as np
 import pytest
+from nibabel import freesurfer
 
+from neurosphere.cortex.registration.targets import template_cortex
 from neurosphere.cortex.surfaces.smoothing import smooth
-from neurosphere.io.meshes.maps import read_vertex_map
+from neurosphere.cortex.surfaces.spaces import fsaverage5_file
+from neurosphere.cortex.surfaces.standard import target_sphere
+from neurosphere.io.meshes.maps import read_vertex_map, write_vertex_map
 from neurosphere.io.meshes.surfaces import Mesh
 from neurosphere.sphere import Grid
 from tests.commands import cortex
@@ -35,3 +39,13 @@ def test_the_command_agrees_with_workbench_inside_the_cortex(data, workbench, tm
     inside = read_vertex_map(roi) > 0
     assert np.corrcoef(ours[inside], theirs[inside])[0, 1] > 0.995
     assert not ours[~inside].any()
+
+
+def test_values_on_the_medial_wall_do_not_spread(data, tmp_path):
+    inside = template_cortex("lh", target_sphere("fsaverage5", "lh", [])[1])
+    label = freesurfer.read_label(data / "cortex/fsaverage5/label/lh.cortex.label")
+    assert np.mean(inside != np.isin(np.arange(10242), label)) < 0.005
+    write_vertex_map(tmp_path / "lh.map", np.where(inside, 2.5, 100))
+    words = "--sphere", fsaverage5_file("lh", "sphere"), "--target", "fsaverage5", "--fwhm", 10
+    cortex.run("resample", tmp_path / "lh.map", *words, "-o", tmp_path / "out.npy")
+    assert np.load(tmp_path / "out.npy")[inside] == pytest.approx(2.5, abs=0.01)
