@@ -1,6 +1,8 @@
 """Predicting FODs for one scan of a BIDS study."""
 
 import json
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,7 @@ from neurosphere.fod.outputs.names import output_names
 from neurosphere.fod.pipeline import Prediction, run, shells_for
 from neurosphere.io.diffusion.scans import read_listed_scan
 from neurosphere.parallel import Workers
+from neurosphere.studies.state import requested_settings
 from neurosphere.studies.tasks import Task
 from neurosphere.studies.trained import TrainedPipeline
 
@@ -46,7 +49,6 @@ class FodPipeline(TrainedPipeline):
 
     options: FodOptions
     group_responses: bool
-    raw: bool = False
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -58,8 +60,7 @@ class FodPipeline(TrainedPipeline):
             if self.group_responses and options.response_scaling == "none"
             else None,
             "normalise": "auto" if options.normalise is None else options.normalise,
-            # A preprocessed scan is still, so its earlier result holds; a raw one's was not corrected.
-            "motion_correction": options.motion_correction if options.motion_correction == self.raw else None,
+            "motion_correction": None if options.motion_correction else False,
             "keep_outliers": options.keep_outliers or None,
             "peaks": options.peaks or None,
             "model_sha256": self.checksum,
@@ -118,6 +119,17 @@ def _names(stem: str, algorithm: str, options: FodOptions) -> dict[str, str]:
         "report.html": "desc-fod_report.html",
     }
     return {kind: f"{stem}_{names[kind]}" for kind in output_names(options) if kind in names}
+
+
+def inherited_normalisation(sidecars: Iterable[Path]) -> bool | None:
+    """The setting of a study that was begun before there was a default, so that resuming redoes nothing."""
+    settings, predates = set(), False
+    for path in sidecars:
+        with suppress(OSError, ValueError, KeyError, TypeError):  # its scan will be redone
+            record = json.loads(path.read_bytes())
+            settings.add(requested_settings(record)["normalise"])
+            predates |= "normalise" not in record.get("Requested", {})
+    return settings.pop() if predates and len(settings) == 1 else None
 
 
 def _write_sidecars(folder: Path, names: dict[str, str], algorithm: str, extension: str) -> None:

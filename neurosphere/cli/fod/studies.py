@@ -112,16 +112,21 @@ def bids(
         if connectomes:
             connectomes.summarise()
         return
-    if raw := _is_raw(study.root, tasks):
+    if _is_raw(study.root, tasks):
         terminal.note(f"{study.root} holds raw scans. Their susceptibility distortion is not corrected.")
     if group_responses:
         if not (shared := find_group_responses(group)):
             raise ValueError(f"{group} holds no responses; run the group level first.")
         tasks = [replace(task, inputs=task.inputs | shared) for task in tasks]
 
-    from neurosphere.fod.bids import FodPipeline
+    from neurosphere.fod.bids import FodPipeline, inherited_normalisation
     from neurosphere.fod.networks.store import load_model, model_path
 
+    if normalise is None and not study.force:
+        normalise = inherited_normalisation(study.output.glob(f"sub-*/**/*{_SIDECAR_ENDING}"))
+        if normalise is False:
+            kept = f"{study.output} was begun without normalisation, and goes on so."
+            terminal.warn([f"{kept} Its densities cannot be compared; --normalise redoes the scans."])
     options = FodOptions(
         shell=shell,
         bvec_rule=bvec_rule,
@@ -137,7 +142,7 @@ def bids(
     )
     model = model_path(model)
     checksum = load_model(model).checksum
-    pipeline = FodPipeline(model and model.absolute(), checksum, study.device, options, group_responses, raw)
+    pipeline = FodPipeline(model and model.absolute(), checksum, study.device, options, group_responses)
     if connectomes:
         connectomes.run_after(pipeline, tasks)
     else:

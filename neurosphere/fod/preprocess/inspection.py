@@ -195,7 +195,7 @@ def _check_order(repairs: Repairs, findings: ScanFindings) -> float:
     """Give up the slices whose images are out of order, and give the factor on reliability."""
     weighted = repairs.scan.gradients.directions.any(axis=1)
     repairs.replace_slices(
-        shuffled_slices(repairs.scan, _slices(repairs))[:, None] & weighted, Fault.SHUFFLED
+        shuffled_slices(repairs.scan, _slices(repairs), repairs.axis)[:, None] & weighted, Fault.SHUFFLED
     )
     if not is_image(repairs.scan.mask) or not is_shuffled(repairs.scan, repairs.judged):
         return 1

@@ -4,19 +4,21 @@ Most of what varies from direction to direction is of degree 2. In shuffled imag
 """
 
 import numpy as np
+from scipy.ndimage import find_objects, label
 
 from neurosphere.fod.preprocess.regions import FEWEST_VOXELS, Regions
 from neurosphere.fod.voxels import MaskedScan, on_grid
 from neurosphere.io.diffusion.gradients import Shell
 from neurosphere.sphere.harmonics import real_harmonics
 
-_FEWEST_DIRECTIONS = 10
+_FEWEST_DIRECTIONS = 12
+_LEAST_AGREEMENT = 0.15
 _FEWEST_VOXELS = 1000
 _CHANCE = 2.0  # of the variance per term of degree 2, over that per other term; sound heads exceed 4
 
 
-def shuffled_slices(scan: MaskedScan, slices: Regions) -> np.ndarray:
-    """Mark the slices that vary with direction as much as those around them, but follow no tensor."""
+def shuffled_slices(scan: MaskedScan, slices: Regions, axis: int) -> np.ndarray:
+    """Mark the slices that vary with direction as much as those around them, but like no tensor."""
     found, judged = np.zeros(len(slices.sizes), dtype=bool), np.flatnonzero(slices.sizes >= 2 * FEWEST_VOXELS)
     if not judged.size or (shell := _largest_shell(scan)) is None:
         return found
@@ -26,7 +28,21 @@ def shuffled_slices(scan: MaskedScan, slices: Regions) -> np.ndarray:
     for place in np.flatnonzero(tensor < _CHANCE * rest) if sound.size else ():
         near = sound[np.argsort(np.abs(sound - place), kind="stable")[:4]]
         found[judged[place]] = rest[place] > 1.5 * np.median(rest[near])
+    # Crossings and the pulse follow no tensor either, but they go on into the next slice.
+    for (run,) in find_objects(label(found)[0]):
+        borders = [(run.start - 1, run.start), (run.stop - 1, run.stop)]
+        found[run] = all(_agreement(scan, shell, axis, pair) < _LEAST_AGREEMENT for pair in borders)
     return found
+
+
+def _agreement(scan: MaskedScan, shell: Shell, axis: int, places: tuple[int, int]) -> float:
+    """The correlation of two slices' variation with direction; 0 if they have no voxels side by side."""
+    if min(places) < 0 or max(places) >= scan.mask.shape[axis]:
+        return 0.0
+    rows = on_grid(np.arange(1, len(scan.signals) + 1), scan.mask).take(places, axis)
+    rows = np.moveaxis(rows, axis, -1)[rows.all(axis=axis)] - 1
+    first, second = (np.hstack(_split(scan, shell, each)) for each in rows.T)
+    return float((first * second).sum() / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-30))
 
 
 def is_shuffled(scan: MaskedScan, judged: np.ndarray) -> bool:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from neurosphere.fod.csd.directions import choose_spread
 from neurosphere.fod.deconvolution import deconvolve_scan
 from neurosphere.fod.options import FodOptions
 from neurosphere.fod.preprocess.findings import Action, Fault
@@ -68,6 +69,13 @@ def test_shuffled_slices_are_masked_out(scan, places):
     found = preprocess(scan)
     assert {each.slice for each in found.findings.outliers if each.fault == Fault.SHUFFLED} == set(places)
     assert_array_equal(found.masked.mask, scan.mask & ~np.isin(np.arange(11), places))
+
+
+@pytest.mark.parametrize("count", [12, 15])
+def test_crossings_seen_from_few_directions_are_not_shuffled(whole, count):
+    for shell in whole.gradients.shells[1:]:
+        chosen = shell.volumes[choose_spread(whole.gradients.directions[shell.volumes], count)]
+        assert not preprocess(whole.select(np.r_[0, chosen])).warnings
 
 
 def test_a_table_in_another_order_is_refused(scan):
