@@ -172,8 +172,8 @@ def test_a_study_stays_finished_and_is_summed_up(stored, tmp_path):
     sidecar.with_name(report).write_bytes(bytes(record["Outputs"][report]))  # too large to keep
     arguments = "bids", tmp_path / "study", tmp_path / "derivative"
     again = *arguments, "participant", "--model", stored / "fod.safetensors", "--dry-run"
-    assert "finished already" in fod.run(*again, "--no-normalise")
-    assert "would run" in fod.run(*again)  # it was not normalised, and must not mix with results that are
+    assert "finished already" in fod.run(*again)
+    assert "would run" in fod.run(*again, "--normalise")
     fod.run(*arguments, "group")
     (table,) = tmp_path.glob("derivative/group/*.tsv")
     (row,) = csv.DictReader(table.read_text().splitlines(), delimiter="\t")
