@@ -5,6 +5,7 @@ from scipy.ndimage import binary_erosion
 
 from neurosphere.fod.preprocess.findings import Action, Fault, ScanFindings
 from neurosphere.fod.preprocess.gains import find_gains, mixed_shells, volume_levels
+from neurosphere.fod.preprocess.motion.record import Motion
 from neurosphere.fod.preprocess.order import is_shuffled, shuffled_slices
 from neurosphere.fod.preprocess.outliers import Verdict, judge_means, judge_patterns, overrule_dark_majority
 from neurosphere.fod.preprocess.process import CHUNK, ShellProcess, residual_matrix
@@ -178,17 +179,31 @@ def _find_dropouts(repairs: Repairs, findings: ScanFindings, *, large: bool) -> 
 def _check_alignment(scan: Scan, repairs: Repairs, findings: ScanFindings) -> bool:
     """Leave out a few displaced volumes, and tell whether the rest are aligned."""
     motion, edge = findings.motion, float(np.linalg.norm(scan.affine[:3, :3], axis=0).min())
-    far = motion.moved & (np.hypot(motion.displacements, motion.distortions) > _DISPLACED * edge)
-    moved = np.isin(scan.file_volumes, motion.volumes[motion.unaligned | far & (not findings.resampled)])
+    far = motion.unaligned.copy()
+    if motion.moved.any() and not findings.resampled:
+        far |= _distances_from_shell(scan, repairs, motion) > _DISPLACED * edge
+    moved = np.isin(scan.file_volumes, motion.volumes[far])
     few = np.zeros(len(moved), dtype=bool)
     for shell in scan.gradients.shells:
         left = ~(repairs.left_out | moved)[shell.volumes]
         few[shell.volumes] = left.mean() >= (0.8 if shell.bval else 0.6)
     repairs.leave_out(moved & few, Fault.DISPLACED)
     repairs.note_volumes(moved & ~few, Fault.DISPLACED, Action.KEPT)
-    if not findings.resampled and not (moved.any() and few[moved].all()):
+    if not findings.resampled:
         findings.motion_warnings = motion.uncorrected_warnings(edge)
     return not ((moved & ~few).any() or motion.failure)
+
+
+def _distances_from_shell(scan: Scan, repairs: Repairs, motion: Motion) -> np.ndarray:
+    """How far, in mm over the mask, each of ``motion``'s volumes lies from its shell's median pose."""
+    sample = repairs.positions[:: len(repairs.positions) // 500 + 1]
+    places = motion.rigid @ scan.affine @ np.vstack([sample.T, np.ones(len(sample))])
+    distances = np.zeros(len(places))
+    for shell in scan.gradients.shells:
+        rows = np.isin(motion.volumes, scan.file_volumes[shell.volumes])
+        offsets = places[rows] - np.median(places[rows], axis=0)
+        distances[rows] = np.sqrt(np.square(offsets).sum(axis=1).mean(axis=1))
+    return distances
 
 
 def _check_order(repairs: Repairs, findings: ScanFindings) -> float:

@@ -67,8 +67,9 @@ def test_a_sound_scan_is_left_as_it_is(tissue, directions):
 @pytest.mark.parametrize("name", [name for name in REAL if name not in ("philips-32", "dsi-slab")])
 def test_a_sound_real_scan_is_left_as_it_is(data, name):
     scan = read_scan(data / "dmri" / name)
-    found = preprocess(scan)
-    assert not found.warnings
+    moves = name.startswith(("philips", "xa30"))  # raw, with slight motion and eddy currents
+    found = preprocess(scan, FodOptions(motion_correction=not moves))
+    assert all(moves and text.startswith("The volumes are not aligned") for text in found.warnings)
     assert_array_equal(found.masked.signals, scan.data[scan_mask(scan)])
     assert (found.findings.reliability == 1).mean() > 0.99
 
