@@ -18,7 +18,8 @@ def hemispheres(out):
 
 def forget_records(out):
     """Leave the folder as the releases without records did."""
-    for name in RECORD, ".lh.summary.json", ".rh.summary.json":
+    newer = (f"lh.{kind}" for kind in ("cortex.label", "area", "thickness", "volume", "inflated"))
+    for name in RECORD, ".lh.summary.json", *newer:
         (out / name).unlink(missing_ok=True)
     sidecar = json.loads((out / "parcellation.json").read_bytes())
     for each in sidecar["hemispheres"].values():
