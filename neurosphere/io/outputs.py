@@ -48,7 +48,7 @@ def staged_output(
     names : iterable of str
         Files to come, which are checked on entry, so that a refusal comes before the costly work.
     update : bool
-        Replace recorded files without ``force``, but still none of the user's.
+        Replace recorded files without ``force``, but none that the user has made or edited.
     keep : collection of str
         Files of the earlier result that stay as part of this one, such as the other hemisphere's.
     unrecorded : mapping

@@ -34,14 +34,18 @@ class Claim:
             if (earlier.wrote(self.folder, name) if earlier.complete else (self.folder / name).is_file())
             and not _first_among(inputs, [self.folder / name])
         ]
-        free = {*earlier.files, *others} if self.update else set() if earlier.complete else set(earlier.files)
+        ours = list(runs.values()) if self.update else [] if earlier.complete else [earlier]
         for name in (*names, *stale):
             path = self.folder / name
             if path.is_dir():
                 cause = f"{path} is a folder, where a file is to be written; choose another output."
                 raise FileExistsError(cause)
-            if os.path.lexists(path) and not self.force and name not in free:
-                cause = f"{path} already exists; replace it, or choose another output."
+            if self.force or not os.path.lexists(path):
+                continue
+            owners = [run for run in ours if name in run.files]
+            if not any(not run.complete or run.wrote(self.folder, name) for run in owners):
+                state = "has been edited since it was written" if owners else "already exists"
+                cause = f"{path} {state}; replace it, or choose another output."
                 raise mended_by(FileExistsError(cause), "force")
         return runs, stale
 

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -40,8 +41,9 @@ def read_record(folder: Path) -> dict[str, RunRecord]:
         stored = json.loads(path.read_bytes())
         is_newer = stored["format_version"] > FORMAT_VERSION
         runs = [] if is_newer else [RunRecord(**each) for each in stored["runs"]]
+        runs = [_renaming_inputs(run, folder.absolute().joinpath) for run in runs]
         inside = all(is_inside(name) for run in runs for name in run.files)
-    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError, AttributeError):
         return {}
     if is_newer:
         raise ValueError(f"{path} has a format newer than {FORMAT_VERSION}; upgrade neurosphere.")
@@ -49,9 +51,21 @@ def read_record(folder: Path) -> dict[str, RunRecord]:
 
 
 def write_record(folder: Path, runs: dict[str, RunRecord], staging: Path) -> None:
-    content = {"format_version": FORMAT_VERSION, "runs": [asdict(run) for run in runs.values() if run.files]}
+    """Inputs inside the folder are stored relative to it, so that a copy is held to its own."""
+    home = folder.resolve()
+
+    def shorten(path: Path) -> Path:
+        place = path.parent.resolve() / path.name
+        return place.relative_to(home) if place.is_relative_to(home) else path
+
+    stored = [asdict(_renaming_inputs(run, shorten)) for run in runs.values() if run.files]
+    content = {"format_version": FORMAT_VERSION, "runs": stored}
     (staging / RECORD).write_text(json.dumps(content, indent=1), encoding="utf-8")
     (staging / RECORD).replace(folder / RECORD)
+
+
+def _renaming_inputs(run: RunRecord, rename: Callable[[Path], Path]) -> RunRecord:
+    return replace(run, inputs={str(rename(Path(path))): known for path, known in run.inputs.items()})
 
 
 def run_that_wrote(path: Path) -> RunRecord | None:

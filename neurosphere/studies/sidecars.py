@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,10 @@ def publish(staging: Path, derivative: Path, sidecar: Path, *, force: bool) -> l
     # Before there were records, the sidecars alone named the outputs, and gave their sizes.
     sizes = {path: read_sidecar(path).get("Outputs", {}) for path in folder.glob("sub-*.json")}
     unrecorded = {
-        path.stem: [path.name, *(name for name in outputs if name == Path(name).name)]
+        path.stem: [
+            path.name,
+            *(name for name, size in outputs.items() if name in names or _has_size(folder, name, size)),
+        ]
         for path, outputs in sizes.items()
         if outputs
     }
@@ -39,8 +43,9 @@ def publish(staging: Path, derivative: Path, sidecar: Path, *, force: bool) -> l
     if predates_records(derivative) and 2 * len(present) > len(names):  # a result that has lost its sidecar
         unrecorded.setdefault(sidecar.stem, present)
     claim = Claim(folder, sidecar.stem, force, update=True, unrecorded=unrecorded)
-    claim.check(names)
-    warnings, runs = [], [run for run in read_record(folder).values() if run.complete]
+    recorded = read_record(folder).values()
+    claim.check([name for name in names if not any(name in run.files for run in recorded)])
+    warnings, runs = [], [run for run in recorded if run.complete]
     for name in [] if force else sorted(set(present) - {sidecar.name}):
         path = folder / name
         as_written = [run.wrote(folder, name) for run in runs if name in run.files] or [
@@ -51,5 +56,9 @@ def publish(staging: Path, derivative: Path, sidecar: Path, *, force: bool) -> l
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(path, copy)
             warnings.append(f"{name} had been changed since it was written, and is kept as {copy}.")
-    claim.publish(staging)
+    replace(claim, force=True).publish(staging)  # what was edited has its copy now
     return warnings
+
+
+def _has_size(folder: Path, name: str, size: int) -> bool:
+    return name == Path(name).name and (folder / name).is_file() and (folder / name).stat().st_size == size

@@ -99,6 +99,20 @@ def test_updating_replaces_our_files_but_not_the_users(out, refused):
     assert read_record(out)["result"].files.keys() == set("abd")
 
 
+def test_updating_keeps_a_file_that_the_user_has_edited(out, refused):
+    (out / "a").write_text("odd")
+    refused(lambda: write(out, "ab", update=True), "has been edited", kind=FileExistsError, setting="force")
+    assert contents(out) == {"a": "odd", "b": "old"}
+
+
+def test_a_copied_or_moved_folder_is_held_to_its_own_inputs(out, tmp_path):
+    (out / "white").write_text("one")
+    write(out, "a", reads=[out / "white"], force=True)
+    (shutil.copytree(out, tmp_path / "copy") / "white").write_text("two")
+    assert not run_that_wrote(tmp_path / "copy/a").has_same_inputs()
+    assert run_that_wrote(out.rename(tmp_path / "moved") / "a").has_same_inputs()
+
+
 def test_a_file_that_two_results_share_stays_until_neither_has_it(out):
     write(out, "bc", kind="other", text="old", update=True)
     write(out, "a", force=True)

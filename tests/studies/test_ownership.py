@@ -121,6 +121,17 @@ def test_an_output_that_was_edited_is_kept_as_a_copy_when_it_is_redone(done):
     assert [path.read_text() for path in done[1].glob("logs/edited/*/*")] == ["corrected by hand"]
 
 
+def test_an_edited_output_stays_when_the_new_result_lacks_it(done):
+    def process(task, folder):
+        (folder / "sub-a_other.txt").write_text("other")
+        return {"Warnings": []}
+
+    root, out = done
+    (out / "sub-a/sub-a_mask.txt").write_text("corrected by hand")
+    RunState(out, root, {}).finish(tasks_of(root)[0], process, wait=True)
+    assert {path.read_text() for path in out.glob("sub-a/*.txt")} == {"other", "corrected by hand"}
+
+
 def test_two_models_are_never_mixed(done):
     root, out = done
     before, chosen = contents(out), Shouting("second", Path("tuned"))

@@ -128,8 +128,9 @@ def prepare_subject(
         [f"{label}/{name}" for label in each for name in PAIR_FILES]
         for each in (new, own.keys() - new, earlier)
     )
+    # What is in the way now is damaged, or was to be replaced.
     with staged_output(
-        folder, "pairs", force=force, names=names, update=True, keep=keep, unrecorded={"pairs": old}
+        folder, "pairs", force=True, names=names, keep=keep, unrecorded={"pairs": old}
     ) as staging:
         pairs, warnings = training_pairs(subject.name, scan, wanted, options, workers)
         for label, pair in zip(new, pairs, strict=True):
@@ -166,9 +167,7 @@ def simulate_subjects(request: Simulation, output: Path, workers: Workers, force
 
     def work(part: slice) -> None:
         number = wanted[part.start]
-        with staged_output(
-            folders[number], kind, force=force, update=True, unrecorded={kind: names}
-        ) as staging:
+        with staged_output(folders[number], kind, force=True, unrecorded={kind: names}) as staging:
             if request.as_scans:
                 subject = random_subject(np.random.default_rng([request.seed, number]), request.size)
                 write_scan(subject.scan, staging)
