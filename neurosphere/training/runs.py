@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,6 +12,8 @@ from torch import nn
 
 from neurosphere.diagnostics import FrequencyMonitor
 from neurosphere.errors import Notice
+from neurosphere.io.bids import read_json
+from neurosphere.io.files import listing
 from neurosphere.io.outputs import check_output, staged_file, staged_output
 from neurosphere.io.ownership import refuse_inputs
 from neurosphere.io.reads import all_reads, unnoted
@@ -87,6 +89,18 @@ class TrainingRun:
             cause = f"{self.checkpoint} is of a network that no longer trains"
             warnings.warn(f"{cause}. It is kept as the model {path}, and today's starts anew.", Notice, 2)
         return True
+
+
+def warn_of_seen_subjects(model: Path | None, subjects: Iterable[str]) -> None:
+    """A model names nobody, but the summary that `train` left beside it does."""
+    if model is None or not (model.is_dir() or model.name == MODEL_FILE):
+        return
+    path = (model if model.is_dir() else model.parent) / SUMMARY_FILE
+    split = read_json(path).get("split", {}) if path.is_file() else {}
+    used = {Path(name).name for part in ("train", "validation") for name in split.get(part, ())}
+    if seen := sorted(used & set(subjects)):
+        cause = f"{path} names {listing(seen)} among those that the model was trained or validated on"
+        warnings.warn(f"{cause}. If they are the same people, these scores are too good.", Notice, 2)
 
 
 def describe_run(

@@ -193,6 +193,23 @@ def test_crossval_tests_each_subject_once_and_keeps_finished_folds(study, tmp_pa
     assert cortex.run(*command, "-o", tmp_path, "--quiet") == printed
 
 
+def test_a_rerun_notices_other_curvature_and_white_surfaces_and_names_what_it_skips(study, tmp_path):
+    data, average = tmp_path / "data", fsaverage5("lh", white=True)
+    for name in "warped-1", "warped-2":
+        shutil.copytree(study / name, data / name)
+    (data / "unfinished/surf").mkdir(parents=True)
+    command = ["crossval", data, *UNALIGNED, "--steps", 1, "--folds", 2, "-o", data / "out"]
+    assert "labelled white surface: unfinished." in cortex.run(*command)
+    for path in data.glob("out/*.*"):
+        path.unlink()
+    curv = data / "warped-1/surf/lh.curv"
+    write_vertex_map(curv, average.curv)
+    assert "fold-1 comes from another" in cortex.invoke(*command).output
+    shutil.copy(study / curv.relative_to(data), curv)
+    write_geometry(curv.with_name("lh.white"), average.white.vertices, average.white.faces, "a test")
+    assert "fold-1 comes from another" in cortex.invoke(*command).output
+
+
 def test_crossval_leaves_no_fold_of_a_run_with_more(study, tmp_path):
     command = [
         "crossval",

@@ -8,8 +8,9 @@ from operator import attrgetter
 import numpy as np
 import pytest
 
+from neurosphere.errors import Notice
 from neurosphere.fod.analysis.metrics import acc, white_matter
-from neurosphere.fod.training.pairs import find_pairs, read_pair
+from neurosphere.fod.training.pairs import find_pairs, open_sources, read_pair
 from neurosphere.fod.training.preparation import AS_GIVEN, Protocol, training_pairs
 from neurosphere.io import read_scan, write_scan
 from neurosphere.io.records import RECORD
@@ -84,6 +85,22 @@ def test_a_half_written_pair_is_never_trained_on_and_is_made_again(sites, tmp_pa
     assert_refused(["train", tmp_path], tmp_path / "out", "prepare")
     assert "1 pair(s) written" in run(*command)
     assert not np.array_equal(read_pair(find_pairs(tmp_path)[0]).har.coefficients, old)
+
+
+def test_two_data_sets_namesakes_are_two_people_and_one_scans_pairs_are_one(sites, tmp_path):
+    a, b, again = (tmp_path / name for name in "abc")
+    for site, out in zip(sites, (a, b), strict=True):
+        run("prepare", site, "--no-motion-correction", "-o", out)
+    shutil.copytree(a, again)
+
+    def people(*folders):
+        return [pair.subject for source in open_sources(folders) for pair in source]
+
+    assert people(a, again) == ["sub-01"] * 2
+    with pytest.warns(Notice, match="different people"):
+        assert people(a, b, again) == people(tmp_path) == ["a/sub-01", "b/sub-01", "a/sub-01"]
+    as_a_release_without_records_wrote(again)
+    assert people(a, b, again) == ["sub-01"] * 3
 
 
 def test_simulate_mends_a_cut_pair_and_refuses_another_size(tmp_path):

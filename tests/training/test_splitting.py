@@ -1,7 +1,11 @@
+import json
+
 import numpy as np
 import pytest
 
+from neurosphere.errors import Notice
 from neurosphere.fod.training.datasets import find_subjects
+from neurosphere.training.runs import warn_of_seen_subjects
 from neurosphere.training.settings import Split
 from neurosphere.training.splitting import split_subjects
 
@@ -28,6 +32,16 @@ def test_each_subject_is_on_one_side_whatever_the_order(seed):
 def test_an_impossible_split_is_refused(split, cause):
     with pytest.raises(ValueError, match=cause):
         split_subjects(NAMES, split)
+
+
+def test_scoring_a_models_own_subjects_is_named(tmp_path, recwarn):
+    split = {"train": ["siteA/sub-01"], "validation": ["sub-02"], "test": ["sub-03"]}
+    (tmp_path / "training.json").write_text(json.dumps({"split": split}))
+    for model in tmp_path, tmp_path / "model.safetensors":
+        warn_of_seen_subjects(model, ["sub-03", "sub-04"])
+        assert not recwarn
+        with pytest.warns(Notice, match="names sub-01, sub-02 among"):
+            warn_of_seen_subjects(model, NAMES)
 
 
 def test_two_visits_are_one_subject(tmp_path):

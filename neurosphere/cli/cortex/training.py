@@ -69,7 +69,7 @@ def train(
         from neurosphere.training.settings import read_tables
 
         settings = settle_recipe(read_tables(recipe, changes or [], steps=steps, seed=seed), recipe, init)
-        hemispheres = _read_study(study, atlas, hemi, terminal)
+        hemispheres = _read_study(study, atlas, hemi, output, terminal)
         _, summary = train(hemispheres, atlas, settings, run, terminal.progress)
         report_training(terminal, summary, {"dice": "Dice"}, score_lines, output)
 
@@ -111,17 +111,22 @@ def crossval(
 
         settings = settle_recipe(read_tables(recipe, changes or [], steps=steps, seed=seed), recipe, init)
         with staged_output(output, "scores", force=force, names=SCORE_FILES) as staging:
-            hemispheres = _read_study(study, atlas, hemi, terminal)
+            hemispheres = _read_study(study, atlas, hemi, output, terminal)
             scores = cross_validate(hemispheres, atlas, settings, run, folds, terminal.progress)
             write_scores(staging, scores)
         terminal.result(score_lines(summarise(scores)))
 
 
-def _read_study(study: Path, atlas: str, hemi: Hemi, terminal: Terminal) -> list[Any]:
+def _read_study(study: Path, atlas: str, hemi: Hemi, output: Path, terminal: Terminal) -> list[Any]:
     from neurosphere.cortex.networks.store import check_atlas_name
     from neurosphere.cortex.surfaces.subjects import read_study
+    from neurosphere.cortex.training.run import passed_over
 
     check_atlas_name(atlas)
     hemispheres = read_study(study, atlas, hemi.hemis, terminal.progress)
     terminal.warn(warning for each in hemispheres for warning in each.warnings)
+    if missing := passed_over(study, hemispheres, hemi.hemis, output):
+        terminal.warn(
+            [f"Passed over, for lack of a sphere or a labelled white surface: {', '.join(missing)}."]
+        )
     return hemispheres

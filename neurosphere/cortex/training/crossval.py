@@ -14,7 +14,7 @@ from neurosphere.cortex.networks.config import CortexRecipe
 from neurosphere.cortex.networks.store import TASK, ParcellationModel, load_model
 from neurosphere.cortex.surfaces.hemisphere import Hemisphere
 from neurosphere.cortex.training.examples import example_of
-from neurosphere.cortex.training.run import data_identity, train
+from neurosphere.cortex.training.run import SUMMARY_KEYS, input_identity, train
 from neurosphere.errors import mended_by
 from neurosphere.io.ownership import refuse_inputs
 from neurosphere.io.reads import all_reads
@@ -84,10 +84,13 @@ def _finished_model(
         return None
     summary = json.loads((run.folder / SUMMARY_FILE).read_bytes())
     model = load_model(run.folder, run.group.device_name)
+    identity = input_identity(hemispheres, recipe)
     if (
         model.description.legacy
-        or summary["data"] != data_identity(hemispheres)
+        or any(summary[key] != identity[name] for key, name in SUMMARY_KEYS.items() if key in summary)
         or check_settings(CortexRecipe, migrate_recipe(summary["recipe"], TASK), run.folder) != recipe
     ):
-        raise mended_by(ValueError(f"{run.folder} comes from another recipe or other data."), "force")
+        raise mended_by(
+            ValueError(f"{run.folder} comes from another recipe, starting model or data."), "force"
+        )
     return model

@@ -14,6 +14,7 @@ from neurosphere.cortex.networks.config import CortexRecipe
 from neurosphere.cortex.networks.network import CortexNetwork
 from neurosphere.cortex.networks.store import SHIPPED_ATLASES, TASK, CortexDescription, ParcellationModel
 from neurosphere.cortex.surfaces.hemisphere import HEMIS, Hemisphere, known_labels
+from neurosphere.cortex.surfaces.layouts import subject_folder
 from neurosphere.cortex.training.examples import Sampler, example_of, set_prior, shared_sphere, start_from
 from neurosphere.cortex.training.tables import in_one_spelling, joined_table
 from neurosphere.cortex.training.task import MONITORED_LMAX, CortexTask
@@ -24,6 +25,9 @@ from neurosphere.training.migrations import migrate_recipe
 from neurosphere.training.runs import TrainingRun, describe_run, initial_state
 from neurosphere.training.settings import check_settings, inherit_network
 from neurosphere.training.splitting import split_subjects
+
+#: Where the summary keeps each part of `input_identity`.
+SUMMARY_KEYS = {"data": "set of data", "surfaces": "set of surfaces", "starting_model": "starting model"}
 
 
 def settle_recipe(tables: dict[str, Any], source: object, init: str | None = None) -> CortexRecipe:
@@ -54,7 +58,7 @@ def train(
     """Train and give the model. Rank 0 writes, and gives the summary too. ``sampler`` may be a cache."""
     split = split_subjects((each.subject for each in hemispheres), recipe.split)
     start = _starting_model(recipe.training.init)
-    data, hemispheres = data_identity(hemispheres), in_one_spelling(hemispheres)
+    identity, hemispheres = input_identity(hemispheres, recipe), in_one_spelling(hemispheres)
     hemis = {each.hemi for each in hemispheres if each.subject in split["train"]}
     training, validation, test = (
         [each for each in hemispheres if each.subject in part and each.hemi in hemis]
@@ -70,7 +74,6 @@ def train(
     if start:
         start_from(network, start.network)
 
-    identity = {"set of data": data, "starting model": start and start.checksum}
     state = initial_state(TASK, network, recipe, identity, FrequencyMonitor(MONITORED_LMAX))
     run.resume(state, description.model_dump(include={"atlas", "tables"}))
     fit(state, task, recipe.training, run.checkpoint, run.group, progress)
@@ -83,18 +86,42 @@ def train(
         "temperature": task.temperature(network.eval()) if validation else before.temperature,
         "training": (*before.training, record),
     }
-    model, summary["data"] = ParcellationModel(network.eval(), description.model_copy(update=learned)), data
+    model = ParcellationModel(network.eval(), description.model_copy(update=learned))
+    summary |= {key: identity[name] for key, name in SUMMARY_KEYS.items()}
     if test:
         summary["test"] = summarise(score_hemispheres(test, model, progress))
     run.finish(state, summary, model.save)
     return model, summary
 
 
-def data_identity(hemispheres: Sequence[Hemisphere]) -> list[list[Any]]:
-    """What tells a resumed run that it has been given other data."""
-    return [
+def input_identity(hemispheres: Sequence[Hemisphere], recipe: CortexRecipe) -> dict[str, Any]:
+    """What tells a resumed run that it has been given other data, or other weights to start from."""
+    start, surfaces = _starting_model(recipe.training.init), 0
+    for each in hemispheres:
+        # A sphere is centred by least squares, so its last digits depend on the machine; its faces do not.
+        for array in each.curv, each.sphere.faces, *([each.white.vertices] if each.white else []):
+            surfaces = zlib.crc32(array.tobytes(), surfaces)
+    data = [
         [each.subject, each.hemi, zlib.crc32(each.sulc.tobytes() + known_labels(each).indices.tobytes())]
         for each in hemispheres
+    ]
+    return {"set of data": data, "set of surfaces": surfaces, "starting model": start and start.checksum}
+
+
+def passed_over(study: Path, found: Sequence[Hemisphere], hemis: Sequence[str], output: Path) -> list[str]:
+    """The folders of a study that gave no hemisphere, and the hemispheres that the others lack."""
+    if not study.is_dir():
+        return []
+    read = {(each.subject, each.hemi) for each in found}
+    subjects = {subject for subject, _ in read}
+    missing = [f"{name}/{hemi}" for name in sorted(subjects) for hemi in hemis if (name, hemi) not in read]
+    folders = [] if subjects == {subject_folder(study).name} else sorted(study.glob("[!.]*/"))
+    return missing + [
+        each.name
+        for each in folders
+        if each.name not in subjects
+        and not each.name.startswith("fsaverage")
+        and not output.resolve().is_relative_to(each.resolve())
     ]
 
 

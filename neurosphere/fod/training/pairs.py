@@ -3,19 +3,22 @@
 import hashlib
 import json
 import sys
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from os.path import commonpath
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from neurosphere.errors import Notice
 from neurosphere.fod.csd.responses import Responses
 from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.voxels import Measurements, Voxels
 from neurosphere.io.diffusion.gradients import Gradients
-from neurosphere.io.files import refuse_stand_in
+from neurosphere.io.files import listing, refuse_stand_in
 from neurosphere.io.reads import note_read
 from neurosphere.training.migrations import PAIR_VERSION, migrate_pair
 
@@ -131,6 +134,46 @@ def open_pairs(folder: Path) -> list[Pair]:
         with suppress(ValueError, OSError):  # macOS has a lower limit than it reports
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
     return [read_pair(each) for each in folders]
+
+
+def open_sources(data: Sequence[Path]) -> list[list[Pair]]:
+    """Each folder's pairs. Namesakes from two data sets get their folders' names, such as siteA/sub-01."""
+    sources = [dict(zip(find_pairs(folder), open_pairs(folder), strict=True)) for folder in data]
+    scans: dict[str, dict[Path, dict[str, str]]] = {}  # by subject, the subject's folder, and session
+    for path, pair in (item for source in sources for item in source.items()):
+        home, session = _subject_and_session(path)
+        known = scans.setdefault(pair.subject, {}).setdefault(home, {})
+        known |= {session: pair.source["files"]} if pair.source else {}
+    names = {(name, home): new for name, homes in scans.items() for home, new in _people(name, homes).items()}
+    return [
+        [
+            replace(pair, subject=names[pair.subject, _subject_and_session(path)[0]])
+            for path, pair in each.items()
+        ]
+        for each in sources
+    ]
+
+
+def _subject_and_session(pair: Path) -> tuple[Path, str]:
+    folder = pair.resolve().parent
+    return (folder.parent, folder.name) if folder.name.startswith("ses-") else (folder, "")
+
+
+def _people(name: str, homes: dict[Path, dict[str, str]]) -> dict[Path, str]:
+    """A BIDS label holds within one data set. In doubt they stay one person, which cannot leak."""
+    people: list[list[Path]] = []
+    for home, own in sorted(homes.items()):
+        others = {path for path, theirs in homes.items() if own.keys() & theirs.keys()}
+        others -= {path for path in others if {*own.values()} & {*homes[path].values()}}
+        apart = [person for person in people if name.startswith("sub-") and others.issuperset(person)]
+        people = [*apart, [*(path for person in people if person not in apart for path in person), home]]
+    if len(people) == 1:
+        return dict.fromkeys(homes, name)
+    root = commonpath(list(homes))
+    names = {home: person[0].relative_to(root).as_posix() for person in people for home in person}
+    cause = f"{listing(sorted({*names.values()}))} hold different scans, so they count as different people"
+    warnings.warn(f"{cause}. If they are one, prepare the scans as ses-* of one subject.", Notice, 2)
+    return names
 
 
 def scans_digest(pairs: Iterable[Pair]) -> str:

@@ -14,7 +14,7 @@ from neurosphere.fod.networks.config import FodRecipe
 from neurosphere.fod.networks.coverage import Coverage, describe_scan
 from neurosphere.fod.networks.network import FodNetwork
 from neurosphere.fod.networks.store import TASK, TrainedFodModel, load_model
-from neurosphere.fod.training.pairs import Pair, open_pairs, scans_digest
+from neurosphere.fod.training.pairs import Pair, open_sources, scans_digest
 from neurosphere.fod.training.task import FodTask
 from neurosphere.parallel import Workers
 from neurosphere.training.loop import fit
@@ -46,7 +46,7 @@ def train(
     start: TrainedFodModel | None = None,
 ) -> dict[str, Any]:
     """Train from ``start``'s weights or from scratch. Rank 0 writes, and gives the summary."""
-    sources = [open_pairs(source) for source in data]
+    sources = open_sources(data)
     pairs = [pair for source in sources for pair in source]
     split = split_subjects((pair.subject for pair in pairs), recipe.split)
     training, validation, test = ([pair for pair in pairs if pair.subject in part] for part in split.values())
