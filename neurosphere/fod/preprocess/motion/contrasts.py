@@ -25,6 +25,7 @@ _MOST_STEPS = 25
 _CONVERGED = 0.005  # of the distance between points
 _LEAST_SHARPNESS = 0.045  # real heads have 0.2 to 0.4, and unrelated images up to 0.03
 _SURE = 0.15  # a sharpness at which no other start is tried
+_DEPTH = 0.04  # of the brain's length, so 7 mm: nearer to the outline, CSF and air meet in one cube
 _SAME_OUTLINE = 0.9
 _OVERSTEP = 1.5  # the noise in the slopes makes Gauss-Newton steps too short
 
@@ -65,9 +66,9 @@ class _Cubes:
             image = image.reshape(level.shape)[tuple(slice(0, end, stride) for end in 2 * stride * counts)]
             return image.reshape(x, 2, y, 2, z, 2).transpose(1, 3, 5, 0, 2, 4).reshape(8, -1)
 
-        inside = binary_erosion(level.reduce(level.head.brain) > 0.5, border_value=1) & level.region.reshape(
-            level.shape
-        )
+        depth = max(round(_DEPTH * level.head.length / level.spacing), 1)
+        inside = binary_erosion(level.reduce(level.head.brain) > 0.5, iterations=depth, border_value=1)
+        inside &= level.region.reshape(level.shape)
         chosen = (cut(inside).mean(axis=0) > 0.5) & (cut(fixed.seen).mean(axis=0) > 0.7)
         self.points = level.nodes[cut(np.arange(len(level.nodes)))[:, chosen].ravel()]
         self.level, self.shape, self.spacing = level, (8, -1), stride * level.spacing
