@@ -188,6 +188,27 @@ def report(results: dict) -> None:
     print_table(
         ["", "", "Median bias, %", "Median error, %", "Concordance", "Biased by over 10%", "Largest"], rows
     )
+    report_areas(results)
+
+
+def report_areas(results: dict) -> None:
+    """Each region's bias and error of area, in percent."""
+    desikan, destrieux, dkt = (
+        {
+            region: f"{round(each['bias_percent']):+d}, {each['error_percent']:.0f}"
+            for region, each in sorted(results[atlas]["regions"]["area"].items())
+        }
+        for atlas in SHIPPED_ATLASES
+    )
+    for heading, entries in (
+        (["Region", "`aparc`", "DKT"], [[name, cell, dkt.get(name, "")] for name, cell in desikan.items()]),
+        (["Region", "Destrieux"], [list(each) for each in destrieux.items()]),
+    ):
+        height = -(-len(entries) // 3)
+        entries += [[""] * len(heading)] * (3 * height - len(entries))
+        print_table(
+            3 * heading, ([cell for each in entries[row::height] for cell in each] for row in range(height))
+        )
 
 
 def main() -> None:

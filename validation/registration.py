@@ -161,7 +161,7 @@ def route_rows(record: dict[str, dict[str, float]]) -> list[list[str]]:
         "Dice lost without the sphere": (sphere - white, 3),
     }
     return [
-        [name, *(f"{each:.{digits}f}".replace("-", "−") for each in np.quantile(values, [0, 0.5, 1]))]
+        [name, *(f"{each:.{digits}f}" for each in np.quantile(values, [0, 0.5, 1]))]
         for name, (values, digits) in columns.items()
     ]
 
@@ -173,7 +173,7 @@ def compare_spheres(folders: list[Path], record: Path) -> None:
             done[name := f"{subject.name}/{hemi}"] = compare_routes(subject, hemi)
             with record.open("a") as file:
                 print(json.dumps([name, done[name]]), file=file)
-    print_table([f"{len(done)} hemispheres", "Least", "Median", "Greatest"], route_rows(done))
+    print_table(["Over all hemispheres", "Least", "Median", "Greatest"], route_rows(done))
     print("The worst:", ", ".join(sorted(done, key=lambda name: done[name]["white"])[:5]))
 
 

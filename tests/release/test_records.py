@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from neurosphere.benchmarks.forecasters import mean_and_spread
-from validation import mindboggle, parcellation
+from validation import mindboggle, parcellation, registration
 from validation.common import markdown_table
 from validation.record import RESULTS, cells
 
@@ -150,9 +150,8 @@ def cross_validation(record):
 
 
 def spheres(record):
-    for key, sign, digits in ("distance", 1, 2), ("dice", -1, 3):
-        best_to_worst = np.quantile([each[key] for each in record.values()], [0, 0.5, 1])[::sign]
-        yield [ANY, *(f"{each:.{digits}f}" for each in best_to_worst)]
+    assert max(each["sphere"] - each["white"] for each in record.values()) < 0.03
+    return registration.route_rows(record)
 
 
 def parameters(runs):
@@ -172,8 +171,14 @@ TABLES = {
         "Concordance",
         lambda each: reported(parcellation, each, 1),
     ),
+    "parcellation, areas": ("cortex-model-card.md", "DKT", lambda each: reported(parcellation, each, 2)),
+    "parcellation, Destrieux's areas": (
+        "cortex-model-card.md",
+        "Destrieux",
+        lambda each: reported(parcellation, each, 3),
+    ),
     "mindboggle": ("cortex-experiments.md", "Hemispheres", cross_validation),
-    "spheres": ("cortex-registration.md", "Between the two registrations", spheres),
+    "spheres": ("cortex-registration.md", "Over all hemispheres", spheres),
     "earth": ("benchmarks.md", "SNR of the Laplacian", earth),
     "frequency": ("benchmarks.md", "Target, start", frequency),
     "frequency_readings": ("benchmarks.md", "Reading", frequency_readings),
