@@ -59,7 +59,7 @@ def evaluate(
     """
     with session(threads, device, quiet) as terminal:
         from neurosphere.fod.analysis.evaluation import score_images, score_pairs
-        from neurosphere.fod.training.pairs import open_pairs
+        from neurosphere.fod.training.pairs import open_sources
         from neurosphere.io.outputs import staged_file
         from neurosphere.parallel import Workers
 
@@ -75,8 +75,11 @@ def evaluate(
                 )
             else:
                 from neurosphere.fod.networks.store import load_model
+                from neurosphere.training.runs import warn_of_seen_subjects
 
-                scores = score_pairs(open_pairs(source), load_model(model, device=device), workers)
+                (pairs,) = open_sources([source])
+                warn_of_seen_subjects(model, (Path(pair.subject).name for pair in pairs))
+                scores = score_pairs(pairs, load_model(model, device=device), workers)
             if staging:
                 content = {"format_version": 1, **scores, "failures": failures}
                 staging.write_text(json.dumps(content, indent=1), encoding="utf-8")
