@@ -103,14 +103,15 @@ def check_table(
         # Tables are edited as .bvec files far more often, and a slight tilt cannot tell the two frames apart.
         as_bvec = max(orders[: len(_ORDERS)], key=coherence.total)
         order = as_bvec if coherence.lead(order, as_bvec) < 2 else order
+        if coherence.lead(order, np.eye(3)) < _STANDARD_ERRORS:  # the free rotation had fitted chance
+            return None
         changes = [
             f"({_spell(frame.T @ order @ frame)}) in {table}"
             for table, frame in frames.items()
             if np.abs(frame.T @ order @ frame).max(axis=0).min() > 0.98
         ]
         leads = [coherence.lead(order, rival) for rival in orders if _degrees(order, rival) > 60]
-        certain = min(leads) > 2.5 and coherence.lead(order, np.eye(3)) > _STANDARD_ERRORS
-        certain &= coherence.blocks >= _FEWEST_TO_FLIP
+        certain = min(leads) > 2.5 and coherence.blocks >= _FEWEST_TO_FLIP
         return TableError(order, f"(x, y, z) becomes {', or '.join(changes)}", correct and certain)
     tilts = Rotation.from_rotvec(np.vstack([25 * np.eye(3), -25 * np.eye(3)]), degrees=True).as_matrix()
     rivals = [*tilts, *(each for each in orders if _degrees(each, np.eye(3)) > 60)]
