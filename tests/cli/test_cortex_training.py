@@ -200,6 +200,7 @@ def test_a_rerun_notices_other_curvature_and_white_surfaces_and_names_what_it_sk
     (data / "unfinished/surf").mkdir(parents=True)
     command = ["crossval", data, *UNALIGNED, "--steps", 1, "--folds", 2, "-o", data / "out"]
     assert "labelled white surface: unfinished." in cortex.run(*command)
+    assert "same people" in cortex.run("evaluate", data, "--model", data / "out/fold-1")
     for path in data.glob("out/*.*"):
         path.unlink()
     curv = data / "warped-1/surf/lh.curv"

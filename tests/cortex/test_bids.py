@@ -8,7 +8,9 @@ import pytest
 from nilearn.surface import load_surf_data
 
 from neurosphere.cortex.bids.group import Participant, choose_thickness
+from neurosphere.cortex.surfaces.subjects import find_hemisphere
 from neurosphere.io.meshes.maps import read_vertex_map, write_vertex_map
+from neurosphere.io.outputs import staged_output
 from tests.commands import cortex, names
 
 WITH_MAP = "white", "pial", "sphere", "curv", "sulc", "thickness"
@@ -29,7 +31,8 @@ def test_hemispheres_may_be_run_one_after_the_other(make_subject, quick, tmp_pat
     assert left < names(out / "sub-1/anat")
     for hemi in "lh", "both":
         assert "1 kept" in cortex.run("bids", study, out, "participant", "--hemi", hemi, *quick)
-    cortex.run("bids", study, out, "group", *quick)
+    cortex.run("bids", study, out, "group", "--hemi", "rh", *quick)
+    assert {path.name[:6] for path in out.glob("group/*_area.func.gii")} == {"hemi-L", "hemi-R"}
     assert {"lh_3_area", "rh_3_area"} <= rows_of(out / "group/seg-thirds_area.tsv")[0].keys()
 
 
@@ -38,6 +41,16 @@ def test_a_reconstruction_from_several_sessions_is_the_subjects(make_subject, qu
     study, out = make_subject(f"study/sub-01_ses-{sessions}").parent, tmp_path / "out"
     cortex.run("bids", study, out, "participant", "--session-id", "pre", "--hemi", "lh", *quick)
     assert (out / "sub-01/anat/sub-01_hemi-L_seg-thirds_dseg.annot").exists()
+
+
+def test_an_unrecorded_sphere_is_no_input_beside_another_commands_record(make_subject):
+    subject = make_subject("subject")
+    surf = subject / "surf"
+    shutil.copy(surf / "lh.white", surf / "lh.sphere")
+    (surf / "parcellation.json").write_text(json.dumps({"hemispheres": {"lh": {"made": ["sphere"]}}}))
+    with staged_output(surf, "other", force=False) as staging:
+        (staging / "scores.json").write_text("{}")
+    assert "sphere" not in find_hemisphere(subject, "lh").paths
 
 
 def test_a_study_has_one_definition_of_thickness(make_subject, quick, tmp_path):

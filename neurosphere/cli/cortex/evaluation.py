@@ -72,10 +72,12 @@ def evaluate(
             else:
                 from neurosphere.cortex.networks.store import choose_model
                 from neurosphere.cortex.surfaces.subjects import read_study
+                from neurosphere.training.runs import warn_of_seen_subjects
 
                 trained = choose_model(model, None if model else atlas, device)
                 hemis = [each for each in hemi.hemis if each in trained.tables] or hemi.hemis
                 study = read_study(source, atlas or trained.atlas, hemis, terminal.progress)
+                warn_of_seen_subjects(model, (each.subject for each in study))
                 scores = score_hemispheres(study, trained, terminal.progress)
             if staging:
                 write_scores(staging, scores)

@@ -117,7 +117,9 @@ def _tabulate(study: Study, tasks: Sequence["Task"], atlas: str, hemis: Sequence
     stem = f"seg-{atlas_label(atlas)}"
     records = study.run_group(tasks, f"{stem}_quality", "Parcellations of a study", _MEASURES)
     by_output = {name: record for record in records for name in record["Outputs"]}
-    marks = [f"_hemi-{hemi[0].upper()}_" for hemi in hemis]
+    # A hemisphere that has been stacked stays so, since both share one table of participants.
+    stacked = {path.name[5] for path in study.output.glob("group/hemi-[LR]_*.func.gii")}
+    marks = [f"_hemi-{letter}_" for letter in stacked | {hemi[0].upper() for hemi in hemis}]
     participants = [
         Participant(
             task.name,

@@ -111,7 +111,7 @@ def find_registration(place: Path, hemi: str) -> Path:
 
 
 def _is_derived(path: Path) -> bool:
-    if read_record(path.parent):
+    if any(path.name in run.files for run in read_record(path.parent).values()):
         return run_that_wrote(path) is not None
     with suppress(OSError, ValueError, KeyError, TypeError):  # before there were records, the sidecar told
         hemi, _, kind = path.name.partition(".")
