@@ -7,6 +7,7 @@ python -m validation.motion --peers [--nifreeze PYTHON]
 python -m validation.motion --time      the seconds that correction adds, on this machine's cores
 """
 
+import logging
 import os
 import resource
 import subprocess
@@ -175,6 +176,7 @@ def with_ours(scan: Scan) -> np.ndarray:
 
 
 def with_dipy(scan: Scan) -> np.ndarray:
+    logging.getLogger("dipy").setLevel(logging.WARNING)  # it would print into the table
     gtab = gradient_table(scan.gradients.bvals, bvecs=scan.gradients.directions)
     return np.moveaxis(motion_correction(scan.data, gtab, affine=scan.affine)[1], -1, 0)
 
