@@ -21,7 +21,7 @@ class GpuWarning(Notice):
 
 
 class Advice(str):
-    """A warning's text, with ``settings`` as for `mended_by`."""
+    """A warning's text, with ``settings`` as for `suggest`."""
 
     settings: tuple[str, ...]
 
@@ -31,7 +31,7 @@ class Advice(str):
         return advice
 
 
-def mended_by(error: _Error, *settings: str) -> _Error:
+def suggest(error: _Error, *settings: str) -> _Error:
     """Mark ``error`` with settings, spelt as Python arguments: ``bvec_rule`` stands for its flag too."""
     vars(error)["settings"] = settings
     return error
@@ -42,7 +42,7 @@ def advice(message: object, subject: str = "") -> Advice:
     return Advice(f"{subject}: {message}" if subject else str(message), *settings_of(message))
 
 
-def explained(error: BaseException) -> Advice | None:
+def explain(error: BaseException) -> Advice | None:
     """One line for an error that a user can mend: bad input, or too little disk or memory. None for a bug."""
     text, number = str(error), getattr(error, "errno", None)
     if type(error) is ValueError:

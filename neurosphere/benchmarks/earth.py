@@ -7,7 +7,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor, nn
 
-from neurosphere.benchmarks.runs import Bench, Budget, Count, Outcome
+from neurosphere.benchmarks.runs import Bench, Budget, Count, Measurement
 from neurosphere.benchmarks.sources import read_earth
 from neurosphere.nn import HerglotzNet, Siren, SphericalSiren, spherical_laplacian
 from neurosphere.sphere import Grid, SphericalTransform, infer_lmax, laplacian
@@ -67,7 +67,7 @@ def load(setup: EarthSetup, bench: Bench) -> np.ndarray:
     return read_earth(bench.data, 2 * setup.lmax)
 
 
-def run(setup: EarthSetup, bench: Bench, coefficients: np.ndarray) -> Outcome:
+def run(setup: EarthSetup, bench: Bench, coefficients: np.ndarray) -> Measurement:
     coarse, fine = Grid.gauss(setup.lmax + 1), Grid.gauss(2 * setup.lmax + 1)
     seen = coefficients[: (setup.lmax + 1) ** 2]
     heights, true = values_of(seen, coarse), values_of(coefficients, fine)
@@ -104,7 +104,7 @@ def run(setup: EarthSetup, bench: Bench, coefficients: np.ndarray) -> Outcome:
             [name, str(each.get("parameters", "")), *ratios, f"{each['largest_polar_laplacian']:.2g}"]
         )
     figure = _laplacians({name: each.reshape(coarse.shape) for name, each in maps.items()}, latitudes, models)
-    return Outcome({"ceiling": limit, "models": models, "latitudes": latitudes.tolist()}, table, [figure])
+    return Measurement({"ceiling": limit, "models": models, "latitudes": latitudes.tolist()}, table, [figure])
 
 
 def _laplacians(maps: dict[str, np.ndarray], latitudes: np.ndarray, models: dict[str, Any]) -> Figure:

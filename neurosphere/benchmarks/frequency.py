@@ -15,7 +15,7 @@ from numba import njit
 from pydantic import Field
 from scipy.spatial.transform import Rotation
 
-from neurosphere.benchmarks.runs import Bench, Count, Outcome
+from neurosphere.benchmarks.runs import Bench, Count, Measurement
 from neurosphere.diagnostics import FrequencyMonitor, ShallowReluNetwork
 from neurosphere.sphere import Grid, SphericalTransform
 from neurosphere.training.settings import Settings
@@ -173,7 +173,7 @@ def load(setup: FrequencySetup, bench: Bench) -> None:
     """It needs no data."""
 
 
-def run(setup: FrequencySetup, bench: Bench, _: None) -> Outcome:
+def run(setup: FrequencySetup, bench: Bench, _: None) -> Measurement:
     metrics: dict[str, Any] = {}
     table = [["Experiment", "Biases", "The paper", "Its loss", "Here", "Loss", "MSE on the sphere"]]
     experiments = [
@@ -198,7 +198,7 @@ def run(setup: FrequencySetup, bench: Bench, _: None) -> Outcome:
             table.append([*(["", "yes", "", ""] if bias else heading), *_cells(runs)])
         bench.progress("Experiments", number, len(EXPERIMENTS))
     figures = [_histories(experiments, metrics, key) for key in ("without_biases", "with_biases")]
-    return Outcome(metrics, table, figures)
+    return Measurement(metrics, table, figures)
 
 
 def _cells(runs: list[dict[str, Any]]) -> list[str]:

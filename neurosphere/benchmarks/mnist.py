@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from neurosphere.benchmarks.classifiers import CLASSIFIERS
-from neurosphere.benchmarks.runs import Bench, Budget, Count, Outcome, check_models
+from neurosphere.benchmarks.runs import Bench, Budget, Count, Measurement, check_models
 from neurosphere.benchmarks.sources import read_mnist
 from neurosphere.sphere import Grid
 
@@ -102,7 +102,7 @@ def load(setup: MnistSetup, bench: Bench) -> tuple[Digits, Digits]:
     return read_mnist(bench.data, "train"), (images[: setup.test], labels[: setup.test])
 
 
-def run(setup: MnistSetup, bench: Bench, digits: tuple[Digits, Digits]) -> Outcome:
+def run(setup: MnistSetup, bench: Bench, digits: tuple[Digits, Digits]) -> Measurement:
     (training, test), metrics = digits, dict[str, Any]()
     table = [["", "Parameters", "Upright, %", "Rotated, %", "Trained and tested rotated, %"]]
     for size in setup.resolutions:
@@ -126,7 +126,7 @@ def run(setup: MnistSetup, bench: Bench, digits: tuple[Digits, Digits]) -> Outco
                 both = found[name]["trained_rotated_accuracy"] = accuracy(network, test, grid, rotated=True)
                 cells[-1] = f"{100 * both:.1f}"
             table.append([f"{name}, {size}×{size}", str(record["parameters"]), *cells])
-    return Outcome(metrics, table, [_overview(test, grid, found)])
+    return Measurement(metrics, table, [_overview(test, grid, found)])
 
 
 def _overview(digits: Digits, grid: Grid, found: dict[str, Any]) -> Figure:

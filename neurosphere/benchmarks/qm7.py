@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor, nn
 
 from neurosphere.benchmarks.molecules import ELEMENTS, LMAX, NETWORKS, potentials, shell_densities
-from neurosphere.benchmarks.runs import Bench, Budget, Outcome, check_models
+from neurosphere.benchmarks.runs import Bench, Budget, Measurement, check_models
 from neurosphere.benchmarks.sources import read_qm7
 from neurosphere.sphere import degrees
 
@@ -113,7 +113,7 @@ def load(setup: Qm7Setup, bench: Bench) -> dict[str, np.ndarray]:
     return read_qm7(bench.data)
 
 
-def run(setup: Qm7Setup, bench: Bench, data: dict[str, np.ndarray]) -> Outcome:
+def run(setup: Qm7Setup, bench: Bench, data: dict[str, np.ndarray]) -> Measurement:
     folds, energies, molecules = data["P"][:, : setup.molecules], data["T"].astype(float), {}
     for number in folds.ravel():
         molecules[number] = describe_molecule(data["Z"][number], data["R"][number])
@@ -154,4 +154,4 @@ def run(setup: Qm7Setup, bench: Bench, data: dict[str, np.ndarray]) -> Outcome:
         panel.set(title=f"{name}: RMSE {cells[0]}", xlabel="energy, kcal/mol")
         panel.locator_params(axis="x", nbins=4)
     figure.supylabel("error on the test folds, kcal/mol")
-    return Outcome(metrics, table, [figure])
+    return Measurement(metrics, table, [figure])

@@ -20,7 +20,7 @@ from torch import nn
 from neurosphere import __version__
 from neurosphere.benchmarks.sources import checksums
 from neurosphere.diagnostics import FrequencyMonitor
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 from neurosphere.io.outputs import check_output, staged_file, staged_output
 from neurosphere.parallel import Progress
 from neurosphere.training.checkpoints import TrainingState
@@ -55,7 +55,7 @@ class Budget(Settings):
 
 def check_models(asked: Collection[str], known: Collection[str]) -> None:
     if not asked:
-        raise mended_by(ValueError(f"models is empty; choose from {', '.join(known)}."), "set")
+        raise suggest(ValueError(f"models is empty; choose from {', '.join(known)}."), "set")
     if unknown := set(asked) - set(known):
         raise ValueError(f"there is no model {unknown.pop()!r}; choose from {', '.join(known)}.")
 
@@ -74,7 +74,7 @@ def _continues(begun: dict[str, Any], asked: dict[str, Any]) -> bool:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Measurement:
     """``table`` is for the terminal, its first row the heading. ``figures`` are in `_FIGURES`' order."""
 
     metrics: dict[str, Any]
@@ -93,8 +93,8 @@ class Bench:
     progress: Progress
 
     def run(
-        self, name: str, preset: str, settings: Settings, work: Callable[[], Outcome], force: bool
-    ) -> Outcome:
+        self, name: str, preset: str, settings: Settings, work: Callable[[], Measurement], force: bool
+    ) -> Measurement:
         identity: dict[str, Any] = {"benchmark": name, "preset": preset, "seed": self.seed}
         identity |= {"settings": settings.model_dump(mode="json"), "data": checksums(self.data, name)}
         check_output(self.folder, _KIND, force=force, names=_file_names(name))
@@ -104,7 +104,7 @@ class Bench:
                     f"{self.folder} holds an unfinished run with other settings or data; repeat its command, "
                     "or force a new start."
                 )
-                raise mended_by(error, "force")
+                raise suggest(error, "force")
             shutil.rmtree(self._work)
         self._keep("identity", identity)
         resumed, start = len(list(self._work.iterdir())) > 1, time.monotonic()

@@ -12,7 +12,7 @@ from scipy.io import loadmat
 from scipy.io.matlab import MatReadError
 
 from neurosphere.benchmarks.molecules import ELEMENTS
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 from neurosphere.io.files import listing, reading
 from neurosphere.io.volumes.storage import open_bytes
 
@@ -156,7 +156,7 @@ def _find(data: Path | None, name: str, number: int = 0) -> list[Path]:
         if paths := sorted(path for path in folder.glob(pattern) if not path.name.startswith(".")):
             return paths
     cause = f"{folder / patterns[0]} does not exist" if data else f"{name} needs a data folder, DIR"
-    raise mended_by(FileNotFoundError(f"{cause}; put {_ORIGINS[name]} into {folder}."), "data")
+    raise suggest(FileNotFoundError(f"{cause}; put {_ORIGINS[name]} into {folder}."), "data")
 
 
 @contextmanager

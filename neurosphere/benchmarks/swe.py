@@ -11,7 +11,7 @@ from torch import Tensor
 
 from neurosphere.benchmarks import forecasters
 from neurosphere.benchmarks.forecasters import CORES, Forecaster, Forecasting, ForecastTask, mean_and_spread
-from neurosphere.benchmarks.runs import Bench, Count, Outcome, check_models
+from neurosphere.benchmarks.runs import Bench, Count, Measurement, check_models
 from neurosphere.sphere import Grid
 
 HOURS = (5, 10, 15, 20)
@@ -100,7 +100,7 @@ def load(setup: SweSetup, bench: Bench) -> None:
     check_models(setup.models, CORES)
 
 
-def run(setup: SweSetup, bench: Bench, _: None) -> Outcome:
+def run(setup: SweSetup, bench: Bench, _: None) -> Measurement:
     metrics: dict[str, Any] = {"hours": HOURS}
     pooled_columns = [f"Pooled ×1000, {hours} h" for hours in HOURS]
     table = [["", "Parameters", *pooled_columns, *(f"{each}, 5 h" for each in CHANNELS)]]
@@ -117,4 +117,4 @@ def run(setup: SweSetup, bench: Bench, _: None) -> Outcome:
             channels = (mean_and_spread([each[channel][0] for each in runs], 3) for channel in CHANNELS)
             table.append([f"{name}, {label}", str(runs[0].get("parameters", "")), *pooled, *channels])
     panels = {f"{key}: relative error": (key,) for key in ("pooled", *CHANNELS)}
-    return Outcome(metrics, table, [forecasters.plot_scores(found, HOURS, panels, "log")])
+    return Measurement(metrics, table, [forecasters.plot_scores(found, HOURS, panels, "log")])

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from neurosphere.benchmarks import forecasters
 from neurosphere.benchmarks.forecasters import CORES, Forecaster, Forecasting, ForecastTask, mean_and_spread
-from neurosphere.benchmarks.runs import Bench, Outcome, check_models
+from neurosphere.benchmarks.runs import Bench, Measurement, check_models
 from neurosphere.benchmarks.sources import read_weather
 from neurosphere.sphere import Grid
 
@@ -114,7 +114,7 @@ def load(setup: WeatherSetup, bench: Bench) -> tuple[np.ndarray, np.ndarray]:
     return read_weather(bench.data, setup.nlat)
 
 
-def run(setup: WeatherSetup, bench: Bench, data: tuple[np.ndarray, np.ndarray]) -> Outcome:
+def run(setup: WeatherSetup, bench: Bench, data: tuple[np.ndarray, np.ndarray]) -> Measurement:
     task = _WeatherTask(*data, setup)
     found = {
         "Climatology": [task.score(forecasters.climatology)],
@@ -131,7 +131,7 @@ def run(setup: WeatherSetup, bench: Bench, data: tuple[np.ndarray, np.ndarray]) 
     titles = {"rmse": "RMSE, SI units", "acc": "anomaly correlation"}
     panels = {f"{channel}: {titles[key]}": (channel, key) for channel in CHANNELS for key in titles}
     figure = forecasters.plot_scores(found, HOURS, panels, "linear")
-    return Outcome({"hours": HOURS, "models": found}, table, [figure])
+    return Measurement({"hours": HOURS, "models": found}, table, [figure])
 
 
 def _cell(runs: list[dict[str, Any]], channel: str, hours: int) -> str:

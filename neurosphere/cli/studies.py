@@ -29,7 +29,7 @@ _LABEL_FLAGS = ("--participant-label", "--participant_label")
 _SESSION_FLAGS = ("--session-id", "--session_id", "--session-label", "--session_label")
 
 
-class Level(StrEnum):
+class AnalysisLevel(StrEnum):
     PARTICIPANT = "participant"
     GROUP = "group"
 
@@ -57,7 +57,7 @@ class Study:
     root: Path
     output: Annotated[Path, Argument(metavar="OUT", help="The derivative data set to make or complete.")]
     level: Annotated[
-        Level,
+        AnalysisLevel,
         Argument(metavar="participant|group", help="Run each subject, or summarise those that were run."),
     ]
     labels: Annotated[
@@ -219,9 +219,11 @@ class Study:
         """Stage a result of the group level, which takes the place of the last one of its ``kind``."""
         from neurosphere.io.bids import predates_records
         from neurosphere.io.outputs import staged_output
+        from neurosphere.io.records import read_record
 
-        force = self.force or predates_records(self.output)
-        return staged_output(self.output / "group", kind, force=force, update=True)
+        folder = self.output / "group"
+        force = self.force or (predates_records(self.output) and kind not in read_record(folder))
+        return staged_output(folder, kind, force=force, update=True)
 
     def _outcomes(self, batch: "Batch", tasks: Sequence["Task"]) -> Iterator["Outcome"]:
         if not self.slurm:

@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.table import Table
 
 
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+def align_columns(rows: Sequence[Sequence[str]]) -> list[str]:
     table, console = Table.grid(padding=(0, 2)), Console(width=2**16, markup=False, emoji=False)
     for row in rows:
         table.add_row(*row)

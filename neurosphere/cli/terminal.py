@@ -18,7 +18,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from typer.core import TyperCommand
 
-from neurosphere.errors import Notice, explained, settings_of
+from neurosphere.errors import Notice, explain, settings_of
 from neurosphere.parallel import allocated_cpus, available_threads, limit_threads
 
 USER_ERRORS = (ValueError, OSError)
@@ -91,9 +91,7 @@ class Terminal:
             self._console.print(f"Warning: {add_hint(warning)}")
 
     def error(self, error: object) -> None:
-        self._console.print(
-            f"Error: {add_hint((isinstance(error, Exception) and explained(error)) or error)}"
-        )
+        self._console.print(f"Error: {add_hint((isinstance(error, Exception) and explain(error)) or error)}")
 
     def close(self) -> None:
         if self.bars.live.is_started:
@@ -133,7 +131,7 @@ def session(
             stack.callback(terminal.close)
             yield terminal
     except Exception as error:
-        if (message := explained(error)) is None:
+        if (message := explain(error)) is None:
             raise
         terminal.error(message)
         raise typer.Exit(1) from None

@@ -18,7 +18,7 @@ from neurosphere.cortex.surfaces.anatomy import Anatomy
 from neurosphere.cortex.surfaces.hemisphere import HEMIS
 from neurosphere.cortex.surfaces.layouts import counterpart, hemi_of, plain_stem, subject_folder
 from neurosphere.cortex.surfaces.standard import folders_near
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 from neurosphere.fod.csd.responses import EVEN_COUNTS
 from neurosphere.io.files import listing
 from neurosphere.io.meshes.labels import Labels, read_labels
@@ -101,7 +101,7 @@ def read_atlases(
             found |= choose_atlases([word], None, "cpu", reader)
         (name,), files = found, {path, counterpart(path)} if hemi_of(path) else {path}
         if sources.setdefault(name, files) != files:
-            raise mended_by(ValueError(f"two atlases would be written as {name}; rename {word}."), "atlas")
+            raise suggest(ValueError(f"two atlases would be written as {name}; rename {word}."), "atlas")
         atlases |= found
     return atlases
 

@@ -8,7 +8,7 @@ from nibabel.affines import apply_affine
 
 from neurosphere.cortex.analysis.reference import ReferenceImage
 from neurosphere.cortex.analysis.regions import VolumeRegion
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 from neurosphere.io.files import listing
 from neurosphere.io.meshes.labels import Labels
 
@@ -69,7 +69,7 @@ def check_coverage(nodes: Nodes, source: object, partial: bool) -> list[str]:
         raise ValueError(f"no region of the atlas lies in {source}; check that it labels the cortex.")
     if len(outside := names[nodes.coverage < _OUTSIDE]) and not partial:
         cause = f"{len(outside)} of {len(names)} nodes lie outside the scan {source}: {listing(outside)}"
-        raise mended_by(ValueError(f"{cause}; a connectome needs the whole brain."), "partial")
+        raise suggest(ValueError(f"{cause}; a connectome needs the whole brain."), "partial")
     if len(cut := names[nodes.coverage < _CUT]):
         return [f"The scan covers under {_CUT:.0%} of {listing(cut)}, whose connections are too few."]
     return []

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from neurosphere.cortex.networks.store import SHIPPED_ATLASES, ParcellationModel, choose_model
 from neurosphere.cortex.registration.atlases import AtlasReader, FileAtlas
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 
 Atlas = ParcellationModel | FileAtlas
 
@@ -17,7 +17,7 @@ def choose_atlases(
     files = [word for word in words if word not in SHIPPED_ATLASES and _is_path(word, bool(model))]
     if reader.spheres and not files:
         error = ValueError(f"{reader.spheres[0]} is the sphere of an atlas's file, but none was given.")
-        raise mended_by(error, "atlas")
+        raise suggest(error, "atlas")
     atlases: dict[str, Atlas] = {}
     if model or not words:
         own = choose_model(model, words[0] if len(words) == 1 and not files else None, device)
@@ -32,7 +32,7 @@ def choose_atlases(
         name = atlas.name if word in files else word
         # A shell that expands ?h.NAME.annot names one atlas twice.
         if atlases.setdefault(name, atlas).checksum != atlas.checksum:
-            raise mended_by(ValueError(f"two atlases would be written as {name}; rename the file."), "atlas")
+            raise suggest(ValueError(f"two atlases would be written as {name}; rename the file."), "atlas")
     return atlases
 
 

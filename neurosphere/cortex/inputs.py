@@ -12,7 +12,7 @@ from neurosphere.cortex.analysis.reference import ReferenceImage
 from neurosphere.cortex.surfaces.anatomy import Anatomy, read_anatomy
 from neurosphere.cortex.surfaces.hemisphere import HEMIS
 from neurosphere.cortex.surfaces.subjects import find_hemisphere, find_registration
-from neurosphere.errors import Advice, mended_by
+from neurosphere.errors import Advice, suggest
 from neurosphere.io.meshes.masks import VertexMask, open_mask
 from neurosphere.io.meshes.scanner import Volume, open_volume
 
@@ -31,7 +31,7 @@ def read_subject(
     subject = [read_anatomy(each) for each in files]
     if len({each.files.person for each in subject}) > 1:
         names = " and ".join(each.files.paths.get("white", each.mesh[1]).name for each in subject)
-        raise mended_by(ValueError(f"{names} in {folder} are named as two people's or sessions'."), "hemi")
+        raise suggest(ValueError(f"{names} in {folder} are named as two people's or sessions'."), "hemi")
     read_images(subject, folder, lesions)
     return subject
 
@@ -48,7 +48,7 @@ def read_images(
     images = [mask for mask in masks if isinstance(mask, Volume)]
     first = open_volume(volume) if volume else next(iter(images), None)
     if transform and not first:
-        raise mended_by(ValueError(f"{transform} places an image, but none was given."), "volume")
+        raise suggest(ValueError(f"{transform} places an image, but none was given."), "volume")
     placed, poses = None, {}
     if first:
         surfaces = _white_surfaces(subject, folder, first)

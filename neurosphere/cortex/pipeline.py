@@ -19,7 +19,7 @@ from neurosphere.cortex.registration.atlases import FileAtlas
 from neurosphere.cortex.registration.fsaverage import RegisteredSphere, register_to_fsaverage
 from neurosphere.cortex.surfaces.anatomy import Anatomy
 from neurosphere.cortex.surfaces.hemisphere import Hemisphere
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 from neurosphere.io.meshes.surfaces import Mesh
 from neurosphere.parallel import Progress, silent
 from neurosphere.training.devices import one_thread
@@ -99,7 +99,7 @@ def _check(anatomy: Anatomy, options: Options) -> None:
             atlas.table(hemi)
     if options.reference and not ("white" in known and known & {"pial", "thickness"}):
         cause = f"filling the ribbon needs {hemi}.white, and {hemi}.pial or its thickness."
-        raise mended_by(ValueError(" ".join([cause, *anatomy.warnings[:1]])), "volume")
+        raise suggest(ValueError(" ".join([cause, *anatomy.warnings[:1]])), "volume")
 
 
 def register(anatomy: Anatomy, hemisphere: Hemisphere) -> RegisteredSphere:

@@ -20,7 +20,7 @@ from neurosphere.cortex.surfaces.spaces import (
     misses_wall,
 )
 from neurosphere.cortex.surfaces.subjects import find_hemisphere, find_registration
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 from neurosphere.io.meshes.labels import MOST_REGIONS, is_label_file, read_labels, write_labels
 from neurosphere.io.meshes.maps import read_vertex_map, write_vertex_map
 from neurosphere.io.meshes.surfaces import Mesh, is_gifti, is_vtk, read_mesh, validate_map
@@ -57,7 +57,7 @@ class Resampling:
         source, values, labels = self.source, None, None
         hemi = self.hemi = self.hemi or hemi_of(source) or hemi_of(self.sphere or source)
         if hemi_of(source) not in (None, hemi):
-            raise mended_by(ValueError(f"{source} is named as {hemi_of(source)}, not as {hemi}."), "hemi")
+            raise suggest(ValueError(f"{source} is named as {hemi_of(source)}, not as {hemi}."), "hemi")
         named = self.subject and str(source) in MEASURES and not source.exists()
         if named and self.subject and not find_files(self.subject, self._known_hemi(), "white"):
             # Without a white surface, as among what predict wrote, only its file can give it.
@@ -122,7 +122,7 @@ class Resampling:
 
     def _known_hemi(self) -> str:
         if self.hemi is None:
-            raise mended_by(ValueError(f"{self.source} does not say which hemisphere it is."), "hemi")
+            raise suggest(ValueError(f"{self.source} does not say which hemisphere it is."), "hemi")
         return self.hemi
 
     def _check_output(self, output: Path, labelled: bool) -> None:
@@ -159,9 +159,7 @@ class Resampling:
         sphere, hemi = unit_sphere(read_mesh(path), path), self.hemi
         validate_map(values, self.source, len(sphere.vertices), path)
         if hemi and hemi_of(path) not in (None, hemi) and not is_fsaverage_mesh(sphere):
-            raise mended_by(
-                ValueError(f"{path} is named as {hemi_of(path)}, but the map as {hemi}."), "sphere"
-            )
+            raise suggest(ValueError(f"{path} is named as {hemi_of(path)}, but the map as {hemi}."), "sphere")
         space, white = find_space(path, sphere, hemi), self._find_white(path, len(values))
         if isinstance(self.target, int):
             self.lines.append(f"Nothing was registered: the grid has the axes of {path}.")
@@ -170,7 +168,7 @@ class Resampling:
         other, target = self._read_target_in(space, path, sphere)
         wanted = space if other.samefile(path) else find_space(other, target, hemi)
         if space is Space.NATIVE is wanted and not other.parent.samefile(path.parent):
-            raise mended_by(
+            raise suggest(
                 ValueError(f"neither {path} nor {other} is registered; give the subject."), "subject"
             )
         if space and wanted and space != wanted:
@@ -185,7 +183,7 @@ class Resampling:
             and misses_wall(blank, sphere, hemi)
         ):
             cause = f"On {path}, the medial wall of {self.source} misses fsaverage's for {hemi}"
-            raise mended_by(ValueError(f"{cause}, so that sphere is not in register with it."), "subject")
+            raise suggest(ValueError(f"{cause}, so that sphere is not in register with it."), "subject")
         verb = "is" if space and wanted else "is assumed to be"
         self.lines.append(f"Nothing was registered: {path} {verb} in register with {other}.")
         self._in_fsaverage = Space.FSAVERAGE in (space, wanted)
@@ -204,7 +202,7 @@ class Resampling:
             if found := standard.find_sphere(self._known_hemi(), count, True, self._near, space):
                 return found
             cause = f"{path} is {space}, and HCP's sphere.32k_fs_LR was not found nearby; give its file."
-            raise mended_by(FileNotFoundError(cause), "target")
+            raise suggest(FileNotFoundError(cause), "target")
         return standard.target_sphere(target, self._known_hemi(), self._near)
 
     def _register(self, values: np.ndarray | None) -> tuple[np.ndarray, Resampler]:
@@ -213,7 +211,7 @@ class Resampling:
         try:
             files = find_hemisphere(folder, hemi)
         except FileNotFoundError as error:
-            raise mended_by(error, "subject", "sphere") from None
+            raise suggest(error, "subject", "sphere") from None
         files.paths.update({"sphere.reg": self.registration} if self.registration else {})
         anatomy = read_anatomy(files)
         if values is None and (values := measure(anatomy).get(str(self.source))) is None:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy.linalg import polar
 from scipy.ndimage import binary_closing, binary_fill_holes
 
-from neurosphere.errors import Advice, mended_by
+from neurosphere.errors import Advice, suggest
 from neurosphere.fod.csd.responses import EVEN_COUNTS, N_COEFFS
 from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.preprocess.gradient_check import TableError, check_table
@@ -171,7 +171,7 @@ def read_lar_fod(path: Path, mask_path: Path | None) -> FodImage:
             f"{path} has no fibres{f' inside {mask_path}' if mask_path else ''}; check it in a viewer."
         )
     if (lar[:, 1:] < 0).sum() < 0.1 * (lar[:, 1:] > 0).sum():
-        raise mended_by(
+        raise suggest(
             ValueError(f"{path} has hardly a negative value, so it is a scan and no FOD."), "from_fod"
         )
     return FodImage(Tissues.of(lar), mask, affine)

@@ -13,7 +13,7 @@ from pathspec import GitIgnoreSpec
 from neurosphere import __version__
 from neurosphere.io.files import listing, read_small
 from neurosphere.io.outputs import check_output, staged_file, staged_output
-from neurosphere.io.reads import unnoted
+from neurosphere.io.reads import reading_own_files
 from neurosphere.io.records import RECORD
 
 DESCRIPTION = "dataset_description.json"
@@ -37,7 +37,7 @@ def entities_of(name: str) -> dict[str, str]:
     return dict(re.findall(r"(?:^|_)([a-z]+)-([^_.]+)", name))
 
 
-def named(entities: dict[str, str]) -> str:
+def bids_name(entities: dict[str, str]) -> str:
     return "_".join(f"{key}-{value}" for key, value in entities.items())
 
 
@@ -53,8 +53,8 @@ def naming_fault(name: str, folders: Sequence[str] = ()) -> str | None:
     'sub-003_S_1234 is not a BIDS name, and would be read as sub-003; use only letters and digits in labels.'
     """
     entities = entities_of(name)
-    if named(entities) != name:
-        read = named(entities) or "nothing"
+    if bids_name(entities) != name:
+        read = bids_name(entities) or "nothing"
         return (
             f"{name} is not a BIDS name, and would be read as {read}; use only letters and digits in labels."
         )
@@ -70,7 +70,7 @@ def dataset_root(file: Path) -> Path | None:
     return next((each.parent for each in file.absolute().parents[1:3] if each.name.startswith("sub-")), None)
 
 
-def inherited(levels: Iterable[Iterable[Path]], entities: dict[str, str], *endings: str) -> Path | None:
+def find_inherited(levels: Iterable[Iterable[Path]], entities: dict[str, str], *endings: str) -> Path | None:
     """By BIDS's inheritance principle, the deepest file with no other entities; there, the most specific.
 
     ``levels`` holds each folder's files, the deepest first. pybids's ``get_nearest`` would also take a file
@@ -86,7 +86,7 @@ def inherited(levels: Iterable[Iterable[Path]], entities: dict[str, str], *endin
         }
         best = sorted(path for path, count in fitting.items() if count == max(fitting.values()))
         if len(best) > 1:
-            raise ValueError(f"{listing(best)} apply to {named(entities)} equally; keep one.")
+            raise ValueError(f"{listing(best)} apply to {bids_name(entities)} equally; keep one.")
         if best:
             return best[0]
     return None
@@ -122,7 +122,7 @@ def read_json(path: Path) -> dict[str, Any]:
     return found
 
 
-@unnoted()
+@reading_own_files()
 def generators(root: Path) -> list[str]:
     """The programs that a data set says it was made by, in lower case; none for raw data."""
     if not (root / DESCRIPTION).exists():
@@ -133,7 +133,7 @@ def generators(root: Path) -> list[str]:
     return [str(each.get("Name", "") if isinstance(each, dict) else each).lower() for each in found]
 
 
-@unnoted()
+@reading_own_files()
 def start_derivative(folder: Path, source: Path) -> str:
     """Describe ``folder`` as our derivative of ``source``, and give that one's name in ``bids:`` URIs."""
     path, ignore, uri = folder / DESCRIPTION, folder / ".bidsignore", source.resolve().as_uri()
@@ -166,7 +166,7 @@ def predates_records(derivative: Path) -> bool:
     return (derivative / DESCRIPTION).exists() and not (derivative / RECORD).exists()
 
 
-@unnoted()
+@reading_own_files()
 def linked_dataset(derivative: Path, sources: Sequence[str]) -> str | None:
     """The URI of the data set that a sidecar's ``sources`` lie in."""
     if not sources or not (derivative / DESCRIPTION).exists():

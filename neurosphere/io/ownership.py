@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 from neurosphere.io.locks import in_turn
 from neurosphere.io.reads import all_reads, own_reads
 from neurosphere.io.records import RECORD, RunRecord, fingerprint, read_record, write_record
@@ -46,7 +46,7 @@ class Claim:
             if not any(not run.complete or run.wrote(self.folder, name) for run in owners):
                 state = "has been edited since it was written" if owners else "already exists"
                 cause = f"{path} {state}; replace it, or choose another output."
-                raise mended_by(FileExistsError(cause), "force")
+                raise suggest(FileExistsError(cause), "force")
         return runs, stale
 
     def publish(self, staging: Path) -> None:

@@ -37,7 +37,7 @@ def watching(reads: Reads) -> Iterator[Reads]:
 
 
 @contextmanager
-def unnoted() -> Iterator[None]:
+def reading_own_files() -> Iterator[None]:
     """For a run's own earlier files, such as a checkpoint, which it reads in order to replace them."""
     token = _NOTING.set(False)
     try:

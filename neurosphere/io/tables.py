@@ -41,7 +41,7 @@ def read_matrix(path: PathLike, *, allow_nan: bool = False) -> NDArray[np.float6
     text = read_small(path, MAX_TABLE_BYTES).decode("utf-8-sig", errors="replace")
     if "\0" in text:
         raise ValueError(f"{path} is binary or UTF-16, not plain text; save it as UTF-8 or ASCII text.")
-    heading, rows = [], {}
+    heading, rows = [], dict[int, list[float]]()
     for number, whole in enumerate(unicodedata.normalize("NFKC", text).translate(_PLAIN).splitlines(), 1):
         line, where = _COMMENT.sub("", whole).strip(",; \t"), f"{path}, line {number}"
         words = re.findall(r"[^\s,;]+", line)

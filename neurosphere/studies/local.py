@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from pebble import CONSTS, ProcessExpired, ProcessPool
 
-from neurosphere.errors import explained
+from neurosphere.errors import explain
 from neurosphere.parallel import available_threads, limit_threads
 from neurosphere.studies.state import RunState
 from neurosphere.studies.tasks import Outcome, Pipeline, Processor, Task
@@ -77,7 +77,7 @@ def _attempt(batch: Batch, slot: int, threads: int, task: Task, patient: bool) -
     try:
         return batch.state.finish(task, _processor, wait=patient)
     except Exception as error:  # whatever one scan provokes, the others go on
-        if cause := explained(error):
+        if cause := explain(error):
             return batch.state.fail(task, cause)
         return batch.state.fail(task, f"{type(error).__name__}: {error}", traceback.format_exc())
 

@@ -8,11 +8,18 @@ from warnings import catch_warnings
 
 from bids import BIDSLayout, BIDSLayoutIndexer
 
-from neurosphere.io.bids import entities_of, folder_for, inherited, named, naming_fault, read_bidsignore
+from neurosphere.io.bids import (
+    bids_name,
+    entities_of,
+    find_inherited,
+    folder_for,
+    naming_fault,
+    read_bidsignore,
+)
 from neurosphere.io.files import listing
 from neurosphere.io.volumes.images import MRTRIX_SUFFIXES, NIFTI_SUFFIXES
 from neurosphere.studies.selection import Selection
-from neurosphere.studies.tasks import Task, refused
+from neurosphere.studies.tasks import Task, faulty_task
 
 _IMAGES = NIFTI_SUFFIXES + MRTRIX_SUFFIXES
 _UNREAD = r"/\.|^/(?!sub-)[^/]+/.|/(anat|func|fmap|perf|figures|log)(/|$)"
@@ -92,24 +99,26 @@ def _place(scan: Path, root: Path) -> dict[str, str]:
 
 def _task(scan: Path, root: Path, files: Files, sidecar_ending: str) -> Task:
     if fault := naming_fault(scan.name.rpartition("_")[0], _labelled_folders(scan, root)):
-        return refused(scan.relative_to(root).as_posix(), fault)
+        return faulty_task(scan.relative_to(root).as_posix(), fault)
     entities = entities_of(scan.name)
     kept = {key: value for key, value in entities.items() if key != "desc"}
-    task = Task(named(kept), folder_for(kept, "dwi") / f"{named(kept)}{sidecar_ending}", {"scan": scan})
+    task = Task(
+        bids_name(kept), folder_for(kept, "dwi") / f"{bids_name(kept)}{sidecar_ending}", {"scan": scan}
+    )
     folders = [folder for folder in scan.parents if folder.is_relative_to(root)]
     levels = [files.get(folder, []) for folder in folders]
     try:
-        tables = {kind: inherited(levels, entities, f"_dwi.{kind}") for kind in ("bval", "bvec")}
+        tables = {kind: find_inherited(levels, entities, f"_dwi.{kind}") for kind in ("bval", "bvec")}
         # A .b further up must not overrule the scan's own .bvec.
         depth = folders.index(tables["bvec"].parent) + 1 if tables["bvec"] else len(folders)
-        if grad := inherited(levels[:depth], entities, "_dwi.b"):
+        if grad := find_inherited(levels[:depth], entities, "_dwi.b"):
             tables = {"grad": grad}
         elif scan.name.endswith(MRTRIX_SUFFIXES) and not any(tables.values()):
             tables = {}
         if missing := [f".{kind}" for kind, path in tables.items() if path is None]:
             raise ValueError(f"{scan} has no {' or '.join(missing)} file, beside it or inherited.")
         masks = [f"_desc-brain_mask{suffix}" for suffix in _IMAGES]
-        mask = inherited(levels[:1], entities | {"desc": "brain"}, *masks)
+        mask = find_inherited(levels[:1], entities | {"desc": "brain"}, *masks)
     except ValueError as error:
         return replace(task, fault=str(error))
     if mask and entities_of(mask.name).get("space") != entities.get("space"):

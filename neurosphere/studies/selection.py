@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 from neurosphere.io.bids import read_json
 from neurosphere.io.files import listing
-from neurosphere.studies.tasks import Task, refused
+from neurosphere.studies.tasks import Task, faulty_task
 
 #: pybids's names, which filter files use, and the keys in file names.
 _KEYS = {
@@ -95,7 +95,7 @@ class Selection:
     def unmet(self, admitted: Sequence[Entities], lack: str) -> list[Task]:
         """A failure for each subject or session that was asked for by name and is not there."""
         return [
-            refused(f"{key}-{label}", lack)
+            faulty_task(f"{key}-{label}", lack)
             for key, labels in (("sub", self.labels), ("ses", self.sessions))
             for label in labels
             if all(entities.get(key) != label for entities in admitted)
@@ -107,7 +107,7 @@ def _labels(given: Sequence[str], key: str, setting: str) -> tuple[str, ...]:
     wanted = tuple(dict.fromkeys(word.removeprefix(f"{key}-") for word in words))
     if given and not wanted:  # an unset shell variable must not stand for everybody
         error = ValueError(f"the {setting.replace('_', ' ')} is empty; name one, or leave the option out.")
-        raise mended_by(error, setting)
+        raise suggest(error, setting)
     return wanted
 
 

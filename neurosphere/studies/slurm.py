@@ -11,7 +11,7 @@ from pathlib import Path
 import submitit
 from submitit.core.utils import FailedJobError
 
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 from neurosphere.studies.local import Batch, run_locally
 from neurosphere.studies.tasks import Outcome, Task
 
@@ -69,7 +69,7 @@ def minutes(limit: str) -> int:
         if total:
             return math.ceil(total)
     expected = "minutes, hours:minutes:seconds or days-hours"
-    raise mended_by(ValueError(f"expected a time limit as {expected}, got {limit!r}."), "time")
+    raise suggest(ValueError(f"expected a time limit as {expected}, got {limit!r}."), "time")
 
 
 def check_request(request: Request, folder: Path) -> None:
@@ -128,7 +128,7 @@ def follow(batch: Batch, tasks: Sequence[Task], job: str) -> Iterator[Outcome]:
         time.sleep(pause)
         pause, queued, unsettled = min(1.05 * pause, _LONGEST_PAUSE), _is_queued(job), []
         for task in tasks:
-            before, seen[task.name] = seen.get(task.name), state.written(task)
+            before, seen[task.name] = seen.get(task.name), state.sidecar_stamp(task)
             if seen[task.name] != before and (record := state.finished(task)):
                 yield Outcome(task.name, "finished", tuple(record["Warnings"]))
             elif queued:

@@ -11,7 +11,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from neurosphere import __version__
-from neurosphere.errors import Advice, advice, mended_by, settings_of
+from neurosphere.errors import Advice, advice, settings_of, suggest
 from neurosphere.io.bids import linked_dataset, required_metadata
 from neurosphere.io.files import listing, reading
 from neurosphere.io.outputs import naming_full_disk
@@ -41,7 +41,7 @@ class RunState:
 
     def record(self, task: Task) -> dict[str, Any] | None:
         """The task's sidecar, if its outputs are whole and its inputs are as they were."""
-        stored = self._stored(task)
+        stored = self._sidecar(task)
         run = read_record((self.folder / task.sidecar).parent).get(task.sidecar.stem)
         if run and not run.complete:
             return None
@@ -60,10 +60,10 @@ class RunState:
         """Its `record`, if that also comes from these settings and from no other inputs."""
         record = self.record(task)
         if record and record["Inputs"].keys() == task.inputs.keys():
-            return record if requested_settings(record) == _given(self.settings) else None
+            return record if requested_settings(record) == _without_none(self.settings) else None
         return None
 
-    def written(self, task: Task) -> list[int] | None:
+    def sidecar_stamp(self, task: Task) -> list[int] | None:
         """What changes whenever the sidecar does. Unlike `finished`, it reads no input."""
         try:
             return stamp(self.folder / task.sidecar)
@@ -94,7 +94,7 @@ class RunState:
         """Two data sets may both have a sub-01. Give the source's former places, known by its files."""
         here, doubtful, moved = self.source.as_uri(), {}, set(self.former_places)
         for task in tasks:
-            stored = self._stored(task)
+            stored = self._sidecar(task)
             origin = linked_dataset(self.folder, stored.get("Sources", []))
             if origin not in (None, here) and (inputs := stored.get("Inputs")):
                 own = [role for role in inputs if role in task.inputs]
@@ -105,7 +105,7 @@ class RunState:
                     doubtful[task.name] = origin
         if names := [name for name, origin in doubtful.items() if origin not in moved]:
             cause = f"{self.folder} holds {listing(names)} of another data set, {doubtful[names[0]]}"
-            raise mended_by(FileExistsError(f"{cause}; choose another output, or replace them."), "force")
+            raise suggest(FileExistsError(f"{cause}; choose another output, or replace them."), "force")
         return frozenset(moved)
 
     def refuse_other_model(self, tasks: Sequence[Task], *, redo: bool) -> None:
@@ -125,12 +125,12 @@ class RunState:
                 f"{others[0].name}), and two cannot be compared; redo the whole study with this one, "
                 "give the earlier model's file, or choose another output."
             )
-            raise mended_by(ValueError(cause), "force", "model")
+            raise suggest(ValueError(cause), "force", "model")
 
     def outdate(self, task: Task) -> None:
         """Make a finished task count as unfinished, and leave its files until they are replaced."""
         with self._claim(task, wait=True) as staging:
-            if stored := self._stored(task):
+            if stored := self._sidecar(task):
                 (staging / "record").write_text(json.dumps(stored | {"Inputs": {}}), encoding="utf-8")
                 (staging / "record").replace(self.folder / task.sidecar)
 
@@ -189,7 +189,7 @@ class RunState:
         }
         (staging / task.sidecar.name).write_text(json.dumps(record, indent=1), encoding="utf-8")
 
-    def _stored(self, task: Task) -> dict[str, Any]:
+    def _sidecar(self, task: Task) -> dict[str, Any]:
         return read_sidecar(self.folder / task.sidecar)
 
     def _failure_file(self, task: Task) -> Path:
@@ -198,10 +198,10 @@ class RunState:
 
 def requested_settings(record: dict[str, Any]) -> dict[str, Any]:
     """A sidecar's settings as they were asked for, such as ``auto``, rather than as they were applied."""
-    return _given(record["Settings"] | record.get("Requested", {}))
+    return _without_none(record["Settings"] | record.get("Requested", {}))
 
 
-def _given(settings: dict[str, Any]) -> dict[str, Any]:
+def _without_none(settings: dict[str, Any]) -> dict[str, Any]:
     """So that an option which a release adds outdates nothing until it is used."""
     return {key: value for key, value in settings.items() if value is not None}
 

@@ -23,7 +23,7 @@ class Task:
     refresh: Callable[[], "Task"] | None = None
 
 
-def refused(name: str, fault: str) -> Task:
+def faulty_task(name: str, fault: str) -> Task:
     """A task that cannot be run, and whose ``name`` may be unfit for a file."""
     return Task(name, Path(re.sub(r"[^\w-]", "-", name)[-100:]), fault=fault)
 

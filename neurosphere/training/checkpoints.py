@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from neurosphere.diagnostics import FrequencyMonitor
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 from neurosphere.training.files import read_stored, write_stored
 
 
@@ -47,7 +47,7 @@ class TrainingState:
                 f"{path} comes from a run with another {', '.join(changed)}; repeat that run's command to "
                 "resume it, or force a new start."
             )
-            raise mended_by(error, "force")
+            raise suggest(error, "force")
         weights, optimiser = {}, self.optimiser.state_dict()
         for name, array in stored.arrays.items():
             part, *key = name.split("/")

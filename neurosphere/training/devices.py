@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import torch
 
-from neurosphere.errors import GpuWarning, mended_by
+from neurosphere.errors import GpuWarning, suggest
 
 
 def choose_device(name: str) -> torch.device:
@@ -27,7 +27,7 @@ def choose_device(name: str) -> torch.device:
             f"the device {name} was asked for, but torch finds {count} GPU(s); use the device cpu"
         )
     if cause := _lack_of_kernels(index):
-        raise mended_by(ValueError(f"{cause}; use the CPU, or install a build that has them."), "device")
+        raise suggest(ValueError(f"{cause}; use the CPU, or install a build that has them."), "device")
     return torch.device("cuda", index)
 
 

@@ -17,7 +17,7 @@ from lightning.fabric.plugins.environments import (
 )
 from lightning.fabric.strategies import DDPStrategy
 
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 from neurosphere.parallel import Launcher, launcher
 from neurosphere.training.devices import choose_device, usable_gpus
 
@@ -64,7 +64,7 @@ class ProcessGroup:
         gpus = usable_gpus() if on_gpu and ":" not in self.device_name else [device.index or 0]
         if on_gpu and processes > len(gpus):
             error = ValueError(f"{processes} processes need a GPU each, but the device gives {len(gpus)}.")
-            raise mended_by(error, "processes", "device")
+            raise suggest(error, "processes", "device")
         if started and started.name == "srun":
             _describe_step_as_torchrun_does(started)
         mixed = self.mixed_precision and on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
@@ -91,13 +91,13 @@ class ProcessGroup:
                 error = ValueError(
                     "training on several nodes needs a launcher: start it with srun or torchrun."
                 )
-                raise mended_by(error, "nodes")
+                raise suggest(error, "nodes")
             return self.processes or 1, 1, None
         found = f"{started.name} started {started.size} processes on {started.nodes} node(s)"
         if started.size % started.nodes or "," in os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""):
             raise ValueError(f"{found}, unevenly; give every node the same number.")
         if self.processes not in (None, started.processes) or self.nodes not in (None, started.nodes):
-            raise mended_by(
+            raise suggest(
                 ValueError(f"{found}, but other numbers were given; leave them out."), "processes", "nodes"
             )
         return started.processes, started.nodes, started if started.size > 1 else None

@@ -16,7 +16,7 @@ from neurosphere.io.bids import read_json
 from neurosphere.io.files import listing
 from neurosphere.io.outputs import check_output, staged_file, staged_output
 from neurosphere.io.ownership import refuse_inputs
-from neurosphere.io.reads import all_reads, unnoted
+from neurosphere.io.reads import all_reads, reading_own_files
 from neurosphere.training.checkpoints import TrainingState
 from neurosphere.training.files import MODEL_FILE, read_stored, write_stored
 from neurosphere.training.muon import Muon
@@ -60,7 +60,7 @@ class TrainingRun:
     def resume(self, state: TrainingState, labels: Mapping[str, Any] = {}) -> None:
         """``labels`` is what a model of this data would say of it, and a checkpoint does not."""
         # Rank 0 may remove it at any moment, if it has become a model.
-        with unnoted(), suppress(FileNotFoundError):
+        with reading_own_files(), suppress(FileNotFoundError):
             if not self._keep_as_model(state, labels):
                 with suppress(ValueError) if self.force else nullcontext():
                     state.restore(self.checkpoint)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, ValidationError, model_validator
 from pydantic_core import PydanticCustomError
 
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 from neurosphere.io.files import reading
 
 Branches = Annotated[tuple[Literal["equivariant", "invariant", "anisotropic"], ...], Field(min_length=1)]
@@ -82,7 +82,7 @@ def inherit_network(asked: Schema, start: Schema, name: str, free: Sequence[str]
     for key, value in changes.items():
         if key not in free and value != (found := getattr(start, key, None)):
             cause = f"network.{key} is {value}, but the starting model {name} has {found}"
-            raise mended_by(ValueError(f"{cause}; match it, or train from scratch."), "init")
+            raise suggest(ValueError(f"{cause}; match it, or train from scratch."), "init")
     return start.model_copy(update=changes)
 
 
@@ -104,7 +104,7 @@ def read_tables(
         table, dot, key = name.partition(".")
         if not (equals and dot and isinstance(tables.setdefault(table, {}), dict)):
             error = ValueError(f"expected TABLE.KEY=VALUE, such as training.steps=500; got {change!r}.")
-            raise mended_by(error, "set")
+            raise suggest(error, "set")
         # Moved to the end, where it overrides any older spelling of the key.
         others = {name: value for name, value in tables.pop(table).items() if name != key}
         tables[table] = others | {key: parse_value(text)}

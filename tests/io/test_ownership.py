@@ -7,7 +7,7 @@ import pytest
 
 from neurosphere.io.files import reading
 from neurosphere.io.outputs import staged_file, staged_output
-from neurosphere.io.reads import noting_reads, unnoted
+from neurosphere.io.reads import noting_reads, reading_own_files
 from neurosphere.io.records import RECORD, read_record, run_that_wrote
 from tests.kills import killed_at_move
 
@@ -71,7 +71,7 @@ def test_an_input_is_never_replaced_under_any_name(out, tmp_path, refused, link,
 
 def test_what_was_read_before_the_output_was_opened_counts_too(out, refused):
     with noting_reads():
-        with unnoted(), reading(out / "b"):
+        with reading_own_files(), reading(out / "b"):
             pass
         with reading(out / "a"):
             pass

@@ -5,7 +5,7 @@ import signal
 import time
 from dataclasses import dataclass
 
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 from neurosphere.studies.local import run_locally
 
 
@@ -25,7 +25,7 @@ class Copying:
             with starts.open("a") as file:
                 file.write(f"{task.name}\n")
             if text == "refuse":
-                raise mended_by(ValueError("refused"), "shell", "bvec_rule")
+                raise suggest(ValueError("refused"), "shell", "bvec_rule")
             if text == "bug":
                 raise ZeroDivisionError
             if text == "crash":

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import typer
 
-from neurosphere.cli.studies import Level, Study
+from neurosphere.cli.studies import AnalysisLevel, Study
 from neurosphere.cli.terminal import Terminal
 from neurosphere.io.records import RECORD
 from neurosphere.studies.state import RunState
@@ -58,12 +58,14 @@ def tasks_of(root, labels="*"):
 
 
 def run(root, out, pipeline=None, labels="*", **options):
-    study = Study(Terminal(True), root, out, Level.PARTICIPANT, **options)
+    study = Study(Terminal(True), root, out, AnalysisLevel.PARTICIPANT, **options)
     study.run_participants(pipeline or Shouting(), tasks_of(root, labels))
 
 
 def summarise(root, out):
-    Study(Terminal(True), root, out, Level.GROUP).run_group(tasks_of(root), "quality", "", {"snr": "SNR"})
+    Study(Terminal(True), root, out, AnalysisLevel.GROUP).run_group(
+        tasks_of(root), "quality", "", {"snr": "SNR"}
+    )
 
 
 def contents(out):
@@ -171,3 +173,10 @@ def test_the_group_level_replaces_its_own_table_but_not_the_users(tmp_path):
     run(site(root, b="two"), out)
     summarise(root, out)
     assert "sub-b" in (out / "group/quality.tsv").read_text()
+
+
+def test_the_group_level_keeps_a_table_that_was_edited(done):
+    summarise(*done)
+    (done[1] / "group/quality.tsv").write_text("edited")
+    with pytest.raises(FileExistsError, match=r"quality\.tsv"):
+        summarise(*done)

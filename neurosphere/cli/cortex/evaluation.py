@@ -8,7 +8,7 @@ import typer
 
 from neurosphere.cli.cortex.options import Hemi, HemiOption, ModelFile
 from neurosphere.cli.options import Device, Force, Quiet, Threads, Version
-from neurosphere.cli.tables import aligned, plus_minus
+from neurosphere.cli.tables import align_columns, plus_minus
 from neurosphere.cli.terminal import one_line, session
 
 
@@ -91,4 +91,4 @@ def score_lines(summary: dict[str, Any]) -> list[str]:
         (f"Mean Dice, {len(summary['hemispheres'])} hemisphere(s)", summary["dice"]),
         ("Accuracy", summary["accuracy"]),
     ]
-    return aligned([(name, plus_minus(**spread)) for name, spread in rows])
+    return align_columns([(name, plus_minus(**spread)) for name, spread in rows])

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from neurosphere.cli.cortex.options import Atlases, AtlasSphere, Fwhm, Hemi, HemiOption, ModelFile
-from neurosphere.cli.studies import Level, Study, bids_app
+from neurosphere.cli.studies import AnalysisLevel, Study, bids_app
 
 if TYPE_CHECKING:
     from neurosphere.cortex.bids.group import Participant
@@ -66,7 +66,7 @@ def bids(
     from neurosphere.cortex.registration.atlases import AtlasReader, FileAtlas
     from neurosphere.studies.state import RunState
 
-    if fwhm and study.level is not Level.GROUP:
+    if fwhm and study.level is not AnalysisLevel.GROUP:
         raise ValueError("--fwhm is an option of the group level, which smooths the stacks.")
     reader = AtlasReader(
         hemi.hemis, [path.absolute() for path in atlas_sphere or []], template_folders(study.root)
@@ -85,10 +85,12 @@ def bids(
         raise ValueError(f"two of {', '.join(atlases)} are one label in BIDS; rename one.")
     shared = None
     for name, each in atlases.items():
-        maker = TaskMaker(study.output, name, hemi.hemis, study.level is Level.GROUP, keep_registration)
+        maker = TaskMaker(
+            study.output, name, hemi.hemis, study.level is AnalysisLevel.GROUP, keep_registration
+        )
         tasks, warnings = find_subjects(study.root, study.selection("t1w", "anat"), maker)
         study.terminal.warn(warnings)
-        if study.level is Level.GROUP:
+        if study.level is AnalysisLevel.GROUP:
             participants = _tabulate(study, tasks, name, hemi.hemis)
             if name == next(iter(atlases)) and not study.dry_run:
                 _stack(study, participants, targets, fwhm)

@@ -9,7 +9,7 @@ import typer
 
 from neurosphere.cli.fod.options import Model
 from neurosphere.cli.options import Device, Force, Quiet, Threads, Version
-from neurosphere.cli.tables import aligned, plus_minus
+from neurosphere.cli.tables import align_columns, plus_minus
 from neurosphere.cli.terminal import session
 
 _METHODS = {"ss3t": "SS3T-CSD", "model": "model", "prediction": "prediction"}
@@ -106,4 +106,4 @@ def score_table(scores: dict[str, Any]) -> list[str]:
                 rows.append(
                     [f"{title}, {_METHODS[method]}", str(len(counts)), f"{sum(counts):,.0f}", *figures]
                 )
-    return aligned(rows)
+    return align_columns(rows)

@@ -16,7 +16,7 @@ from neurosphere.cli.fod.connectome import (
     plan_connectomes,
 )
 from neurosphere.cli.options import Seed
-from neurosphere.cli.studies import Level, Study, bids_app
+from neurosphere.cli.studies import AnalysisLevel, Study, bids_app
 from neurosphere.connectome.options import STREAMLINES, ConnectomeOptions
 from neurosphere.fod.options import FodOptions
 
@@ -101,7 +101,7 @@ def bids(
         tractogram=tractogram,
     )
     connectomes = plan_connectomes(study, tasks, freesurfer, image_format, tracking)
-    if study.level is Level.GROUP:
+    if study.level is AnalysisLevel.GROUP:
         records = study.run_group(tasks, "quality", "FODs of a study", _MEASURES)
         if study.dry_run:
             return

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from neurosphere.cortex.analysis.metrics import Scores, compare, summarise
 from neurosphere.cortex.surfaces.hemisphere import Hemisphere, known_labels
 from neurosphere.cortex.surfaces.layouts import find_file, hemi_of
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 from neurosphere.io.meshes.labels import read_labels
 from neurosphere.io.meshes.surfaces import validate_map
 from neurosphere.io.tsv import write_tsv
@@ -40,7 +40,7 @@ def score_files(found: Path, true: Path, atlas: str, hemis: Sequence[str]) -> di
             if (path := find_file(subject, hemi, atlas))
         }
     if not pairs:
-        raise mended_by(
+        raise suggest(
             FileNotFoundError(f"{found} has no {hemis[0]}.{atlas}.annot or the like."), "atlas", "hemi"
         )
     scores = {}

@@ -18,7 +18,7 @@ from neurosphere.cortex.analysis.boundary import (
     outline_fits,
 )
 from neurosphere.cortex.surfaces.layouts import subject_folder
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 from neurosphere.io.meshes.scanner import Volume, is_mgh, open_volume, scanner_frames, surface_frame
 from neurosphere.io.meshes.surfaces import Mesh, is_gifti, is_vtk
 
@@ -98,9 +98,7 @@ class WhiteSurfaces:
             offset = self.boundary.distance(*self.frames)
             cause = f"does not say whether its offset of {offset:.0f} mm from the scanner's frame was applied"
         remedy = "give an anatomical image that is in register with it as the volume"
-        raise mended_by(
-            ValueError(f"{self.path} {cause}, and {volume.path} cannot tell; {remedy}."), "volume"
-        )
+        raise suggest(ValueError(f"{self.path} {cause}, and {volume.path} cannot tell; {remedy}."), "volume")
 
 
 def find_image(folder: Path, white: Path, patterns: Sequence[str]) -> Path | None:

@@ -22,7 +22,7 @@ from neurosphere.cortex.analysis.boundary import (
     template_fits,
 )
 from neurosphere.cortex.analysis.frames import WhiteSurfaces, is_region
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 from neurosphere.io.meshes.scanner import Volume
 from neurosphere.io.transforms import read_transform
 
@@ -99,7 +99,7 @@ def place_image(surfaces: WhiteSurfaces, volume: Volume, transform: Path | None 
             if flat
             else f"cannot be fitted to {surfaces.path}; check that it is this person's, and not mirrored"
         )
-        raise mended_by(ValueError(f"{volume.path} {cause}."), "transform")
+        raise suggest(ValueError(f"{volume.path} {cause}."), "transform")
     frame, warnings = min(frames, key=lambda each: boundary.distance(each, pose)), tuple[str, ...]()
     score, distance = agreement(boundary, image, pose), boundary.distance(frame, pose)
     if distance < _IN_REGISTER:

@@ -12,7 +12,7 @@ from neurosphere.cortex.surfaces.anatomy import HemisphereFiles
 from neurosphere.cortex.surfaces.geometry import vertex_normals
 from neurosphere.cortex.surfaces.layouts import hemi_of
 from neurosphere.cortex.surfaces.topology import outward_faces
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 from neurosphere.io.meshes.masks import VertexMask
 from neurosphere.io.meshes.scanner import Volume
 from neurosphere.io.meshes.surfaces import Mesh
@@ -45,7 +45,7 @@ def fill_ribbon(white: Mesh, pial: np.ndarray, source: Path, volume: Volume, pos
     inner, outer = (apply_affine(to_voxels, each) for each in (white.vertices, pial))
     ribbon = inside(outer, white.faces, volume.shape) & ~inside(inner, white.faces, volume.shape)
     if not len(voxels := np.flatnonzero(ribbon)):
-        raise mended_by(
+        raise suggest(
             ValueError(f"{source} lies outside {volume.path}; check that they are in register."), "volume"
         )
     if (beyond := ((outer < -0.5) | (outer > np.array(volume.shape) - 0.5)).any(axis=1).mean()) > 0.02:
@@ -97,7 +97,7 @@ def lesions_for(
             error = ValueError(
                 f"{each.path} does not say which hemisphere it is; put lh. or rh. before its name."
             )
-            raise mended_by(error, "hemi")
+            raise suggest(error, "hemi")
     return [
         each
         for each in lesions

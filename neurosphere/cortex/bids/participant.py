@@ -19,7 +19,7 @@ from neurosphere.cortex.surfaces.spaces import is_fs_lr
 from neurosphere.cortex.surfaces.standard import MESHES, target_sphere
 from neurosphere.cortex.surfaces.subjects import find_hemisphere
 from neurosphere.io.meshes.surfaces import Mesh
-from neurosphere.io.reads import unnoted
+from neurosphere.io.reads import reading_own_files
 from neurosphere.io.tsv import write_tsv
 from neurosphere.studies.state import RunState
 from neurosphere.studies.tasks import Task
@@ -63,7 +63,7 @@ class CortexPipeline(TrainedPipeline):
         options = Options(
             {self.atlas: model}, targets={} if record else {hemi: self.spheres(hemi) for hemi in hemis}
         )
-        with unnoted():
+        with reading_own_files():
             anatomies = [read_anatomy(_reuse(each, record, earlier, names)) for each in files]
         results = run(anatomies, options)
         written = write_hemispheres(folder, results, options, names)

@@ -15,7 +15,7 @@ from neurosphere.cortex.bids.participant import space_entities
 from neurosphere.cortex.bids.tasks import template_folders
 from neurosphere.cortex.surfaces.smoothing import smooth
 from neurosphere.cortex.surfaces.standard import MESHES, average_white, target_sphere
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 from neurosphere.io.bids import entities_of
 from neurosphere.io.files import listing
 from neurosphere.io.meshes.maps import read_vertex_map, write_map_stack, write_vertex_map
@@ -70,7 +70,7 @@ def _find_sphere(hemi: str, space: str, targets: Sequence[str], root: Path) -> M
             path, sphere = target_sphere(target, hemi, template_folders(root))
             if space_entities(path, len(sphere.vertices)) == space:
                 return sphere
-    raise mended_by(FileNotFoundError(f"smoothing needs the sphere of {space}; give its file."), "target")
+    raise suggest(FileNotFoundError(f"smoothing needs the sphere of {space}; give its file."), "target")
 
 
 def _write_hemisphere(

@@ -11,11 +11,11 @@ from neurosphere.cortex.outputs.names import CortexNames
 from neurosphere.cortex.surfaces.hemisphere import HEMIS
 from neurosphere.cortex.surfaces.layouts import find_files
 from neurosphere.cortex.surfaces.subjects import OPTIONAL, find_hemisphere, find_registration
-from neurosphere.io.bids import entities_of, folder_for, named, naming_fault, read_bidsignore, read_json
+from neurosphere.io.bids import bids_name, entities_of, folder_for, naming_fault, read_bidsignore, read_json
 from neurosphere.io.files import listing
-from neurosphere.io.reads import unnoted
+from neurosphere.io.reads import reading_own_files
 from neurosphere.studies.selection import Entities, Selection
-from neurosphere.studies.tasks import Task, refused
+from neurosphere.studies.tasks import Task, faulty_task
 
 _SUBJECTS_DIRS = (
     ".",
@@ -50,10 +50,10 @@ class _Subject:
 
     def task(self) -> Task:
         """It covers the hemisphere that an earlier run has finished too, since they share its tables."""
-        name, maker = named(self.entities), self.maker
+        name, maker = bids_name(self.entities), self.maker
         sidecar = folder_for(self.entities, "anat") / CortexNames(name).shared("dseg.json", maker.atlas)
         stored: dict[str, Any] = {}
-        with suppress(ValueError, OSError), unnoted():
+        with suppress(ValueError, OSError), reading_own_files():
             stored = read_json(maker.output / sidecar)
         hemis = {*stored.get("Hemispheres", ())}
         hemis |= set() if hemis and maker.summary else set(maker.hemis)
@@ -103,7 +103,7 @@ def find_subjects(root: Path, selection: Selection, maker: TaskMaker) -> tuple[l
     for place in (place for place in places if any(map(selection.admits, study[place]))):
         fault = naming_fault(_SESSIONS.sub("", _name(place)))
         subject = _Subject(home / place, _entities(place), maker, thickness_map)
-        task = refused(place.as_posix(), fault) if fault else subject.task()
+        task = faulty_task(place.as_posix(), fault) if fault else subject.task()
         if task.name in tasks:
             task = replace(task, fault=f"several folders in {home} stand for it, such as {place.name}.")
         tasks[task.name] = task

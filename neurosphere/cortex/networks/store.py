@@ -12,7 +12,7 @@ from neurosphere.cortex.networks.config import CortexArchitecture
 from neurosphere.cortex.networks.legacy import LegacyCortexArchitecture, LegacyCortexNetwork
 from neurosphere.cortex.networks.network import CortexNetwork
 from neurosphere.cortex.surfaces.hemisphere import Hemisphere
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 from neurosphere.io.files import listing
 from neurosphere.training.files import read_model, write_model
 from neurosphere.training.settings import Settings, check_settings
@@ -126,7 +126,7 @@ def choose_model(path: Path | None, atlas: str | None, device: str) -> Parcellat
     """The model at ``path``, or else the shipped one for ``atlas``."""
     model = load_model(path or shipped_path(atlas or SHIPPED_ATLASES[0]), device)
     if atlas not in (None, model.atlas):
-        raise mended_by(ValueError(f"{path} labels the atlas {model.atlas!r}, not {atlas!r}."), "atlas")
+        raise suggest(ValueError(f"{path} labels the atlas {model.atlas!r}, not {atlas!r}."), "atlas")
     return model
 
 

@@ -18,7 +18,7 @@ from neurosphere.cortex.outputs.names import (
 from neurosphere.cortex.surfaces.anatomy import HemisphereFiles
 from neurosphere.cortex.surfaces.hemisphere import HEMIS
 from neurosphere.cortex.surfaces.layouts import subject_folder
-from neurosphere.io.reads import unnoted
+from neurosphere.io.reads import reading_own_files
 from neurosphere.io.tsv import read_records
 
 _DAMAGED = (OSError, ValueError, KeyError, TypeError, AttributeError)
@@ -32,7 +32,7 @@ def store_summary(folder: Path, hemi: str, summary: Summary) -> None:
     summary_path(folder, hemi).write_text(json.dumps(asdict(summary)), encoding="utf-8")
 
 
-@unnoted()
+@reading_own_files()
 def read_summaries(folder: Path) -> dict[str, Summary]:
     """Of the folder's whole hemispheres. Without a stored one, the tables give all but pictures."""
     found = {}

@@ -18,7 +18,7 @@ from neurosphere.cortex.outputs.names import REGIONS, REPORT, SIDECAR, CortexNam
 from neurosphere.cortex.outputs.volume import volume_files, write_volumes
 from neurosphere.cortex.pipeline import Options, Result, run
 from neurosphere.cortex.surfaces.anatomy import Anatomy
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 from neurosphere.io.locks import in_turn
 from neurosphere.io.outputs import staged_output
 from neurosphere.io.records import read_record
@@ -51,7 +51,7 @@ def _stage(
     if other and not is_same_person(other, subject[0].files):
         if not force:
             cause = f"{folder} holds a hemisphere of {person_of(other)}, not of {subject[0].files.person}"
-            raise mended_by(FileExistsError(f"{cause}; choose another output."), "force")
+            raise suggest(FileExistsError(f"{cause}; choose another output."), "force")
         other = None
     adds = bool(other) and not earlier.keys() & set(hemis)
     keep = [name for name in files if other and name.lstrip(".")[:2] not in hemis]

@@ -9,7 +9,7 @@ import numpy as np
 from neurosphere.cortex.analysis.regions import VolumeRegion, node_order
 from neurosphere.cortex.outputs.names import volume_names
 from neurosphere.cortex.pipeline import Options, Result
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 from neurosphere.io.meshes.scanner import Volume
 from neurosphere.io.transforms import TRANSFORM_FILES, write_transforms
 from neurosphere.io.volumes.images import write_image
@@ -41,7 +41,7 @@ def write_volumes(
                 voxels, regions = np.where(voxels, voxels, half[0]), node_order(regions + half[1])
             elif (earlier := folder / volume_names(atlas)[0]).exists():
                 cause = f"{earlier} holds {hemi} on another grid; label both hemispheres in one run."
-                raise mended_by(FileExistsError(cause), "hemi")
+                raise suggest(FileExistsError(cause), "hemi")
             else:
                 warnings.append(f"{atlas}.nii.gz lacks {hemi}, which was labelled without this volume.")
         image, lookup, nodes = (staging / name for name in volume_names(atlas))

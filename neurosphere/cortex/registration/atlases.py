@@ -9,7 +9,7 @@ import numpy as np
 
 from neurosphere.cortex.surfaces import spaces, standard
 from neurosphere.cortex.surfaces.layouts import counterpart, hemi_of, plain_stem
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 from neurosphere.io.files import reading
 from neurosphere.io.meshes.cifti import is_cifti
 from neurosphere.io.meshes.labels import Labels, read_labels
@@ -55,14 +55,12 @@ class AtlasReader:
             both = is_cifti(path)
         if not both and hemi_of(path) is None and len(self.hemis) > 1:
             error = ValueError(f"{path} does not say which hemisphere it is; put lh. or rh. before its name.")
-            raise mended_by(error, "hemi")
+            raise suggest(error, "hemi")
         found = {}
         for hemi in self.hemis:
             own = path if both or hemi_of(path) in (None, hemi) else counterpart(path)
             if not own.exists():
-                raise mended_by(
-                    FileNotFoundError(f"{own} does not exist, for {hemi} of {path.name}."), "hemi"
-                )
+                raise suggest(FileNotFoundError(f"{own} does not exist, for {hemi} of {path.name}."), "hemi")
             labels = read_labels(own, hemi)
             if not labels.indices.any():
                 raise ValueError(f"{own} labels no vertex of {hemi}.")
@@ -71,7 +69,7 @@ class AtlasReader:
             if spaces.misses_wall(labels.indices == 0, sphere, hemi):
                 cause = f"On {sphere_path}, the medial wall of {own} misses fsaverage's for {hemi}"
                 error = ValueError(f"{cause}, so it is not that hemisphere's atlas on that sphere.")
-                raise mended_by(error, "atlas_sphere")
+                raise suggest(error, "atlas_sphere")
             found[hemi] = HemisphereAtlas(labels, own, sphere, sphere_path, labels.warnings)
         return FileAtlas(plain_stem(path)[:100] or "atlas", found)
 
@@ -87,5 +85,5 @@ class AtlasReader:
             error = ValueError(
                 f"{path} has {count:,} vertices, and no sphere of as many lies beside it ({wanted})."
             )
-            raise mended_by(error, "atlas_sphere")
+            raise suggest(error, "atlas_sphere")
         return found or given[0]

@@ -7,7 +7,7 @@ from neurosphere.cortex.registration.template import fsaverage_template
 from neurosphere.cortex.surfaces.resample import Resampler
 from neurosphere.cortex.surfaces.smoothing import smooth
 from neurosphere.cortex.surfaces.standard import average_white
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 from neurosphere.io.meshes.surfaces import Mesh
 
 _MOST_IN_WALL = 0.25
@@ -27,14 +27,14 @@ def smooth_on_target(
     """
     target = resampler.target
     if not 0 <= fwhm < np.inf:
-        raise mended_by(ValueError(f"expected a width in mm that is not negative, got {fwhm}"), "fwhm")
+        raise suggest(ValueError(f"expected a width in mm that is not negative, got {fwhm}"), "fwhm")
     if resampler.white:
         surface = resampler.white_on_target()
     elif hemi:
         surface = average_white(hemi, target)
     else:
         cause = "smoothing by mm needs the white surface, or a hemisphere in fsaverage's frame."
-        raise mended_by(ValueError(cause), "subject", "hemi")
+        raise suggest(ValueError(cause), "subject", "hemi")
     parts = ((values != 0) | cortex.all()).astype(int)
     # Unless its zeros cover the medial wall, a map has values there that must not spread.
     if hemi and parts[~(inside := template_cortex(hemi, target))].mean() > _MOST_IN_WALL:

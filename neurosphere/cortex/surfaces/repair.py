@@ -143,7 +143,8 @@ def _close(mesh: Mesh, origins: np.ndarray) -> tuple[Mesh, np.ndarray]:
     # Each fan of triangles around a vertex gets its own copy of it.
     starts, ends = np.array([first, second]), np.array([_next_side(first), _next_side(second)])
     rising = faces.ravel()[starts] < faces.ravel()[ends]
-    fan = _groups(*np.hstack([np.where(rising, starts, ends), np.where(rising, ends, starts)]), faces.size)
+    one, other = np.hstack([np.where(rising, starts, ends), np.where(rising, ends, starts)])
+    fan = _groups(one, other, faces.size)
     _, corners, renumbered = np.unique(fan.reshape(-1, 3)[kept], return_index=True, return_inverse=True)
     copied, faces = faces[kept].ravel()[corners], renumbered.reshape(-1, 3)
     start, end, hole = _open_edges(faces)
@@ -223,7 +224,7 @@ def _count_handles(closed: Mesh) -> int:
 
 def _count(indices: np.ndarray) -> int:
     """Of distinct ones."""
-    return np.count_nonzero(np.bincount(indices.ravel()))
+    return int(np.count_nonzero(np.bincount(indices.ravel())))
 
 
 def _groups(first: np.ndarray, second: np.ndarray, count: int) -> np.ndarray:

@@ -18,7 +18,7 @@ from neurosphere.cortex.surfaces.spaces import (
     is_fs_lr_mesh,
     is_fsaverage_mesh,
 )
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 from neurosphere.io.files import UNREADABLE
 from neurosphere.io.meshes.maps import read_vertex_map
 from neurosphere.io.meshes.surfaces import Mesh, read_mesh
@@ -103,9 +103,7 @@ def read_given_sphere(path: Path, hemi: str, setting: str) -> tuple[Path, Mesh]:
         path = counterpart(path)
     mesh = unit_sphere(read_mesh(path), path)
     if hemi_of(path) not in (None, hemi) and (is_fs_lr(path) or len(mesh.vertices) not in FSAVERAGE_COUNTS):
-        raise mended_by(
-            FileNotFoundError(f"{counterpart(path)} does not exist, for {hemi}."), setting, "hemi"
-        )
+        raise suggest(FileNotFoundError(f"{counterpart(path)} does not exist, for {hemi}."), setting, "hemi")
     return path, mesh
 
 
@@ -119,7 +117,7 @@ def in_fsaverage(path: Path, mesh: Mesh, hemi: str, near: Sequence[Path], settin
     if space is Space.FS_LR:
         fault += ", which is not in register with fsaverage"
     remedy = f"give {describe_sphere(hemi, True).partition(',')[0]}" if is_fs_lr_mesh(mesh) else "register it"
-    raise mended_by(ValueError(f"{fault}; {remedy}."), setting)
+    raise suggest(ValueError(f"{fault}; {remedy}."), setting)
 
 
 def mesh_name(target: str) -> str | None:
@@ -136,7 +134,7 @@ def target_sphere(target: str, hemi: str, near: Sequence[Path]) -> tuple[Path, M
     if found := find_sphere(hemi, MESHES[name], name == "fs_LR_32k", near):
         return found
     wanted = describe_sphere(hemi, name == "fs_LR_32k")
-    raise mended_by(
+    raise suggest(
         FileNotFoundError(f"the sphere of {name} was not found nearby ({wanted}); give its file."), "target"
     )
 

@@ -15,7 +15,7 @@ from neurosphere.cortex.networks.store import TASK, ParcellationModel, load_mode
 from neurosphere.cortex.surfaces.hemisphere import Hemisphere
 from neurosphere.cortex.training.examples import example_of
 from neurosphere.cortex.training.run import SUMMARY_KEYS, input_identity, train
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 from neurosphere.io.ownership import refuse_inputs
 from neurosphere.io.reads import all_reads
 from neurosphere.io.records import RECORD, read_record
@@ -36,7 +36,7 @@ def cross_validate(
     """Score each hemisphere by a model that saw neither of its subject's. Finished folds are kept."""
     subjects = sorted({each.subject for each in hemispheres})
     if len(subjects) < folds:
-        raise mended_by(
+        raise suggest(
             ValueError(f"{folds} folds need as many subjects, but there are {len(subjects)}."), "folds"
         )
     _clear_further_folds(run, folds)
@@ -68,7 +68,7 @@ def _clear_further_folds(run: TrainingRun, folds: int) -> None:
     ]
     refuse_inputs(files, all_reads())
     if files and not run.force:
-        raise mended_by(ValueError(f"{files[0].parent} comes from a run with more folds."), "force")
+        raise suggest(ValueError(f"{files[0].parent} comes from a run with more folds."), "force")
     for path in files:
         path.unlink()
     for folder in further:
@@ -90,7 +90,5 @@ def _finished_model(
         or any(summary[key] != identity[name] for key, name in SUMMARY_KEYS.items() if key in summary)
         or check_settings(CortexRecipe, migrate_recipe(summary["recipe"], TASK), run.folder) != recipe
     ):
-        raise mended_by(
-            ValueError(f"{run.folder} comes from another recipe, starting model or data."), "force"
-        )
+        raise suggest(ValueError(f"{run.folder} comes from another recipe, starting model or data."), "force")
     return model

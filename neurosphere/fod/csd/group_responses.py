@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 from neurosphere.fod.csd.responses import TISSUES
 from neurosphere.io.diffusion.gradients import SHELL_GAP, Gradients
 from neurosphere.io.files import listing
@@ -59,7 +59,7 @@ def group_responses_for(inputs: dict[str, Path], gradients: Gradients) -> list[P
     nearest = min(known, key=lambda name: _distance(known[name], bvals))
     names = [f"b{nearest}_response_{tissue}.txt" for tissue in TISSUES]
     if _distance(known[nearest], bvals) > SHELL_GAP or not inputs.keys() >= set(names):
-        raise mended_by(
+        raise suggest(
             ValueError(
                 f"the group has no responses for b={_name(bvals)}, only for "
                 f"{listing(sorted(known, key=known.__getitem__))}; run this scan with its own, and then the "

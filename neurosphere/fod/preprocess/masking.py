@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 from neurosphere.io.diffusion.scans import Scan
 
 _Image = NDArray[np.float32]
@@ -39,7 +39,7 @@ def brain_mask(scan: Scan) -> _Mask:
     """
     b0_shell, *shells = scan.gradients.shells
     if b0_shell.bval > 0 or not shells:
-        raise mended_by(
+        raise suggest(
             ValueError(f"{scan.name} needs b=0 and weighted volumes for an automatic mask."), "mask"
         )
     # The lowest shell stands furthest above the noise, if it has the directions to average fibres out.
@@ -61,7 +61,7 @@ def brain_mask(scan: Scan) -> _Mask:
             mask[block] = _mask_block(b0[block], weighted[block], bright[block], spacing)
     mask &= has_signal
     if not mask.any():
-        raise mended_by(
+        raise suggest(
             ValueError(f"{scan.name} shows no brain, so its automatic mask is empty; check it, or give one."),
             "mask",
         )

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 from neurosphere.io.diffusion.gradients import Gradients
 from neurosphere.io.diffusion.scans import Scan
 from neurosphere.io.files import listing
@@ -26,7 +26,7 @@ def choose_shells(scan: Scan, bvals: Sequence[float] | None, *, several: bool = 
     )
     if len(chosen.gradients.shells) > 2 and not several:
         asked = listing(f"{bval:g}" for bval in bvals)
-        raise mended_by(
+        raise suggest(
             ValueError(f"expected one shell, which is all that this method reads; got {asked}."), "shell"
         )
     return chosen
@@ -41,7 +41,7 @@ def check_shells(gradients: Gradients, name: str) -> None:
     on_grid = len(shells) > 3 and np.abs(products - products.round()).mean() < 0.1
     if on_grid or len(shells) > _MOST_SHELLS:
         kind = "on a Cartesian grid, as in DSI" if on_grid else f"at {len(shells)} different b-values"
-        raise mended_by(
+        raise suggest(
             ValueError(f"{name} samples q-space {kind}, and not in shells; give a scan with shells."), "shell"
         )
 

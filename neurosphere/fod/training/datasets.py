@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 from neurosphere.fod.options import FodOptions
 from neurosphere.fod.simulation.subjects import random_subject, simulated_name
 from neurosphere.fod.training.pairs import PAIR_FILES, DamagedPair, Pair, read_pair, write_pair
@@ -19,7 +19,7 @@ from neurosphere.fod.training.simulated import simulated_pair
 from neurosphere.io import Scan, read_image, read_scan, write_image, write_scan
 from neurosphere.io.diffusion.subjects import find_scan
 from neurosphere.io.outputs import staged_output
-from neurosphere.io.reads import noting_reads, own_reads, unnoted
+from neurosphere.io.reads import noting_reads, own_reads, reading_own_files
 from neurosphere.io.records import fingerprint
 from neurosphere.parallel import Workers
 
@@ -119,7 +119,7 @@ def prepare_subject(
             error = FileExistsError(
                 f"{folder / name} was made {cause}; replace it, or choose another output."
             )
-            raise mended_by(error, "force")
+            raise suggest(error, "force")
     wanted = {number: each for number, each in enumerate(protocols) if force or each.label not in own}
     if not wanted:
         return 0, ()
@@ -141,7 +141,7 @@ def prepare_subject(
     return len(wanted), warnings
 
 
-@unnoted()
+@reading_own_files()
 def _whole_pair(folder: Path) -> Pair | None:
     with suppress(DamagedPair):
         return read_pair(folder)
@@ -179,7 +179,7 @@ def simulate_subjects(request: Simulation, output: Path, workers: Workers, force
     return len(wanted)
 
 
-@unnoted()
+@reading_own_files()
 def _is_simulated(folder: Path, request: Simulation) -> bool:
     """Whether it is there whole. Its name holds the seed but not the size, so another size is refused."""
     if request.as_scans:
@@ -189,5 +189,5 @@ def _is_simulated(folder: Path, request: Simulation) -> bool:
         size = len(pair.voxels.index) - 2 if (pair := _whole_pair(folder)) else None
     if size not in (None, request.size):
         cause = f"{folder} has the size {size}, not {request.size}; replace it, or choose another output."
-        raise mended_by(FileExistsError(cause), "force")
+        raise suggest(FileExistsError(cause), "force")
     return size is not None

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 from neurosphere.fod.csd.directions import choose_spread
 from neurosphere.fod.csd.responses import N_COEFFS, Responses
 from neurosphere.fod.csd.tissues import Tissues
@@ -48,7 +48,7 @@ def input_volumes(scan: Scan, protocol: Protocol, variant: int = 0, *, at_most: 
         count = protocol.directions or len(shell.volumes)
         if count > len(shell.volumes) and not at_most:
             found = f"{scan.name} has {len(shell.volumes)} directions at b={shell.bval:.0f}"
-            raise mended_by(ValueError(f"{found}, fewer than the {count} asked for."), "directions")
+            raise suggest(ValueError(f"{found}, fewer than the {count} asked for."), "directions")
         axes = single.gradients.directions[shell.volumes]
         chosen.append(
             single.data[shell.volumes[choose_spread(axes, min(count, len(axes)), first=variant % len(axes))]]

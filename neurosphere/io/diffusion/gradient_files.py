@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 from neurosphere.io.diffusion.gradients import B0_LIMIT, Gradients
 from neurosphere.io.files import PathLike
 from neurosphere.io.tables import read_matrix
@@ -41,7 +41,7 @@ def read_mrtrix_table(path: PathLike) -> NDArray[np.float64]:
     if 4 not in table.shape:
         found = f"{path} has {table.shape[0]} rows of {table.shape[1]} values"
         error = ValueError(f"{found} where rows of x y z b are expected; FSL's files are given as a pair.")
-        raise mended_by(error, "bval", "bvec")
+        raise suggest(error, "bval", "bvec")
     table = table if table.shape[1] == 4 else table.T
     if (table[:, 0] > B0_LIMIT).any() and not (table[:, 3] > B0_LIMIT).any():
         raise ValueError(f"{path} has its b-values first; give rows of x y z b, in scanner axes.")

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 
 B0_LIMIT = 80.0
 WEAKEST_SHELL = 200.0  # below this, b is likelier a scanner's label for b=0
@@ -148,7 +148,7 @@ def check_b0(bvals: NDArray[np.float64], threshold: float, name: str) -> None:
             f"{name} has no b=0 volume: its lowest b is {bvals.min():g}, above the b=0 threshold of "
             f"{threshold:g} s/mm². Include such a volume or, if b=0 is labelled so, raise the threshold."
         )
-        raise mended_by(error, "b0_threshold")
+        raise suggest(error, "b0_threshold")
 
 
 def _check_lengths(lengths: NDArray[np.float64], bval: float, name: str) -> None:

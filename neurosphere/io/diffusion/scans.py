@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from neurosphere.errors import Advice, mended_by
+from neurosphere.errors import Advice, suggest
 from neurosphere.io.diffusion.cleaning import clean_table, fill_gaps
 from neurosphere.io.diffusion.gradient_files import write_fsl_gradients
 from neurosphere.io.diffusion.gradients import B0_LIMIT, SHELL_GAP, WEAKEST_SHELL, Gradients, Shell, check_b0
@@ -114,14 +114,14 @@ class Scan:
         usable = [shell for shell in shells if self.gradients.count_directions(shell) >= MIN_DIRECTIONS]
         if len(usable) > 1:
             error = ValueError(f"{self.name} has several shells, {_describe(shells)}; choose one.")
-            raise mended_by(error, "shell", *(["b0_threshold"] if shells[0].bval <= WEAKEST_SHELL else []))
+            raise suggest(error, "shell", *(["b0_threshold"] if shells[0].bval <= WEAKEST_SHELL else []))
         return max(shells, key=self.gradients.count_directions)
 
     def _shell_at(self, bval: float, shells: list[Shell]) -> Shell:
         nearest = min(shells, key=lambda shell: abs(shell.bval - bval))
         if not abs(nearest.bval - bval) <= max(SHELL_GAP, 0.05 * nearest.bval):
             error = ValueError(f"{self.name} has no shell at b={bval:g}, only {_describe(shells)}.")
-            raise mended_by(error, "shell")
+            raise suggest(error, "shell")
         return nearest
 
 
@@ -247,9 +247,7 @@ def _with_b0_up_to(threshold: float, table: Table) -> tuple[NDArray[np.float64],
     rows, bvals = table.rows.copy(), table.rows[:, 3]
     if not 0 <= threshold < np.inf or B0_LIMIT < bvals.max() <= threshold:
         expected = f"from 0 to below the highest b of {table.name}, {bvals.max():g} s/mm²"
-        raise mended_by(
-            ValueError(f"expected a b=0 threshold {expected}; got {threshold:g}."), "b0_threshold"
-        )
+        raise suggest(ValueError(f"expected a b=0 threshold {expected}; got {threshold:g}."), "b0_threshold")
     if threshold > B0_LIMIT:
         check_b0(bvals, threshold, table.name)
     taken = (bvals > B0_LIMIT) & (bvals <= threshold)

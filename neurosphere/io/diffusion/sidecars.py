@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from neurosphere.io.bids import dataset_root, entities_of, inherited, read_json
+from neurosphere.io.bids import dataset_root, entities_of, find_inherited, read_json
 from neurosphere.io.files import UNREADABLE
 
 _KEYS = ("PhaseEncodingDirection", "PhaseEncodingAxis")  # dcm2niix writes the second if it knows no polarity
@@ -28,5 +28,7 @@ def _sidecars(scan: Path) -> list[Path]:
     found = [scan.with_name(scan.name.removesuffix(".gz")).with_suffix(".json")]
     if root := dataset_root(scan):
         levels = [each.glob("*dwi.json") for each in scan.absolute().parents if each.is_relative_to(root)]
-        found += filter(None, (inherited([level], entities_of(scan.name), "_dwi.json") for level in levels))
+        found += filter(
+            None, (find_inherited([level], entities_of(scan.name), "_dwi.json") for level in levels)
+        )
     return [path for path in found if path.exists()]

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from neurosphere.errors import Advice, mended_by
+from neurosphere.errors import Advice, suggest
 from neurosphere.io.diffusion.gradient_files import read_bvals, read_bvecs, read_mrtrix_table
 from neurosphere.io.diffusion.gradients import B0_LIMIT, ZERO_LENGTH
 from neurosphere.io.diffusion.qsiprep import BvecRule, follows_qsiprep
@@ -36,7 +36,7 @@ def read_table(
     """Read the files that are given. Where the choice was ours, warn of others that contradict it."""
     if grad and (bval or bvec):
         error = ValueError(f"{image.path} was given two gradient tables; give MRtrix3's or FSL's.")
-        raise mended_by(error, "bval", "bvec", "grad")
+        raise suggest(error, "bval", "bvec", "grad")
     given = bool(grad or bvec)
     if not (grad or bval or bvec) and image.gradient_table is not None:
         table = Table(image.gradient_table, f"the dw_scheme of {image.path}")
@@ -77,9 +77,7 @@ def _read_fsl_table(
         missing = (
             ".bvec file" if bval else ".bval file" if bvec else "gradient files (.bval and .bvec, or .b)"
         )
-        raise mended_by(
-            FileNotFoundError(f"{image.path} has no {missing} beside it."), "bval", "bvec", "grad"
-        )
+        raise suggest(FileNotFoundError(f"{image.path} has no {missing} beside it."), "bval", "bvec", "grad")
     unflipped, warnings = follows_qsiprep(image, rule)
     bvals, vectors = read_bvals(bval), read_bvecs(bvec, image.affine, flip=not unflipped)
     if not len(bvals) == len(vectors) == image.n_volumes:

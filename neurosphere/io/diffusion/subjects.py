@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from neurosphere.errors import Advice, mended_by
-from neurosphere.io.bids import DESCRIPTION, dataset_root, entities_of, inherited
+from neurosphere.errors import Advice, suggest
+from neurosphere.io.bids import DESCRIPTION, dataset_root, entities_of, find_inherited
 from neurosphere.io.diffusion.gradients import WEAKEST_SHELL
 from neurosphere.io.files import UNREADABLE, listing
-from neurosphere.io.reads import unnoted
+from neurosphere.io.reads import reading_own_files
 from neurosphere.io.records import run_that_wrote
 from neurosphere.io.tables import read_matrix
 from neurosphere.io.volumes.foreign import foreign_format
@@ -37,7 +37,7 @@ def find_scan(path: Path) -> Path:
     return choose_scan(path)[0]
 
 
-@unnoted()  # it looks into every image, and reads none
+@reading_own_files()  # it looks into every image, and reads none
 def choose_scan(path: Path) -> tuple[Path, list[str]]:
     """As `find_scan`, with a warning about other scans that could have been meant."""
     try:
@@ -101,7 +101,7 @@ def find_gradient_file(scan: StoredImage, kind: str) -> Path | None:
     if kind == "grad" or not (root and (root / DESCRIPTION).exists()):
         return None
     above = [folder for folder in scan.path.absolute().parents[1:] if folder.is_relative_to(root)]
-    return inherited(map(_entries, above), entities_of(scan.path.name), f"_dwi.{kind}")
+    return find_inherited(map(_entries, above), entities_of(scan.path.name), f"_dwi.{kind}")
 
 
 def is_b0_series(bval: Path) -> bool:
@@ -169,7 +169,7 @@ def _unused_scans(path: Path, used: Path, scans: list[Path]) -> list[str]:
 
 def _several(scan: Path, kind: str, found: list[Path], setting: str) -> ValueError:
     names = listing(file.name for file in found)
-    return mended_by(ValueError(f"{scan} has several {kind} beside it ({names}); choose one."), setting)
+    return suggest(ValueError(f"{scan} has several {kind} beside it ({names}); choose one."), setting)
 
 
 def _entries(folder: Path) -> list[Path]:

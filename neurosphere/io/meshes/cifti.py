@@ -7,7 +7,7 @@ import nibabel as nib
 import numpy as np
 from nibabel.cifti2 import BrainModelAxis, LabelAxis
 
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 from neurosphere.io.meshes.limits import MOST_VALUES
 from neurosphere.io.volumes.storage import open_bytes
 
@@ -30,9 +30,9 @@ class Cifti:
         if hemi is None and len(self.maps) == 1:
             (hemi,) = self.maps
         if hemi is None:
-            raise mended_by(ValueError(f"{path} holds both hemispheres; say which one is meant."), "hemi")
+            raise suggest(ValueError(f"{path} holds both hemispheres; say which one is meant."), "hemi")
         if hemi not in self.maps:
-            raise mended_by(ValueError(f"{path} has no surface for {hemi}."), "hemi")
+            raise suggest(ValueError(f"{path} has no surface for {hemi}."), "hemi")
         return self.maps[hemi]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from nibabel import freesurfer
 from nibabel.gifti import GiftiDataArray, GiftiImage
 
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 from neurosphere.io.files import PathLike, listing
 from neurosphere.io.meshes.cifti import is_cifti, read_cifti
 from neurosphere.io.meshes.limits import MAP_MAGIC
@@ -33,7 +33,7 @@ def read_vertex_map(path: PathLike, name: str = "", hemi: str | None = None) -> 
     named = [values for key, values in arrays if name and name.lower() in key.lower()]
     if len(found := named or [values for _, values in arrays]) > 1:
         held = listing(key or "unnamed" for key, _ in arrays)
-        raise mended_by(ValueError(f"{path} holds {len(arrays)} maps ({held}), not one."), "array")
+        raise suggest(ValueError(f"{path} holds {len(arrays)} maps ({held}), not one."), "array")
     if is_volume(found[0].shape):
         raise ValueError(f"{path} is a volume of shape {found[0].shape}, not a map on a surface.")
     return found[0].ravel(order="F").astype(np.float32)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 from neurosphere.io.files import PathLike, reading
 from neurosphere.io.volumes.foreign import foreign_format
 from neurosphere.io.volumes.mif import open_mif, write_mif
@@ -94,7 +94,7 @@ def read_mask(path: PathLike, shape: Sequence[int], affine: NDArray[np.float64])
     if (inside != inside[..., :1]).any():
         raise ValueError(f"{path} has {image.n_volumes} volumes that differ; give a mask of one volume.")
     if not inside.any():
-        raise mended_by(ValueError(f"{path} is an empty mask (no voxel is above 0); give another."), "mask")
+        raise suggest(ValueError(f"{path} is an empty mask (no voxel is above 0); give another."), "mask")
     return np.ascontiguousarray(inside[..., 0])
 
 

@@ -47,9 +47,9 @@ def open_mif(path: Path) -> StoredImage:
 def _read_fields(path: Path) -> defaultdict[str, list[str]]:
     fields = defaultdict(list)
     with reading(path), open_bytes(path) as stream:
-        if _uncommented(stream.readline(1024)) != b"mrtrix image":
+        if _strip_comment(stream.readline(1024)) != b"mrtrix image":
             raise ValueError(f"{path} does not start with 'mrtrix image'; check that it is an MRtrix3 image.")
-        while (line := _uncommented(raw := stream.readline(_MAX_HEADER_BYTES))) != b"END":
+        while (line := _strip_comment(raw := stream.readline(_MAX_HEADER_BYTES))) != b"END":
             if stream.tell() > _MAX_HEADER_BYTES:
                 raise ValueError(f"{path} has no END within 4 MiB of header; write it again with mrconvert.")
             if not raw:
@@ -61,7 +61,7 @@ def _read_fields(path: Path) -> defaultdict[str, list[str]]:
     return fields
 
 
-def _uncommented(line: bytes) -> bytes:
+def _strip_comment(line: bytes) -> bytes:
     return line.partition(b"#")[0].strip()
 
 
@@ -138,12 +138,12 @@ def write_mif(
     spacing = np.linalg.norm(affine[:3, :3], axis=0)
     lines = [
         "mrtrix image",
-        f"dim: {_joined(array.shape)}",
-        f"vox: {_joined([*spacing, *[1] * (array.ndim - 3)])}",
+        f"dim: {_join(array.shape)}",
+        f"vox: {_join([*spacing, *[1] * (array.ndim - 3)])}",
         "layout: " + ",".join(f"+{axis}" for axis in range(array.ndim)),
         f"datatype: {'UInt8' if array.dtype == np.uint8 else 'Float32LE'}",
-        *(f"transform: {_joined(row)}" for row in affine[:3] / [*spacing, 1]),
-        *(f"dw_scheme: {_joined(row)}" for row in (() if table is None else table)),
+        *(f"transform: {_join(row)}" for row in affine[:3] / [*spacing, 1]),
+        *(f"dw_scheme: {_join(row)}" for row in (() if table is None else table)),
     ]
     header = "\n".join(lines)
     offset = (len(header) // 16 + 3) * 16  # with room for the last two lines
@@ -153,5 +153,5 @@ def write_mif(
     )
 
 
-def _joined(numbers: Iterable[float]) -> str:
+def _join(numbers: Iterable[float]) -> str:
     return ",".join(f"{number:.12g}" for number in numbers)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.ndimage import affine_transform, binary_dilation
 
-from neurosphere.errors import mended_by
+from neurosphere.errors import suggest
 from neurosphere.fod.preprocess.motion.dropouts import MovedShell, replace_dropouts
 from neurosphere.fod.preprocess.motion.head import END_SLICES
 from neurosphere.fod.preprocess.motion.record import Motion
@@ -25,7 +25,7 @@ def undo_motion(scan: Scan, motion: Motion, workers: Workers = ALL_CORES, *, rep
     other volumes, and where too few of those are left the voxel is zero, and no longer in the mask.
     """
     if motion.failure:
-        raise mended_by(ValueError(f"{scan.name} cannot be aligned: {motion.failure}."), "motion_correction")
+        raise suggest(ValueError(f"{scan.name} cannot be aligned: {motion.failure}."), "motion_correction")
     if motion.brain is None or not motion.moved.any():
         return scan
     maps = np.linalg.inv(scan.affine) @ motion.transforms @ scan.affine
