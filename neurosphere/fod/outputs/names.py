@@ -34,15 +34,19 @@ def unrecorded_names(folder: Path) -> list[str]:
     with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
         sidecar = json.loads(path.read_bytes())
         settings, network = sidecar["settings"], "model" in sidecar
+        has_motion = "motion_correction" in settings  # the tensor maps came with it
         for ending in (each for each in get_args(ImageFormat) if (folder / f"wmfod.{each}").exists()):
-            # The sidecar came last and is silent on peaks, so later ones are a user's own.
+            # The sidecar came last, so where it is silent on peaks, later ones are a user's own.
             peaks = folder / f"peaks.{ending}"
-            ours = peaks.exists() and peaks.stat().st_mtime <= path.stat().st_mtime
-            options = FodOptions(format=ending, normalise=bool(settings.get("normalise")), peaks=ours)
+            ours = settings.get("peaks", peaks.exists() and peaks.stat().st_mtime <= path.stat().st_mtime)
+            normalise, tensors = bool(settings.get("normalise")), has_motion and network
+            options = FodOptions(format=ending, normalise=normalise, peaks=ours, tensors=tensors)
             found |= {*output_names(options, network=network, scan=not settings.get("from_fod")).values()}
         if settings.get("responses") and not network:
             found -= {*RESPONSE_FILES}
-    return sorted(found - {"motion.tsv"})
+        if not has_motion:
+            found -= {"motion.tsv"}
+    return sorted(found)
 
 
 def subject_name(path: Path) -> str:
