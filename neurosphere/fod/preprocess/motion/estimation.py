@@ -30,6 +30,7 @@ _DISPLACED = 0.7  # from the rest of a crop
 _LEAST_EDDY = 0.05
 _ERRORS = 4  # standard errors
 _NO_OUTLINE = 0.8  # of the image, filled with brain
+_NARROWEST_BLOCK = 60.0  # mm
 _MOST_UNALIGNED = 0.2  # of a shell
 
 
@@ -46,7 +47,7 @@ def estimate_motion(scan: Scan, workers: Workers = ALL_CORES, *, phase_axis: int
         return Motion.unknown(scan)
     shells = [ShellSeries(scan, shell, head, workers) for shell in scan.gradients.shells]
     rows, fine = np.arange(len(scan.file_volumes)), levels[-1]
-    if len(head.voxels) < _FEWEST_CORRECTED or np.ptp(head.voxels, axis=0).min() + 1 < _FEWEST_SLICES:
+    if _is_crop(head):
         displaced = np.concatenate([_displaced_in_crop(each, fine) for each in shells])
         return replace(Motion.unknown(scan), unaligned=np.isin(rows, displaced))
     workers.progress("Estimating motion", 0, 2)
@@ -121,6 +122,13 @@ def _find_head(scan: Scan) -> Head | None:
     for volume in range(scan.data.shape[-1]):
         blank &= scan.data[..., volume] == 0
     return Head(brain, blank, scan.affine)
+
+
+def _is_crop(head: Head) -> bool:
+    """Without an outline, a narrow block has too few landmarks to tell motion from anisotropy."""
+    slices = np.ptp(head.voxels, axis=0).min() + 1
+    is_block = head.brain.mean() > _NO_OUTLINE and np.median(head.extents) < _NARROWEST_BLOCK
+    return bool(len(head.voxels) < _FEWEST_CORRECTED or slices < _FEWEST_SLICES or is_block)
 
 
 def _displaced_in_crop(shell: ShellSeries, level: Level) -> np.ndarray:
