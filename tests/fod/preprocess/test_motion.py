@@ -318,3 +318,9 @@ def test_correct_motion_gives_a_still_scan_back_and_checks_its_arguments(still):
         correct_motion(data, gtab, AFFINE, phase_axis="j")
     with pytest.raises(ValueError, match="affine"):
         correct_motion(data, gtab, None)
+
+
+def test_a_large_block_of_still_tissue_is_left_alone(data):
+    cube = read_scan(data / "dmri/cube/single_shell")
+    block = replace(cube, data=np.tile(cube.data, (2, 2, 2, 1)), mask=None)
+    assert not estimate_motion(block).moved.any()

@@ -25,7 +25,7 @@ from neurosphere.parallel import ALL_CORES, Workers
 _FEWEST_COMPARED, _FEWEST_CORRECTED, _FEWEST_SLICES = 600, 6000, 8
 # In voxels, as the root mean square over the brain.
 _STILL = 0.1  # beyond the estimate's error; resampling for less would blur more than it mends
-_STILL_IF_PREPROCESSED = 0.5  # two methods disagree a little, and the scan has been resampled once
+_STILL_IF_IN_DOUBT = 0.5
 _DISPLACED = 0.7  # from the rest of a crop
 _LEAST_EDDY = 0.05
 _ERRORS = 4  # standard errors
@@ -258,7 +258,9 @@ def _record(scan: Scan, head: Head, transforms: np.ndarray, errors: np.ndarray, 
     strengths = np.sqrt(scan.gradients.bvals / scan.gradients.bvals.max())
     rigid = eddy.head_motion(transforms, axis, scan.gradients.directions * strengths[:, None])
     distances = rms_displacement(transforms, head.moments)
-    allowed = _STILL_IF_PREPROCESSED if "_desc-preproc_" in scan.name else _STILL
+    # A second method disagrees a little with the first, and without an outline the shells' match is biased.
+    doubtful = "_desc-preproc_" in scan.name or head.brain.mean() > _NO_OUTLINE
+    allowed = _STILL_IF_IN_DOUBT if doubtful else _STILL
     still = (distances <= _ERRORS * errors + allowed * head.voxel_size.min()).all()
     return replace(
         Motion.unknown(scan),
