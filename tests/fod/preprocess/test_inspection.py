@@ -14,6 +14,7 @@ from neurosphere.fod.options import FodOptions
 from neurosphere.fod.pipeline import run
 from neurosphere.fod.preprocess.findings import Action, Fault
 from neurosphere.fod.preprocess.masking import scan_mask
+from neurosphere.fod.preprocess.motion.estimation import estimate_motion
 from neurosphere.fod.preprocess.sampling import check_shells, choose_shells
 from neurosphere.fod.preprocess.stage import preprocess
 from neurosphere.fod.simulation.acquisition import shell_scheme, with_rician_noise
@@ -239,14 +240,20 @@ def test_the_scaling_of_responses_is_steady_under_noise(data):
     )
 
 
-def test_no_second_copy_of_the_scan_is_made(data):
+def test_no_second_copy_of_the_scan_is_made(data, monkeypatch):
     head = read_scan(data / "dmri/philips-32")
     head = changed(replace(head, mask=scan_mask(head)), np.s_[..., 5], 0.5)
+    tracemalloc.start()
+    motion = estimate_motion(head)
+    to_estimate = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    monkeypatch.setattr("neurosphere.fod.preprocess.stage.estimate_motion", lambda *_, **__: motion)
     tracemalloc.start()
     preprocess(head, FodOptions(motion_correction=False))  # a resampled scan is a new one
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < head.data[head.mask].nbytes + 0.5 * head.data.nbytes  # the fit needs the masked rows anyway
+    assert to_estimate < 2 * head.data.nbytes  # blurred copies of every volume, freed before the repair
 
 
 def test_shells_are_chosen_and_a_grid_is_refused(data, cube):
