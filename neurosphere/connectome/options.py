@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
+from os import PathLike
 from typing import Any, get_args
 
 from neurosphere.fod.options import EngineName
-from neurosphere.io.files import PathLike
 
 STREAMLINES = 100_000
 
@@ -35,12 +35,12 @@ class ConnectomeOptions:
         Write the streamlines too.
     """
 
-    atlases: Sequence[PathLike] = ("aparc",)
-    atlas_spheres: Sequence[PathLike] = ()
+    atlases: Sequence[str | PathLike[str]] = ("aparc",)
+    atlas_spheres: Sequence[str | PathLike[str]] = ()
     streamlines: int = STREAMLINES
     seed: int = 0
     engine: EngineName = "builtin"
-    transform: PathLike | None = None
+    transform: str | PathLike[str] | None = None
     partial: bool = False
     tractogram: bool = False
 

@@ -13,8 +13,10 @@ import numpy as np
 import pytest
 from dipy.core.gradients import gradient_table
 from nilearn import datasets
+from scipy.ndimage import gaussian_filter
 from typer.main import get_command
 
+from neurosphere.cortex.analysis.volumes import inside
 from neurosphere.fod import FodModel
 from neurosphere.io import read_scan, write_image, write_scan
 from tests import commands
@@ -100,13 +102,18 @@ def add_surfaces(home, data):
     copy(bert / "surf/lh.sphere", home / "lh.sphere.reg")
     row = "s01 lh bert/surf/lh.sphere bert/label/lh.aparc.annot bert/surf/lh.curv bert/surf/lh.sulc"
     (home / "manifest.tsv").write_text(f"subject hemi sphere labels curv sulc\n{row}\n")
-    white_matter = datasets.load_mni152_wm_template(resolution=3)
-    fods = white_matter.get_fdata()[..., None] * np.eye(45)[0] * 0.28
-    write_image(home / "whole-brain.nii.gz", fods, white_matter.affine)
-    places = nib.affines.apply_affine(white_matter.affine, np.moveaxis(np.indices(fods.shape[:3]), 0, -1))
-    write_image(
-        home / "lesion.nii.gz", np.linalg.norm(places - [-45, -20, 40], axis=-1) < 10, white_matter.affine
-    )
+
+
+def add_volumes(home):
+    """FODs that fill bert's own white matter, and a lesion on their grid."""
+    affine, shape = nib.affines.from_matvec(2.5 * np.eye(3), [-85, -120, -65]), (68, 84, 62)
+    meshes = (nib.freesurfer.read_geometry(home / f"bert/surf/{hemi}.white") for hemi in ("lh", "rh"))
+    to_voxels = np.linalg.inv(affine)
+    white = sum(inside(nib.affines.apply_affine(to_voxels, points), faces, shape) for points, faces in meshes)
+    density = gaussian_filter(0.28 * white, 0.7)
+    write_image(home / "whole-brain.nii.gz", density[..., None] * np.eye(45)[0], affine)
+    places = nib.affines.apply_affine(affine, np.moveaxis(np.indices(shape), 0, -1))
+    write_image(home / "lesion.nii.gz", np.linalg.norm(places - [-45, -20, 40], axis=-1) < 10, affine)
 
 
 @pytest.fixture(scope="module")
@@ -114,6 +121,7 @@ def files(tmp_path_factory, data, mrtrix):
     home = tmp_path_factory.mktemp("examples")
     add_scans(home, data, mrtrix)
     add_surfaces(home, data)
+    add_volumes(home)
     return home
 
 

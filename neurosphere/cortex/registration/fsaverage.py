@@ -82,6 +82,20 @@ class RegisteredSphere:
     @classmethod
     @one_thread()
     def from_sphere(cls, hemisphere: Hemisphere, mesh: Mesh, path: object) -> "RegisteredSphere":
+        """As `load`, for a sphere that has been read.
+
+        Parameters
+        ----------
+        hemisphere : Hemisphere
+        mesh : Mesh
+            In register with fsaverage.
+        path : object
+            What messages call it.
+
+        Returns
+        -------
+        RegisteredSphere
+        """
         mesh, template = unit_sphere(mesh, path), fsaverage_template(hemisphere.hemi)
         validate_values(hemisphere, mesh.vertices[:, 0], path)
         sphere = Mesh(mesh.vertices, outward_faces(mesh))
