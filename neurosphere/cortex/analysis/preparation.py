@@ -1,6 +1,7 @@
 """The stage that works on the surfaces alone. It needs no torch, so it can run while that is imported."""
 
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -41,6 +42,8 @@ def prepare_surfaces(anatomy: Anatomy) -> PreparedSurfaces:
 @contextmanager
 def preparing_ahead(subject: Sequence[Anatomy], threads: int) -> Iterator[None]:
     """Begin `prepare_surfaces` in the background, for a run inside the block to take up."""
+    # torch hides this while it is imported, but numba, compiling in another thread, resets the filters.
+    warnings.filterwarnings("ignore", "Warning only once for all operators", UserWarning)
     usual = sys.getswitchinterval()
     with threadpool_limits(1), ThreadPoolExecutor(len(subject)) as pool:
         for each in subject if threads > 1 else ():
