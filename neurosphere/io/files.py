@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from isal import isal_zlib
+
 from neurosphere.io.reads import note_read
 
 PathLike = str | os.PathLike[str]
@@ -34,7 +36,7 @@ def reading(path: Path) -> Iterator[None]:
         raise
     except EOFError:
         raise ValueError(f"{path} is truncated; copy or download it again.") from None
-    except (zlib.error, gzip.BadGzipFile):
+    except (zlib.error, isal_zlib.error, gzip.BadGzipFile):
         raise ValueError(f"{path} is corrupt or is not gzip data; copy or download it again.") from None
     except MemoryError:
         raise ValueError(f"{path} does not fit in memory; crop it or use a larger machine.") from None
