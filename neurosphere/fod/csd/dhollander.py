@@ -47,7 +47,7 @@ def responses_of(scan: MaskedScan, workers: Workers) -> tuple[Responses, list[st
     signals, means = signals[usable].astype(float), means[usable]
     counts = [len(shell.volumes) for shell in gradients.shells[1:]]
     decay = np.minimum(np.average(np.log(means[:, :1] / means[:, 1:]), axis=1, weights=counts), 10)
-    anisotropy, axes = fit_tensors(signals, gradients)
+    anisotropy, axes = fit_tensors(signals, gradients, Workers(workers.threads))
     wm, gm, csf = _segment(decay, anisotropy > 0.2)
 
     bvals = np.array([shell.bval for shell in gradients.shells])

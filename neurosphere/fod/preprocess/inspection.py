@@ -265,6 +265,6 @@ def _misfit(signals: np.ndarray, processes: list[ShellProcess], left_out: np.nda
         matrix, variances = residual_matrix(process.covariance, kept)
         matrix, count = (matrix / np.sqrt(variances)[:, None])[kept].T / process.level, count + kept.sum()
         for start in range(0, len(signals), CHUNK):
-            residuals = signals[start : start + CHUNK, process.volumes] @ matrix
+            residuals = signals[start : start + CHUNK].take(process.volumes, axis=1) @ matrix
             total[start : start + CHUNK] += np.einsum("vn,vn->v", residuals, residuals)
     return np.sqrt(total / count).clip(max=1e6).astype(np.float32)

@@ -44,7 +44,13 @@ def mean_covariance(directions: np.ndarray, spread: float, noise: float) -> np.n
 
 def spread_of(deviations: np.ndarray) -> np.ndarray:
     """A robust standard deviation along the last axis."""
-    return 1.4826 * np.median(np.abs(deviations), axis=-1)
+    return 1.4826 * _median(np.abs(deviations))
+
+
+def _median(values: np.ndarray) -> np.ndarray:
+    """Along the last axis. On short rows, sorting is several times as fast as NumPy's median."""
+    ordered, count = np.sort(values), values.shape[-1]
+    return (ordered[..., (count - 1) // 2] + ordered[..., count // 2]) / 2
 
 
 def judge_means(
@@ -61,7 +67,7 @@ def judge_means(
             continue
         cells, every = np.ix_(judged, volumes), np.ones(len(volumes), dtype=bool)
         values, level = logs[cells], np.maximum(means[cells].max(axis=1), 1e-3 * process.level)
-        spreads = np.maximum(spread_of(values), np.median(spread_of(values)))
+        spreads = np.maximum(spread_of(values), _median(spread_of(values)))
         # Interpolation and denoising leave about every second voxel independent.
         noises = np.hypot(process.noise / level * np.sqrt(2 / sizes[judged]), _UNSTEADINESS)
         usual = mean_covariance(directions, np.median(spreads), np.median(noises))
@@ -131,8 +137,8 @@ def judge_patterns(
 
 def _pattern_badness(values: np.ndarray, matrix: np.ndarray, variances: np.ndarray) -> np.ndarray:
     sizes = spread_of(matrix @ values.T)
-    usual = max(np.median(sizes / np.sqrt(variances)), 1) * np.sqrt(variances)
+    usual = max(float(_median(sizes / np.sqrt(variances))), 1) * np.sqrt(variances)
     # However clean the scan, a few percent of the signal are harmless; strong anisotropy is hard to predict.
-    anisotropy = np.median(spread_of(values - np.median(values, axis=1, keepdims=True)))
-    usual = usual.clip(max(0.06 * np.median(values), 0.4 * anisotropy))
+    anisotropy = _median(spread_of(values - _median(values)[:, None]))
+    usual = usual.clip(np.maximum(0.06 * _median(values.ravel()), 0.4 * anisotropy))
     return sizes / usual / _PATTERN_RATIO

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
-from scipy.stats import rankdata
 
 from neurosphere.fod.csd.microstructure import typical_responses
 from neurosphere.fod.csd.responses import shell_numbers
@@ -83,9 +82,10 @@ def _useless_volumes(scan: Scan, mask: np.ndarray) -> dict[int, Fault]:
     values, gradients = scan.data[tuple(positions.T)].astype(float), scan.gradients
     beside = scan.data[tuple(np.abs(positions - np.eye(3, dtype=int)[np.argmax(mask.shape)]).T)]
     # Ranks, so that a few impossible values count for little.
-    ours, theirs = (rankdata(each, axis=0) - (len(each) + 1) / 2 for each in (values, beside))
+    ours, theirs = (np.array([*map(_ranks, each.T)]).T - len(each) / 2 for each in (values, beside))
     smoothness = (ours * theirs).sum(axis=0) / (np.square(ours).sum(axis=0) + 1e-9)
-    levels = np.log(np.median(values, axis=0).clip(1e-3 * np.median(values, axis=0).max() + 1e-30))
+    medians = np.median(values, axis=0)
+    levels = np.log(medians.clip(1e-3 * medians.max() + 1e-30))
     typical = typical_responses(np.array([shell.bval for shell in gradients.shells]), 1.0)
     tissue = np.log(typical.wm[:, 0] + typical.gm[:, 0])
     excess = levels - (tissue - tissue[0])[shell_numbers(gradients)]
@@ -97,11 +97,17 @@ def _useless_volumes(scan: Scan, mask: np.ndarray) -> dict[int, Fault]:
         noise = (smoothness[volumes] < 0.2 * best) & (best > 0.5) & values[:, volumes].any(axis=0)
         faults |= dict.fromkeys(volumes[noise].tolist() if noise.mean() > 0.3 else (), Fault.PATTERN)
         faults |= dict.fromkeys(_dark_majority(excess, shell, gradients).tolist(), Fault.DROPOUT)
-        _, first = np.unique(values[:, volumes], axis=1, return_index=True)
+        first = [*{values[:, volume].tobytes(): volume for volume in volumes[::-1]}.values()]
         if shell.bval and len(first) > 1:  # a phantom without noise may have one b=0, or be isotropic
-            copies = np.setdiff1d(volumes[values[:, volumes].any(axis=0)], volumes[first])
+            copies = np.setdiff1d(volumes[values[:, volumes].any(axis=0)], first)
             faults |= dict.fromkeys(copies.tolist(), Fault.COPY)
     return dict(sorted(faults.items()))
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """From ½ up, and equal for ties. SciPy's take a third of a second to import."""
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (counts.cumsum() - counts / 2)[places]
 
 
 def _dark_majority(excess: np.ndarray, shell: Shell, gradients: Gradients) -> np.ndarray:
@@ -148,7 +154,7 @@ def _restore_saturated(scan: Scan, volume: int, mask: np.ndarray) -> np.ndarray 
         return None
     around = gaussian_filter(np.where(mask, image.clip(0), 0), 1)[cut] / gaussian_filter(1.0 * mask, 1)[cut]
     tissue = np.median(scan.data[..., scan.gradients.shells[1].volumes[0]][mask]) + 1e-30
-    quantiles = (rankdata(around / limit - 0.5 * weighted / tissue) - 0.5) / count
+    quantiles = _ranks(around / limit - 0.5 * weighted / tissue) / count
     restored = image.copy()
     restored[cut] = limit * (1 + min(0.4 * count / len(below), 2.5) * (1 - np.sqrt(1 - quantiles)))
     return restored

@@ -9,7 +9,7 @@ from neurosphere.io.diffusion.scans import MIN_DIRECTIONS
 from neurosphere.parallel import ALL_CORES, Workers
 
 _ROW, _COLUMN = np.triu_indices(3)
-_CHUNK = 10_000
+_CHUNK = 4000
 _GAUSSIAN_LIMIT = 1500  # s/mm²; beyond it the signal falls more slowly than a tensor's
 
 
@@ -51,10 +51,18 @@ def tensor_maps(signals: np.ndarray, gradients: Gradients, workers: Workers = AL
     return maps
 
 
-def fit_tensors(signals: np.ndarray, gradients: Gradients) -> tuple[np.ndarray, np.ndarray]:
+def fit_tensors(
+    signals: np.ndarray, gradients: Gradients, workers: Workers = ALL_CORES
+) -> tuple[np.ndarray, np.ndarray]:
     """Give each voxel's fractional anisotropy (voxels,) and principal axis (voxels, 3), from all volumes."""
-    values, vectors = _eigensystems(signals, gradients)
-    return _anisotropy(values), vectors[:, :, 2]
+    fa, axes = np.empty(len(signals)), np.empty((len(signals), 3))
+
+    def fit(rows: slice) -> None:
+        values, vectors = _eigensystems(signals[rows], gradients)
+        fa[rows], axes[rows] = _anisotropy(values), vectors[:, :, 2]
+
+    workers.run("Fitting tensors", fit, len(signals), chunk=_CHUNK)
+    return fa, axes
 
 
 def _anisotropy(values: np.ndarray) -> np.ndarray:
@@ -71,14 +79,12 @@ def _eigensystems(signals: np.ndarray, gradients: Gradients) -> tuple[np.ndarray
     outer = gradients.directions[:, _ROW] * gradients.directions[:, _COLUMN] * np.where(_ROW == _COLUMN, 1, 2)
     design = np.hstack([-1e-3 * gradients.bvals[:, None] * outer, np.ones((len(outer), 1))])
     pairs = (design[:, :, None] * design[:, None, :]).reshape(len(design), -1)
+    relative = np.maximum(signals / signals.max(axis=1, keepdims=True), 1e-3)
+    logs, weights = np.log(relative), relative**2
+    for _ in range(2):
+        normal = (weights @ pairs).reshape(-1, 7, 7) + 1e-10 * np.eye(7)
+        fit = np.linalg.solve(normal, ((weights * logs) @ design)[..., None])[..., 0]
+        weights = np.exp(2 * np.clip(fit @ design.T, -7, 1))
     tensors = np.empty((len(signals), 3, 3))
-    for start in range(0, len(signals), _CHUNK):
-        chunk = signals[start : start + _CHUNK]
-        relative = np.maximum(chunk / chunk.max(axis=1, keepdims=True), 1e-3)
-        logs, weights = np.log(relative), relative**2
-        for _ in range(2):
-            normal = (weights @ pairs).reshape(-1, 7, 7) + 1e-10 * np.eye(7)
-            fit = np.linalg.solve(normal, ((weights * logs) @ design)[..., None])[..., 0]
-            weights = np.exp(2 * np.clip(fit @ design.T, -7, 1))
-        tensors[start : start + _CHUNK, _COLUMN, _ROW] = fit[:, :6]
+    tensors[:, _COLUMN, _ROW] = fit[:, :6]
     return np.linalg.eigh(tensors, UPLO="L")

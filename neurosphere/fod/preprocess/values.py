@@ -12,6 +12,7 @@ from neurosphere.fod.voxels import MaskedScan
 from neurosphere.io.diffusion.gradients import Gradients
 from neurosphere.io.diffusion.scans import MIN_DIRECTIONS, Scan
 
+_SAMPLE = 50_000
 _LEAST_AIR = 0.01  # of the mask
 _DIM = 0.2  # of the typical b=0 signal
 _LEAST_B0_DROPOUT = 0.3  # in the logarithm
@@ -19,7 +20,7 @@ _LEAST_B0_DROPOUT = 0.3  # in the logarithm
 
 def typical_level(values: np.ndarray) -> float:
     """The brain's signal. Each voxel counts by its brightness, so that air hardly does."""
-    ordered = np.sort(np.abs(values[:: -(-len(values) // 50_000)]).astype(float))
+    ordered = np.sort(np.abs(values[:: -(-len(values) // _SAMPLE)]).astype(float))
     ordered = np.minimum(ordered, ordered[int(0.98 * (len(ordered) - 1))])
     return float(ordered[np.searchsorted(np.cumsum(ordered), ordered.sum() / 2)])
 
@@ -54,10 +55,17 @@ def with_signal(signals: np.ndarray, gradients: Gradients) -> np.ndarray:
 def impossible_values(signals: np.ndarray, gradients: Gradients, noise: float) -> np.ndarray:
     """Mark values (voxels, volumes) far below zero, far above any tissue's, or far above their own b=0."""
     b0 = gradients.shells[0].volumes
-    level = typical_level(signals[:, b0].max(axis=1))
+    level = typical_level(signals[:: -(-len(signals) // _SAMPLE), b0].max(axis=1))
     found, is_b0 = np.zeros(signals.shape, dtype=bool), np.isin(np.arange(signals.shape[1]), b0)
     for start in range(0, len(signals), CHUNK):
-        values = signals[start : start + CHUNK].astype(float)
+        values = signals[start : start + CHUNK]
+        if (
+            -0.1 * level <= values.min()
+            and values.max() <= 50 * level
+            and values[:, ~is_b0].max() <= 1.5 * level
+        ):
+            continue
+        values = values.astype(float)
         wrong = (values < -0.3 * level - 5 * noise) | (values > 50 * level)
         wrong[:, b0] |= values[:, b0].max(axis=1, keepdims=True) < -0.1 * level - 5 * noise
         brightest = np.where(wrong[:, b0], 0, values[:, b0]).max(axis=1, keepdims=True)

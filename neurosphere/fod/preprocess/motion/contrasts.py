@@ -88,18 +88,18 @@ class _Cubes:
             if size < _CONVERGED:
                 break
         parts = _OVERSTEP * inverse @ head.block_sums(jacobian * residuals, self.points)
-        chance = np.mean(
-            [
-                self.explained(transform @ shift)
-                for shift in transforms_of(2 * self.spacing * np.eye(3, RIGID))
-            ]
-        )
-        sharpness = float((self.explained(transform) - chance) / (1 - chance))
-        return ContrastMatch(transform, standard_error(parts.T, head.moments, generators), sharpness)
+        error = standard_error(parts.T, head.moments, generators)
+        return ContrastMatch(transform, error, self.sharpness(transform))
+
+    def sharpness(self, transform: np.ndarray) -> float:
+        """As `ContrastMatch` has it."""
+        shifts = transforms_of(2 * self.spacing * np.eye(3, RIGID))
+        chance = np.mean([self.explained(transform @ shift) for shift in shifts])
+        return float((self.explained(transform) - chance) / (1 - chance))
 
     def explained(self, transform: np.ndarray) -> float:
         """The mean fraction of a cube's variance that the other image accounts for."""
-        return self._linearise(transform, displacement_fields(self.points, GENERATORS[:1]))[2]
+        return self._linearise(transform, np.zeros((1, 3, len(self.points)), np.float32))[2]
 
     def _linearise(self, transform: np.ndarray, fields: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
         """The weighted Jacobian and residuals, without what each cube's own line absorbs."""
@@ -129,11 +129,13 @@ def align_contrasts(
     level: Level, fixed: MeanImage, moving: MeanImage, start: np.ndarray, generators: np.ndarray
 ) -> ContrastMatch:
     """Fit ``generators`` from ``start``, or from where the outlines match if that is better."""
-    outlined, overlap = _align_outlines(level, fixed, moving)
-    coarse, fine = (_Cubes(level, fixed, moving, stride) for stride in (2, 1))
-    starts, best = [start, outlined], ContrastMatch(start, level.spacing, 0.0)
+    fine, best = _Cubes(level, fixed, moving, 1), ContrastMatch(start, level.spacing, 0.0)
     if not fine.points.size:
         return best
+    if fine.sharpness(start) > _SURE:
+        return fine.fit(start, generators)
+    (outlined, overlap), coarse = _align_outlines(level, fixed, moving), _Cubes(level, fixed, moving, 2)
+    starts = [start, outlined]
     starts += [coarse.fit(each).transform for each in starts if coarse.points.size]
     for each in sorted(starts, key=fine.explained, reverse=True):
         best = max(best, fine.fit(each, generators), key=lambda match: match.sharpness)

@@ -74,8 +74,9 @@ def estimate_motion(scan: Scan, workers: Workers = ALL_CORES, *, phase_axis: int
 def _align_roughly(shells: list[ShellSeries], levels: list[Level]) -> list[ShellSeries]:
     """Fit rigid poses on the coarser levels, and give the shells that can be aligned further."""
     for each in shells:
-        each.load(levels[0], None).fit(RIGID, degree=0)
-        each.load(levels[1]).fit(RIGID, degree=2)
+        if not each.load(levels[1]).is_at_rest():
+            each.load(levels[0], None).fit(RIGID, degree=0)
+            each.load(levels[1]).fit(RIGID, degree=2)
     needed = shells[0], _main_shell(shells)
     return [each for each in shells if each in needed or each.predicts_itself()]
 

@@ -35,6 +35,8 @@ _PRIOR_COUNT = 3  # how many observations the typical noise counts for at each p
 _OUTLIER = 3.0  # standard deviations
 _CONVERGED = 0.01  # of the level's spacing
 _MOST_STEPS = 15
+_AT_REST = 0.06  # of the level's spacing
+_RESTING_CORRELATION = 0.9
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,6 +144,17 @@ class ShellAlignment:
             "", lambda part: found.update({n: work(n) for n in volumes[part]}), len(volumes), chunk=4
         )
         return [found[n] for n in volumes]
+
+    def is_at_rest(self) -> bool:
+        """Whether each volume is like its prediction as it lies, and one step would hardly move it."""
+        if len(self._images) < 2:
+            return True
+        comparison = self.compare(2)
+        if comparison.correlations().min() < _RESTING_CORRELATION:
+            return False
+        steps = np.tensordot(_inverse_at_fixed_mean(comparison.hessian(RIGID)), comparison.gradient(RIGID), 2)
+        sizes = rms_displacement(transforms_of(steps[:, :-1]), self.level.head.moments)
+        return bool(sizes.max() < _AT_REST * self.level.spacing)
 
     def fit(self, count: int, *, degree: int = 4) -> None:
         """Refine ``count`` parameters of each volume, allowing for anisotropy up to ``degree``."""

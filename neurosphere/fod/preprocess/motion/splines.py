@@ -6,67 +6,88 @@ import numpy as np
 from scipy.ndimage import convolve1d
 
 from neurosphere.compiling import kernel
+from neurosphere.simd import VECTOR_BYTES, load_vector, store, zero_vector
 
 _LEAST_ERROR = 1 / 42  # the bend of the cubic kernel known as O-MOMS
+_LANES = VECTOR_BYTES // 4
+_BLOCK = 256  # points
 
 
 @kernel(inline="always")
-def _taps(
-    place: float, size: int, bend: float
-) -> tuple[tuple[int, ...], tuple[float, ...], tuple[float, ...]]:
-    """The four indices around ``place``, their weights and the weights' slopes. The edge is repeated."""
-    place = min(max(place, -2.0), size + 1.0)
-    low = int(np.floor(place))
-    t, last = place - low, size - 1
-    s = 1 - t
-    indices = (
-        min(max(low - 1, 0), last),
-        min(max(low, 0), last),
-        min(max(low + 1, 0), last),
-        min(max(low + 2, 0), last),
+def _weigh(places: np.ndarray, bend: np.float32, weights: np.ndarray) -> None:
+    """Round ``places`` down, and set ``weights`` (8, points) to those of four taps and to their slopes."""
+    one, two, three, half, sixth = (
+        np.float32(1),
+        np.float32(2),
+        np.float32(3),
+        np.float32(0.5),
+        np.float32(1 / 6),
     )
-    weights = (
-        s * s * s / 6 + bend * s,
-        2 / 3 - t * t * (1 - t / 2) + bend * (3 * t - 2),
-        2 / 3 - s * s * (1 - s / 2) + bend * (3 * s - 2),
-        t * t * t / 6 + bend * t,
+    for row in range(_BLOCK):
+        low = np.floor(places[row])
+        t = places[row] - low
+        s, places[row] = one - t, low
+        weights[0, row] = s * (s * s * sixth + bend)
+        weights[1, row] = two / three - t * t * (one - half * t) + bend * (three * t - two)
+        weights[2, row] = two / three - s * s * (one - half * s) + bend * (three * s - two)
+        weights[3, row] = t * (t * t * sixth + bend)
+        weights[4, row], weights[5, row] = -half * s * s, t * (three * half * t - two)
+        weights[6, row], weights[7, row] = s * (two - three * half * s), half * t * t
+
+
+@kernel(inline="always")
+def _taps(low: float, size: int, stride: int) -> tuple[int, int, int, int]:
+    """The offsets of the four values around ``low``. The edge is repeated."""
+    at, last = int(low), size - 1
+    return (
+        stride * min(max(at - 1, 0), last),
+        stride * min(max(at, 0), last),
+        stride * min(max(at + 1, 0), last),
+        stride * min(max(at + 2, 0), last),
     )
-    return indices, weights, (-s * s / 2, t * (1.5 * t - 2), s * (2 - 1.5 * s), t * t / 2)
 
 
 @kernel()
-def _sample(image: np.ndarray, matrix: np.ndarray, points: np.ndarray, bend: float, out: np.ndarray) -> None:
-    for row in range(len(points)):
-        x, y, z = points[row, 0], points[row, 1], points[row, 2]
-        i, u, du = _taps(
-            matrix[0, 0] * x + matrix[0, 1] * y + matrix[0, 2] * z + matrix[0, 3], image.shape[0], bend
-        )
-        j, v, dv = _taps(
-            matrix[1, 0] * x + matrix[1, 1] * y + matrix[1, 2] * z + matrix[1, 3], image.shape[1], bend
-        )
-        k, w, dw = _taps(
-            matrix[2, 0] * x + matrix[2, 1] * y + matrix[2, 2] * z + matrix[2, 3], image.shape[2], bend
-        )
-        value = along_i = along_j = along_k = 0.0
-        for a in range(4):
-            plane = plane_j = plane_k = 0.0
-            for b in range(4):
-                p, q = np.uintp(i[a]), np.uintp(j[b])
-                c0, c1 = image[p, q, np.uintp(k[0])], image[p, q, np.uintp(k[1])]
-                c2, c3 = image[p, q, np.uintp(k[2])], image[p, q, np.uintp(k[3])]
-                line = w[0] * c0 + w[1] * c1 + w[2] * c2 + w[3] * c3
-                plane += v[b] * line
-                plane_j += dv[b] * line
-                plane_k += v[b] * (dw[0] * c0 + dw[1] * c1 + dw[2] * c2 + dw[3] * c3)
-            value += u[a] * plane
-            along_i += du[a] * plane
-            along_j += u[a] * plane_j
-            along_k += u[a] * plane_k
-        out[0, row] = value
+def _sample(
+    image: np.ndarray, shape: tuple[int, ...], matrix: np.ndarray, points: np.ndarray, bend: np.float32
+) -> np.ndarray:
+    """``image`` is flat, with a vector's length to spare. Runs along its last axis are summed as vectors."""
+    out, runs = np.empty((4, len(points)), np.float32), np.empty(3 * _LANES, np.float32)
+    places, weights = np.zeros((3, _BLOCK), np.float32), np.empty((3, 8, _BLOCK), np.float32)
+    u, v, w = weights[0], weights[1], weights[2]
+    for start in range(0, len(points), _BLOCK):
+        block = points[start : start + _BLOCK]
         for axis in range(3):
-            out[axis + 1, row] = (
-                along_i * matrix[0, axis] + along_j * matrix[1, axis] + along_k * matrix[2, axis]
-            )
+            x, y, z, shift = matrix[axis, 0], matrix[axis, 1], matrix[axis, 2], matrix[axis, 3]
+            for row in range(len(block)):
+                place = x * block[row, 0] + y * block[row, 1] + z * block[row, 2] + shift
+                places[axis, row] = min(max(place, -2.0), shape[axis] + 1.0)
+            _weigh(places[axis], bend, weights[axis])
+        for row in range(len(block)):
+            i = _taps(places[0, row], shape[0], shape[1] * shape[2])
+            j, k = _taps(places[1, row], shape[1], shape[2]), _taps(places[2, row], shape[2], 1)
+            run = run_i = run_j = zero_vector(image)
+            for a in range(4):
+                plane = plane_j = zero_vector(image)
+                for b in range(4):
+                    values = load_vector(image, i[a] + j[b] + k[0])
+                    plane, plane_j = plane + v[b, row] * values, plane_j + v[4 + b, row] * values
+                run, run_i = run + u[a, row] * plane, run_i + u[4 + a, row] * plane
+                run_j += u[a, row] * plane_j
+            store(runs, 0, run)
+            store(runs, _LANES, run_i)
+            store(runs, 2 * _LANES, run_j)
+            value = di = dj = dk = np.float32(0)
+            for c in range(4):
+                lane, weight = np.uintp(k[c] - k[0]), w[c, row]
+                value, dk = value + weight * runs[lane], dk + w[4 + c, row] * runs[lane]
+                di += weight * runs[lane + np.uintp(_LANES)]
+                dj += weight * runs[lane + np.uintp(2 * _LANES)]
+            at = np.uintp(start + row)
+            out[0, at] = value
+            for axis in range(3):
+                out[axis + 1, at] = di * matrix[0, axis] + dj * matrix[1, axis] + dk * matrix[2, axis]
+    return out
 
 
 def sample(image: np.ndarray, matrix: np.ndarray, points: np.ndarray, bend: float = 0.0) -> np.ndarray:
@@ -77,15 +98,10 @@ def sample(image: np.ndarray, matrix: np.ndarray, points: np.ndarray, bend: floa
     """
     if not np.isfinite(matrix).all():
         raise ValueError(f"expected a finite transform, got {matrix.tolist()}")
-    out = np.empty((4, len(points)), np.float32)
-    _sample(
-        np.ascontiguousarray(image, np.float32),
-        np.ascontiguousarray(matrix, float),
-        np.ascontiguousarray(points, np.float32),
-        bend,
-        out,
-    )
-    return out
+    padded = np.empty(image.size + _LANES, np.float32)
+    padded[: image.size].reshape(image.shape)[:], padded[image.size :] = image, 0
+    matrix, points = np.ascontiguousarray(matrix, float), np.ascontiguousarray(points, np.float32)
+    return _sample(padded, image.shape, matrix, points, np.float32(bend))
 
 
 def interpolate(image: np.ndarray, matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
