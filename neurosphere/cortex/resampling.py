@@ -15,6 +15,7 @@ from neurosphere.cortex.surfaces.resample import Resampler
 from neurosphere.cortex.surfaces.spaces import (
     Space,
     find_space,
+    follows_sulci,
     is_fs_lr_mesh,
     is_fsaverage_mesh,
     misses_wall,
@@ -28,6 +29,9 @@ from neurosphere.io.outputs import staged_file
 from neurosphere.io.records import run_that_wrote
 from neurosphere.sphere import Grid
 from neurosphere.sphere.meshes import triangulate
+
+#: Names by which `find_space` knows a standard frame.
+_NAMES = {Space.FSAVERAGE: "?h.sphere.reg", Space.FS_LR: "?h.sphere.reg_LR"}
 
 
 @dataclass(eq=False)
@@ -176,14 +180,15 @@ class Resampling:
             other, target = standard.in_fsaverage(other, target, self._known_hemi(), self._near, "target")
             space = wanted = Space.FSAVERAGE
         blank = values == 0 if labelled else resample.find_blank_wall(values, sphere)
-        if (
-            hemi
-            and wanted is Space.FSAVERAGE
-            and not other.samefile(path)
-            and misses_wall(blank, sphere, hemi)
-        ):
-            cause = f"On {path}, the medial wall of {self.source} misses fsaverage's for {hemi}"
-            raise suggest(ValueError(f"{cause}, so that sphere is not in register with it."), "subject")
+        if hemi and wanted is Space.FSAVERAGE and not other.samefile(path):
+            if misses_wall(blank, sphere, hemi):
+                cause = f"On {path}, the medial wall of {self.source} misses fsaverage's for {hemi}"
+                raise suggest(ValueError(f"{cause}, so that sphere is not in register with it."), "subject")
+            space = space or (wanted if follows_sulci(values, sphere, hemi) else None)
+        # A medial wall in its place proves nothing: that of an unregistered sphere often is.
+        if not space and wanted in _NAMES:
+            cause = f"nothing shows that {path} is {wanted}; if it is, name it as {_NAMES[wanted]}"
+            raise suggest(ValueError(f"{cause}, and otherwise give the subject."), "subject")
         verb = "is" if space and wanted else "is assumed to be"
         self.lines.append(f"Nothing was registered: {path} {verb} in register with {other}.")
         self._in_fsaverage = Space.FSAVERAGE in (space, wanted)

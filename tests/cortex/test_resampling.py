@@ -77,6 +77,23 @@ def test_a_sphere_whose_wall_is_elsewhere_or_of_the_other_hemisphere_is_refused(
     )
 
 
+def test_a_sphere_of_unknown_frame_is_refused_unless_the_map_or_its_name_tells(tmp_path):
+    mesh, out = read_mesh(AVERAGE), tmp_path / "out.npy"
+    order = np.random.default_rng(0).permutation(len(mesh.vertices))
+    for name in "ball", "ball.reg":
+        freesurfer.write_geometry(
+            tmp_path / name, mesh.vertices[order], order.argsort()[mesh.faces], "a test"
+        )
+    for kind, name in ("thick", "lh.myelin"), ("sulc", "lh.depth"):
+        write_vertex_map(tmp_path / name, read_vertex_map(fsaverage5_file("lh", kind))[order])
+    words = "resample", "--target", "fsaverage5", "--sphere"
+    cortex.assert_refused([*words, tmp_path / "ball", tmp_path / "lh.myelin"], out, "nothing shows")
+    for sphere, source in ("ball", "lh.depth"), ("ball.reg", "lh.myelin"):
+        assert "is in register" in cortex.run(
+            *words, tmp_path / sphere, tmp_path / source, "-o", out, "--force"
+        )
+
+
 @pytest.mark.parametrize("first", ["lh.a.annot", "lh.a.label.gii"])
 @pytest.mark.parametrize("second", ["lh.b.annot", "lh.b.label.gii"])
 @pytest.mark.parametrize("numbers", [(1, 3, 5), (0, 1001, 1035)])

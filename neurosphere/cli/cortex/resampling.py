@@ -45,7 +45,7 @@ def resample(
     ] = None,
     sphere: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Or MAP's sphere, taken to be in register with the target."),
+        typer.Option(metavar="FILE", help="Or MAP's sphere, if it is in register with the target."),
     ] = None,
     registration: Registration = None,
     hemi: Annotated[

@@ -55,18 +55,19 @@ def find_space(path: Path, sphere: Mesh, hemi: str | None) -> Space | None:
     if hemi and not deformed and not named_fs_lr:
         for beside in find_files(path.parent, hemi, "sulc")[:1]:
             if len(sulc := read_vertex_map(beside, "sulc", hemi)) == count:
-                step = 1 + count // 10_000
-                average = _on_fsaverage5(hemi, "sulc", sphere.vertices[::step])
-                return (
-                    Space.FSAVERAGE
-                    if abs(np.corrcoef(sulc[::step], average)[0, 1]) > _IN_REGISTER
-                    else Space.NATIVE
-                )
+                return Space.FSAVERAGE if follows_sulci(sulc, sphere, hemi) else Space.NATIVE
     if named_fs_lr:
         return Space.FS_LR
     if deformed or is_fsaverage_mesh(sphere) or ".reg" in path.name:
         return Space.FSAVERAGE
     return Space.NATIVE if plain_stem(path).endswith("sphere") or ".sphere.native" in path.name else None
+
+
+def follows_sulci(values: np.ndarray, sphere: Mesh, hemi: str) -> bool:
+    """Whether a map varies with fsaverage's sulc, which shows that its sphere is in register."""
+    step = 1 + len(values) // 10_000
+    average = _on_fsaverage5(hemi, "sulc", sphere.vertices[::step])
+    return bool(np.ptp(values[::step]) and abs(np.corrcoef(values[::step], average)[0, 1]) > _IN_REGISTER)
 
 
 def misses_wall(blank: np.ndarray, sphere: Mesh, hemi: str) -> bool:
