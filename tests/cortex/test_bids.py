@@ -4,12 +4,14 @@ import csv
 import json
 import shutil
 
+import numpy as np
 import pytest
 from nilearn.surface import load_surf_data
 
 from neurosphere.cortex.bids.group import Participant, choose_thickness
 from neurosphere.cortex.surfaces.subjects import find_hemisphere
 from neurosphere.io.meshes.maps import read_vertex_map, write_vertex_map
+from neurosphere.io.meshes.surfaces import read_mesh
 from neurosphere.io.outputs import staged_output
 from tests.commands import cortex, names
 
@@ -107,3 +109,27 @@ def test_stacks_follow_the_table_that_is_joined_by_participant(make_subject, qui
     assert 4 < found["sulc"].std() < 7  # fsaverage5's own is in the old unit
     (first, _) = rows_of(out / "group/seg-thirds_thickness.tsv")
     assert first["lh_MeanThickness_thickness"] == rows[0]["lh_MeanThickness_thickness"]
+
+
+def test_a_kept_registration_is_used_and_misfit_tissue_leaves_the_mask(make_subject, quick, tmp_path):
+    study, out = tmp_path / "study", tmp_path / "out"
+    sphere = read_mesh(make_subject("study/sub-a") / "surf/lh.sphere")
+    nearness = sphere.vertices @ [-0.006, 0.0064, 0.0048]
+    for kind in "curv", "sulc":
+        values = read_vertex_map(study / f"sub-a/surf/lh.{kind}")
+        write_vertex_map(tmp_path / f"lh.{kind}", np.where(nearness > 0.8, np.quantile(values, 0.9), values))
+    shutil.copy(study / "sub-a/surf/lh.sphere", study / "sub-a/surf/lh.sphere.reg")
+    for path in (make_subject("study/sub-b") / "surf").glob("lh.[cs]u*"):
+        shutil.copy(tmp_path / path.name, path)
+    words = "bids", study, out, "participant", "--keep-registration", "--hemi", "lh", *quick
+    assert "lh.sphere.reg" in cortex.invoke(*words).output  # sub-b has none
+    shutil.copy(study / "sub-a/surf/lh.sphere.reg", study / "sub-b/surf")
+    assert "1 kept" in cortex.run(*words)
+    assert "the misfit tissue of sub-b" in cortex.run("bids", study, out, "group", "--hemi", "lh", *quick)
+    own, shared = (
+        read_vertex_map(next(out.glob(f"{start}*_desc-cortex_mask.shape.gii"))) > 0
+        for start in ("sub-a/anat/", "group/")
+    )
+    assert own[nearness > 0.85].all()
+    assert not shared[nearness > 0.85].any()
+    assert (own == shared)[nearness < 0.6].all()

@@ -11,6 +11,7 @@ from neurosphere.io.meshes.surfaces import Mesh
 #: How each map is resampled. Amounts keep their sum.
 METHODS = {"thickness": "adaptive", "area": "area", "volume": "area", "sulc": "adaptive", "curv": "adaptive"}
 _OLD_SULC, _OLD_SULC_UNIT = 1.5, 10  # before version 6, FreeSurfer's sulc had an SD under this, in these mm
+_MOST_MISFIT = 0.05  # of the area that a target's vertex stands for
 
 
 def find_cortex(registered: RegisteredSphere, maps: dict[str, np.ndarray]) -> np.ndarray:
@@ -21,7 +22,10 @@ def find_cortex(registered: RegisteredSphere, maps: dict[str, np.ndarray]) -> np
 def resample_maps(
     registered: RegisteredSphere, maps: dict[str, np.ndarray], white: Mesh | None, target: Mesh
 ) -> dict[str, np.ndarray]:
-    """Those of `METHODS` that are known, with FreeSurfer's present signs and scales; and the "cortex"."""
+    """Those of `METHODS` that are known, with FreeSurfer's present signs and scales.
+
+    The map "cortex" marks where they may be compared: not on the medial wall, nor in misfit tissue.
+    """
     sulc, curv = registered.hemisphere.sulc, registered.hemisphere.curv
     sulc = -sulc if registered.quality["sulc_negated"] else sulc
     sulc = _OLD_SULC_UNIT * sulc if sulc.std() < _OLD_SULC else sulc
@@ -35,4 +39,6 @@ def resample_maps(
         if kind in maps
     }
     cortex = template_cortex(registered.hemisphere.hemi, target)
+    if registered.misfit.any():
+        cortex &= resampler.apply(registered.misfit > 0.5, "adaptive") < _MOST_MISFIT
     return found | {"cortex": cortex & (found.get("thickness", np.inf) >= LEAST_THICKNESS)}

@@ -59,6 +59,10 @@ def write_stacks(
                 if h == hemi
             }
             _write_hemisphere(folder / f"hemi-{hemi[0].upper()}_{space}", hemi, files, surface, fwhm)
+            if misfits := [each.name for each in whole if each.hemispheres[hemi].get("misfit_fraction")]:
+                warnings.append(
+                    f"The mask of {hemi} leaves out, for everyone, the misfit tissue of {listing(misfits)}."
+                )
         if whole:
             warnings += _write_table(folder / f"{space}_participants.tsv", list(whole), root)
     return list(dict.fromkeys(warnings))
