@@ -2,6 +2,7 @@
 
 import base64
 import io
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -55,8 +56,8 @@ def embed_figure(figure: "Figure") -> str:
 def embed_pixels(colours: NDArray[np.floating]) -> str:
     """Give RGB values (height, width, 3) in 0 to 1 as the ``src`` of an image."""
     buffer = io.BytesIO()
-    pixels = np.rint(255 * colours.clip(0, 1)).astype(np.uint8, order="C")
-    Image.fromarray(pixels).save(buffer, "png", compress_level=1)
+    pixels = (255 * colours + 0.5).clip(0, 255).astype(np.uint8, order="C")
+    Image.fromarray(pixels).save(buffer, "png", compress_level=1, compress_type=zlib.Z_RLE)
     return _data_address(buffer)
 
 

@@ -76,13 +76,13 @@ class View:
     """What is seen of ``mesh``, in RAS axes, from one of `_AXES`."""
 
     def __init__(self, mesh: Mesh, seen_from: str, normals: np.ndarray) -> None:
-        centred = mesh.vertices - (mesh.vertices.max(axis=0) + mesh.vertices.min(axis=0)) / 2
-        seen = centred @ np.transpose(_AXES[seen_from])
-        seen *= 0.96 * min(np.array([_WIDTH, _HEIGHT]) / np.ptp(seen[:, :2], axis=0).clip(1e-9))
-        seen[:, :2] += [_WIDTH / 2, _HEIGHT / 2]
+        seen = np.array(_AXES[seen_from], dtype=float) @ mesh.vertices.T
+        low, high, size = seen[:2].min(axis=1), seen[:2].max(axis=1), np.array([_WIDTH, _HEIGHT])
+        scale = 0.96 * min(size / (high - low).clip(1e-9))
+        seen[:2] = scale * seen[:2] + (size - scale * (low + high))[:, None] / 2
         self._vertex, self._light = np.full((_HEIGHT, _WIDTH), -1), np.ones((_HEIGHT, _WIDTH), "f4")
         facing = abs(normals @ _AXES[seen_from][2])
-        _rasterise(seen, mesh.faces, 0.45 + 0.55 * facing, self._vertex, self._light)
+        _rasterise(seen.T, mesh.faces, 0.45 + 0.55 * facing, self._vertex, self._light)
 
     def paint(self, colours: np.ndarray) -> np.ndarray:
         """Turn the vertices' colours (n, 3), from 0 to 1, into a picture on white."""
@@ -104,8 +104,8 @@ def _rasterise(
         area = (bx - ax) * (cy - ay) - (cx - ax) * (by - ay)
         if abs(area) < 1e-12:
             continue
-        for y in range(max(int(min(ay, by, cy)), 0), min(int(max(ay, by, cy)) + 1, _HEIGHT)):
-            for x in range(max(int(min(ax, bx, cx)), 0), min(int(max(ax, bx, cx)) + 1, _WIDTH)):
+        for y in range(max(int(min(ay, by, cy) + 0.999), 0), min(int(max(ay, by, cy)) + 1, _HEIGHT)):
+            for x in range(max(int(min(ax, bx, cx) + 0.999), 0), min(int(max(ax, bx, cx)) + 1, _WIDTH)):
                 v = ((x - ax) * (cy - ay) - (cx - ax) * (y - ay)) / area
                 w = ((bx - ax) * (y - ay) - (x - ax) * (by - ay)) / area
                 u = 1 - v - w

@@ -62,7 +62,8 @@ class Stage:
             error, by_value = self.loss(values)
             by_move = torch.from_numpy(np.einsum("cn,cin->in", by_value, slopes)).float()
             pull = self.cost * (harmonics - rest)
-            gradient = torch.autograd.grad(moves, leaf, by_move)[0].numpy() + 2 * pull
+            # Given by_move as its third argument, grad would import SymPy, which takes a second.
+            gradient = torch.autograd.grad((moves * by_move).sum(), leaf)[0].numpy() + 2 * pull
             return error + np.vdot(pull, harmonics - rest), (unit * gradient).ravel()
 
         options = {"maxiter": iterations}

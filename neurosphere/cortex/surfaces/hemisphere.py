@@ -190,7 +190,10 @@ def unit_sphere(mesh: Mesh, source: object) -> Mesh:
         )
     points /= radii[:, None]
     cover = vertex_areas(points, mesh.faces).sum() / (4 * np.pi)
-    if len(mesh.faces) != 2 * len(np.unique(mesh.faces)) - 4 or not 0.999 < cover < 1.2:
+    if (
+        len(mesh.faces) != 2 * np.count_nonzero(np.bincount(mesh.faces.ravel())) - 4
+        or not 0.999 < cover < 1.2
+    ):
         raise ValueError(
             f"{source} is not a closed sphere: its triangles leave holes or overlap, "
             f"and cover {cover:.1%} of it."
@@ -209,5 +212,8 @@ def _centre(mesh: Mesh) -> np.ndarray:
     """About the sphere that fits best. Vertices crowd where the cortex is folded, so not their mean."""
     points = mesh.vertices - mesh.vertices.mean(axis=0, dtype=float)
     points /= np.abs(points).max() or 1
-    design = np.column_stack([2 * points, np.ones(len(points))])
-    return points - np.linalg.lstsq(design, np.square(points).sum(axis=1))[0][:3]
+    design, squares = (
+        np.column_stack([2 * points, np.ones(len(points))]),
+        np.einsum("ij,ij->i", points, points),
+    )
+    return points - np.linalg.lstsq(design.T @ design, squares @ design)[0][:3]

@@ -49,6 +49,17 @@ def add_normals(points: np.ndarray, faces: np.ndarray, out: np.ndarray) -> None:
 
 
 @_kernel
+def fill_volumes(points: np.ndarray, faces: np.ndarray, out: np.ndarray) -> None:
+    """The signed volume of the tetrahedron from the origin to each triangle."""
+    for face in range(len(faces)):
+        a, b, c = faces[face, 0], faces[face, 1], faces[face, 2]
+        ux, uy, uz = points[b, 0] - points[a, 0], points[b, 1] - points[a, 1], points[b, 2] - points[a, 2]
+        vx, vy, vz = points[c, 0] - points[a, 0], points[c, 1] - points[a, 1], points[c, 2] - points[a, 2]
+        x, y, z = uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx
+        out[face] = (points[a, 0] * x + points[a, 1] * y + points[a, 2] * z) / 6
+
+
+@_kernel
 def add_distortion_gradient(
     points: np.ndarray, faces: np.ndarray, cotangents: np.ndarray, areas: np.ndarray, out: np.ndarray
 ) -> None:

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
+from neurosphere.cortex.surfaces import kernels
 from neurosphere.io.meshes.surfaces import Mesh, validate_mesh
 
 _MOST_ROUNDS = 60
@@ -31,16 +32,17 @@ def border(labels: np.ndarray, faces: np.ndarray) -> np.ndarray:
 def check_shape(mesh: Mesh, source: object) -> None:
     """Refuse coordinates that cannot be a hemisphere's. Compiled loops rely on this, and check no index."""
     mesh = validate_mesh(mesh.vertices, mesh.faces, source)
-    points = mesh.vertices[np.bincount(mesh.faces.ravel(), minlength=len(mesh.vertices)) > 0].astype(float)
+    used = np.bincount(mesh.faces.ravel(), minlength=len(mesh.vertices)) > 0
+    points = mesh.vertices.T.astype(float, order="C").compress(used, axis=1)
+    sample = slice(None, None, 1 + used.sum() // 5000)
+    radii = np.linalg.norm(points - np.median(points[:, sample], axis=1, keepdims=True), axis=0)
     if (largest := np.abs(points).max()) > _EXTENTS[1]:
         fault = f"has coordinates as large as {largest:.3g}"
-    elif (size := np.median(radii := np.linalg.norm(points - np.median(points, axis=0), axis=1))) < _EXTENTS[
-        0
-    ]:
+    elif (size := np.median(radii[sample])) < _EXTENTS[0]:
         fault = f"has {'all' if radii.max() < _EXTENTS[0] else 'most'} of its vertices at one point"
     elif radii.max() > _FARTHEST * size:
         fault = f"has a vertex {radii.max() / size:.0f} times as far from its centre as most are"
-    elif (variances := np.linalg.eigvalsh(np.cov(points.T)))[0] < _LEAST_THICKNESS**2 * variances[2]:
+    elif (variances := np.linalg.eigvalsh(np.cov(points)))[0] < _LEAST_THICKNESS**2 * variances[2]:
         fault = "is flat"
     else:
         return
@@ -49,11 +51,13 @@ def check_shape(mesh: Mesh, source: object) -> None:
 
 def outward_faces(mesh: Mesh) -> np.ndarray:
     """The triangles of a closed mesh, all wound anticlockwise as seen from outside."""
-    faces, count = mesh.faces, len(mesh.faces)
-    order = np.argsort(edge_keys(faces))
-    rising = (faces < np.roll(faces, -1, axis=1)).ravel()[order]
-    # Two triangles agree if they run along their common edge in opposite directions.
-    if (clash := rising[::2] == rising[1::2]).any():
+    faces, count, keys = mesh.faces, len(mesh.faces), edge_keys(mesh.faces)
+    rising = (faces < np.roll(faces, -1, axis=1)).ravel()
+    # Two triangles agree if they run along their common edge in opposite directions. A checksum tells
+    # whether all do, and spares the sorting.
+    if (keys * keys * keys) @ (2 * rising - 1):
+        order = np.argsort(keys)
+        clash = rising[order[::2]] == rising[order[1::2]]
         first, second = order[::2] // 3, order[1::2] // 3
         links = np.r_[first, first + count], np.r_[second + count * clash, second + count * ~clash]
         group = connected_components(csr_array((np.ones(len(order)), links), shape=(2 * count,) * 2))[1]
@@ -64,13 +68,14 @@ def outward_faces(mesh: Mesh) -> np.ndarray:
 
 def signed_volumes(points: np.ndarray, faces: np.ndarray) -> np.ndarray:
     """Of the tetrahedra from the origin to each triangle. On a sphere, a folded triangle's is negative."""
-    a, b, c = points.astype(float)[faces.T]
-    return np.einsum("ij,ij->i", a, np.cross(b - a, c - a)) / 6
+    arrays = np.ascontiguousarray(points, dtype=float), np.ascontiguousarray(faces, dtype=np.int32)
+    kernels.fill_volumes(*arrays, volumes := np.empty(len(faces)))
+    return volumes
 
 
 def remove_folds(points: np.ndarray, faces: np.ndarray) -> np.ndarray:
     """Relax unit ``points`` around each folded triangle, over a widening ring, until there is none."""
-    points, suspects, neighbours = points.astype(float), faces, None
+    points, suspects, neighbours, (a, b, c) = points.astype(float), faces, None, faces.T.astype(np.intp)
     for round_ in range(_MOST_ROUNDS):
         if not len(folded := suspects[signed_volumes(points, suspects) < _LEAST_VOLUME]):
             break
@@ -78,7 +83,7 @@ def remove_folds(points: np.ndarray, faces: np.ndarray) -> np.ndarray:
         near = np.bincount(folded.ravel(), minlength=len(points)) > 0
         for _ in range(round_ // 2):
             near = neighbours @ near > 0
-        rows, suspects = neighbours[moving := np.flatnonzero(near)], faces[near[faces].any(axis=1)]
+        rows, suspects = neighbours[moving := np.flatnonzero(near)], faces[near[a] | near[b] | near[c]]
         for _ in range(1 + round_):
             middle = rows @ points
             points[moving] += middle / np.linalg.norm(middle, axis=1, keepdims=True)

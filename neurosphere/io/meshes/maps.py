@@ -43,7 +43,8 @@ def write_vertex_map(path: Path, values: np.ndarray, hemi: str | None = None) ->
     """Write GIFTI, NumPy's ``.npy``, FreeSurfer's ``.mgh``, or else its morphometry format."""
     values = values.astype(np.float32)
     if is_gifti(path):
-        GiftiImage(darrays=[GiftiDataArray(values, "shape")], meta=structure(hemi)).to_filename(path)
+        array = GiftiDataArray(values, "shape", encoding="B64BIN")  # measures hardly compress
+        GiftiImage(darrays=[array], meta=structure(hemi)).to_filename(path)
     elif path.suffix == ".npy":
         np.save(path, values)
     elif path.suffix in (".mgh", ".mgz"):

@@ -44,9 +44,23 @@ def open_mask(path: Path) -> Volume | VertexMask:
 
 def write_label(path: Path, inside: np.ndarray, points: np.ndarray) -> None:
     """Write the vertices that are ``inside``, and their ``points``, as a FreeSurfer label."""
-    rows = np.column_stack([np.flatnonzero(inside), points[inside]])
-    lines = "%d  %.3f  %.3f  %.3f 0.0\n" * len(rows) % tuple(rows.ravel().tolist())
-    path.write_text(f"#!ascii label, vox2ras=TkReg\n{len(rows)}\n{lines}", encoding="ascii")
+    columns = [_as_ascii(np.flatnonzero(inside), 0), *(_as_ascii(each, 3) for each in points[inside].T)]
+    count, end = len(columns[0]), np.frombuffer(b" 0.0\n", np.uint8)
+    lines = np.hstack([*columns, np.tile(end, (count, 1))]).tobytes()
+    path.write_bytes(b"#!ascii label, vox2ras=TkReg\n%d\n%b" % (count, lines))
+
+
+def _as_ascii(numbers: np.ndarray, decimals: int) -> np.ndarray:
+    """A column of text, (numbers, width). Python's formatting is slower, and holds up the other thread."""
+    rest = np.rint(10.0**decimals * abs(numbers.astype(float))).astype(np.int64)
+    unsigned, letters = numbers < 0, []
+    for place in range(max(len(str(rest.max(initial=0))), decimals + 1) + 2):
+        shown = (rest > 0) | (place <= decimals)
+        letters.append(np.where(shown, ord("0") + rest % 10, np.where(unsigned, ord("-"), ord(" "))))
+        rest, unsigned = rest // 10, unsigned & shown
+    if decimals:
+        letters.insert(decimals, np.full(len(numbers), ord(".")))
+    return np.array(letters[::-1], dtype=np.uint8).T
 
 
 def _read_label(path: Path, count: int, mesh: object) -> np.ndarray:

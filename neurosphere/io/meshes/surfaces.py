@@ -31,10 +31,11 @@ class Mesh:
 
     def vertex_areas(self) -> np.ndarray:
         """A third of each triangle that a vertex touches, as FreeSurfer's ``?h.area`` holds."""
-        a, b, c = (np.take(self.vertices.T.astype(float, order="C"), each, axis=1) for each in self.faces.T)
-        u, v = b - a, c - a  # by coordinate, which takes a third of the time of np.cross
-        thirds = np.sqrt(sum(np.square(u[i - 1] * v[i] - u[i] * v[i - 1]) for i in range(3))) / 6
-        return np.bincount(self.faces.ravel(), np.repeat(thirds, 3), len(self.vertices))
+        from neurosphere.io.meshes.areas import add_areas  # numba is slow to import
+
+        arrays = np.array(self.vertices, dtype=float, order="C"), np.array(self.faces, np.int32, order="C")
+        add_areas(*arrays, areas := np.zeros(len(self.vertices)))
+        return areas
 
     def with_area(self, area: float) -> "Mesh":
         return Mesh(self.vertices * np.sqrt(area / self.vertex_areas().sum()), self.faces)

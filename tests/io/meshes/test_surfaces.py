@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from neurosphere.io.meshes.labels import Labels, read_labels, write_labels
 from neurosphere.io.meshes.maps import read_vertex_map, write_vertex_map
+from neurosphere.io.meshes.masks import write_label
 from neurosphere.io.meshes.surfaces import Mesh, read_mesh
 from neurosphere.sphere import Grid
 
@@ -164,3 +165,11 @@ def words(*numbers):
 def test_a_header_past_the_limit_is_refused_before_its_reader_sees_it(tmp_path, refused, read, name, content):
     (tmp_path / name).write_bytes(content)
     refused(lambda: read(tmp_path / name), name, "limit of 2,000,000 vertices")
+
+
+@pytest.mark.parametrize("scale", [0.001, 1, 1000])
+def test_a_label_has_each_vertex_and_its_place(tmp_path, scale):
+    points = scale * np.random.default_rng(0).normal(size=(1200, 3))
+    write_label(tmp_path / "lh.a.label", inside := np.arange(1200) % 3 == 0, points)
+    assert np.array_equal(freesurfer.read_label(tmp_path / "lh.a.label"), np.flatnonzero(inside))
+    assert abs(np.loadtxt(tmp_path / "lh.a.label", skiprows=2)[:, 1:4] - points[inside]).max() <= 5e-4
