@@ -20,10 +20,11 @@ from scipy.special import expit
 
 from models.fibre_maps import FibreMap
 from neurosphere.fod.csd.dhollander import estimate_responses
+from neurosphere.fod.csd.linear import DEGREE
 from neurosphere.fod.csd.responses import SQRT_4PI, Responses, convolution_matrix, shell_numbers
 from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.deconvolution import Deconvolution, deconvolve_scan
-from neurosphere.fod.networks.features import DEGREE, residual_basis
+from neurosphere.fod.networks.features import residual_basis
 from neurosphere.fod.networks.store import TrainedFodModel, load_model
 from neurosphere.fod.preprocess.masking import scan_mask
 from neurosphere.fod.simulation.acquisition import denoise, with_rician_noise

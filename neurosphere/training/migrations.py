@@ -26,6 +26,7 @@ _DROPPED_KEYS = (
     *("network.members", "network.softening", "network.atoms", "network.smoothing", "augmentation.copies"),
     *("alignment.stiffness", "alignment.registered", "alignment.template_steps"),
 )
+_READS_CSD = {"csd": True, "context": 128}
 _CORTEX_GSNO_KEYS = {"channels", "degrees", "branches", "atoms", "smoothing"}
 
 
@@ -38,7 +39,7 @@ def migrate_file(description: Tables, arrays: Arrays) -> Arrays:
 
 
 def migrate_pair(description: Tables) -> Tables:
-    return {"hidden": None, "distilled": False, "source": None} | description
+    return {"hidden": None, "distilled": False, "source": None, "exact": False} | description
 
 
 def migrate_recipe(tables: Tables, task: str, *, from_scratch: bool = True) -> Tables:
@@ -106,11 +107,12 @@ def _cortex_1(description: Tables, arrays: Arrays) -> Arrays:
 
 
 def _fod_2(description: Tables, arrays: Arrays) -> Arrays:
-    """The network gets a backbone."""
+    """The network gets a backbone, and reads the CSD fit."""
     if description["kind"] == "checkpoint":
         description["identity"] = migrate_recipe(description["identity"], "fod")
+        description["identity"]["network"] |= _READS_CSD
     elif "kind" in (old := description["architecture"]):
-        description["architecture"] = migrate_recipe({"network": old}, "fod")["network"]
+        description["architecture"] = migrate_recipe({"network": old}, "fod")["network"] | _READS_CSD
     backbone = r"\b(embed|neighbourhood|trust|blocks|convolutions|joint|heads)\."
     renamed = {backbone: r"backbone.\1.", "trust": "degree_gains", "steer": "modulate", "reflect": "update"}
     return _rename(arrays, renamed)

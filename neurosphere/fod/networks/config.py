@@ -7,6 +7,7 @@ from pydantic import Field, Tag
 from neurosphere.training.settings import Branches, Recipe, Settings, Width, by_backbone
 
 Weight = Annotated[float, Field(ge=0)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
 class GsnoSizes(Settings):
@@ -14,30 +15,35 @@ class GsnoSizes(Settings):
 
     backbone: Literal["gsno"] = "gsno"
     signal: bool = True
-    channels: Width = 32
-    hidden: Width = 32
-    blocks: int = Field(default=5, ge=1, le=32)
+    csd: bool = False
+    channels: Width = 24
+    hidden: Width = 20
+    context: Width = 96
+    blocks: int = Field(default=4, ge=1, le=32)
     heads: int = Field(default=4, ge=0, le=16)
     branches: Branches = ("equivariant",)
 
 
-class StackedSizes(Settings):
-    """The paper's backbone. This and its two baselines default to the paper's input and parameter counts."""
+class _PaperSizes(Settings):
+    """The paper's backbone and its two baselines default to the paper's input and parameter counts."""
 
-    backbone: Literal["stacked"] = "stacked"
     signal: bool = False
+    csd: bool = True
+    context: Width = 128
+
+
+class StackedSizes(_PaperSizes):
+    backbone: Literal["stacked"] = "stacked"
     channels: Width = 38
 
 
-class EquivariantSizes(Settings):
+class EquivariantSizes(_PaperSizes):
     backbone: Literal["equivariant"] = "equivariant"
-    signal: bool = False
     channels: Width = 126
 
 
-class FodNetSizes(Settings):
+class FodNetSizes(_PaperSizes):
     backbone: Literal["fodnet"] = "fodnet"
-    signal: bool = False
     channels: Width = 310
     patch: Literal[3, 5, 7, 9] = 9
 
@@ -61,7 +67,9 @@ class LossWeights(Settings):
     missed: Weight = 0.55
     extra: Weight = 0.05
     distilled: Weight = 3.0
-    oedema: Weight = 5.0
+    oedema: Weight = 1.0
+    exact: Weight = 0.6
+    lesion: Weight = 8.0
 
 
 class VoxelSampling(Settings):
@@ -69,6 +77,8 @@ class VoxelSampling(Settings):
 
     scans: int = Field(default=8, ge=1, le=1024)
     voxels: int = Field(default=31, ge=1, le=16384)
+    lesions: Fraction = 0.25
+    from_fod: Fraction = 0.2
     fractions: tuple[Annotated[float, Field(gt=0)], ...] | None = None
 
 

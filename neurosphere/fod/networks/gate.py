@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from neurosphere.compiling import bare_kernel, subroutine
-from neurosphere.fod.csd.responses import LMAX, N_COEFFS
+from neurosphere.fod.csd.responses import LMAX, N_COEFFS, SQRT_4PI
 from neurosphere.simd import TILE, aligned_zeros, load, store
 from neurosphere.sphere._tensors import is_traced
 from neurosphere.sphere.grids import Grid
@@ -30,43 +30,51 @@ _KIND_STARTS = np.searchsorted(_KIND[_BY_KIND], range(5))
 _ONE, _SATURATED = np.float32(1), np.float32(20)
 
 
-def apply_gate(sphere: SphericalTransform, value: Tensor, gate: Tensor) -> Tensor:
-    """The coefficients (45, ...) of ``value`` times the SiLU of ``gate``. ``sphere`` is on `GRID`."""
-    if value.shape != gate.shape or value.shape[0] != N_COEFFS:
+def apply_gate(sphere: SphericalTransform, value: Tensor, gate: Tensor, modulation: Tensor) -> Tensor:
+    """The coefficients (45, ...) of ``value`` times the SiLU of ``gate``. ``sphere`` is on `GRID`.
+
+    ``modulation`` (4, ...) holds a gain for each of the two, and then what to add to the l=0 term of each.
+    """
+    if not (value.shape == gate.shape == (N_COEFFS, *modulation.shape[1:]) and len(modulation) == 4):
         raise ValueError(
-            f"Expected two tensors of shape ({N_COEFFS}, ...), received {value.shape}, {gate.shape}."
+            f"Expected two tensors of shape ({N_COEFFS}, ...) and one of (4, ...), "
+            f"received {value.shape}, {gate.shape}, {modulation.shape}."
         )
     if (
         not is_traced(value)
         and value.is_cpu
-        and value.dtype == gate.dtype == torch.float32
+        and value.dtype == gate.dtype == modulation.dtype == torch.float32
         and torch.get_num_threads() <= _MOST_THREADS
     ):
-        return _CompiledGate.apply(value.contiguous(), gate.contiguous())
-    value, gate = (sphere.synthesis(each.movedim(0, -1)) for each in (value, gate))
+        return _CompiledGate.apply(value.contiguous(), gate.contiguous(), modulation.contiguous())
+    value, gate = (
+        sphere.synthesis((each * modulation[half]).movedim(0, -1))
+        + modulation[2 + half, ..., None] / SQRT_4PI
+        for half, each in enumerate((value, gate))
+    )
     return sphere.analysis(value * functional.silu(gate)).movedim(-1, 0)
 
 
 class _CompiledGate(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, value: Tensor, gate: Tensor) -> Tensor:
-        ctx.save_for_backward(value, gate)
+    def forward(ctx: Any, value: Tensor, gate: Tensor, modulation: Tensor) -> Tensor:
+        ctx.save_for_backward(value, gate, modulation)
         result = torch.empty_like(value)
-        _gate_values(*_flat(value, gate, result), *_tables(), *_scratch())
+        _gate_values(_flat(value, gate, modulation), *_flat(result), *_tables(), *_scratch())
         return result
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        of_value, of_gate = map(torch.empty_like, ctx.saved_tensors)
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, ...]:
+        slopes = tuple(map(torch.empty_like, ctx.saved_tensors))
         _gradients(
-            *_flat(*ctx.saved_tensors, gradient.contiguous(), of_value, of_gate), *_tables(), *_scratch()
+            _flat(*ctx.saved_tensors), *_flat(gradient.contiguous()), _flat(*slopes), *_tables(), *_scratch()
         )
-        return of_value, of_gate
+        return slopes
 
 
-def _flat(*tensors: Tensor) -> list[np.ndarray]:
-    return [each.detach().numpy().reshape(N_COEFFS, -1) for each in tensors]
+def _flat(*tensors: Tensor) -> tuple[np.ndarray, ...]:
+    return tuple(each.detach().numpy().reshape(len(each), -1) for each in tensors)
 
 
 def _scratch() -> tuple[np.ndarray, np.ndarray]:
@@ -99,13 +107,49 @@ def _mix_quadrants(values: np.ndarray) -> None:
 
 
 @subroutine
-def _synthesise(
-    source: np.ndarray, start: int, table: np.ndarray, scratch: np.ndarray, values: np.ndarray
-) -> None:
+def _fetch(source: np.ndarray, start: int, scratch: np.ndarray) -> None:
     for row in range(N_COEFFS):
         run = source[_BY_KIND[row], start : start + TILE]
         for place in range(len(run)):
             scratch[row, place] = run[place]
+
+
+@subroutine
+def _fetch_modulated(given: Any, half: int, start: int, scratch: np.ndarray) -> None:
+    source, gain, bias = given[half], given[2][half, start : start + TILE], given[2][2 + half, start:]
+    for row in range(N_COEFFS):
+        run = source[_BY_KIND[row], start : start + TILE]
+        for place in range(len(run)):
+            scratch[row, place] = run[place] * gain[place]
+    for place in range(len(gain)):
+        scratch[0, place] += bias[place]
+
+
+@subroutine
+def _deliver(scratch: np.ndarray, target: np.ndarray, start: int) -> None:
+    for row in range(N_COEFFS):
+        run = target[_BY_KIND[row], start : start + TILE]
+        for place in range(len(run)):
+            run[place] = scratch[row, place]
+
+
+@subroutine
+def _deliver_slopes(scratch: np.ndarray, given: Any, slopes: Any, half: int, start: int) -> None:
+    """The transpose of `_fetch_modulated`."""
+    gain, of_gain = given[2][half, start : start + TILE], slopes[2][half, start : start + TILE]
+    of_bias = slopes[2][2 + half, start:]
+    for place in range(len(gain)):
+        of_gain[place], of_bias[place] = 0, scratch[0, place]
+    for row in range(N_COEFFS):
+        run, of_run = given[half][_BY_KIND[row], start:], slopes[half][_BY_KIND[row], start:]
+        for place in range(len(gain)):
+            of_gain[place] += scratch[row, place] * run[place]
+        for place in range(len(gain)):
+            of_run[place] = scratch[row, place] * gain[place]
+
+
+@subroutine
+def _synthesise(scratch: np.ndarray, table: np.ndarray, values: np.ndarray) -> None:
     for point in range(len(table)):
         for kind in range(4):
             first = _KIND_STARTS[kind]
@@ -117,9 +161,7 @@ def _synthesise(
 
 
 @subroutine
-def _analyse(
-    values: np.ndarray, table: np.ndarray, scratch: np.ndarray, target: np.ndarray, start: int
-) -> None:
+def _analyse(values: np.ndarray, table: np.ndarray, scratch: np.ndarray) -> None:
     _mix_quadrants(values)
     for kind in range(4):
         for row in range(_KIND_STARTS[kind], _KIND_STARTS[kind + 1]):
@@ -127,9 +169,6 @@ def _analyse(
             for point in range(1, len(table)):
                 total += table[point, row] * load(values, 4 * point + kind)
             store(scratch, row, total)
-            run = target[_BY_KIND[row], start : start + TILE]
-            for place in range(len(run)):
-                run[place] = scratch[row, place]
 
 
 @subroutine
@@ -146,8 +185,7 @@ def _sigmoid(x: np.float32) -> np.float32:
 
 @bare_kernel
 def _gate_values(
-    value: np.ndarray,
-    gate: np.ndarray,
+    given: Any,
     result: np.ndarray,
     synthesis: np.ndarray,
     analysis: np.ndarray,
@@ -155,36 +193,39 @@ def _gate_values(
     grids: np.ndarray,
 ) -> None:
     values, gates = grids[0], grids[1]
-    for start in range(0, value.shape[1], TILE):
-        _synthesise(value, start, synthesis, scratch, values)
-        _synthesise(gate, start, synthesis, scratch, gates)
+    for start in range(0, result.shape[1], TILE):
+        for half in range(2):
+            _fetch_modulated(given, half, start, scratch)
+            _synthesise(scratch, synthesis, grids[half])
         for at in range(values.size):
             values.flat[at] *= gates.flat[at] * _sigmoid(gates.flat[at])
-        _analyse(values, analysis, scratch, result, start)
+        _analyse(values, analysis, scratch)
+        _deliver(scratch, result, start)
 
 
 @bare_kernel
 def _gradients(
-    value: np.ndarray,
-    gate: np.ndarray,
+    given: Any,
     gradient: np.ndarray,
-    of_value: np.ndarray,
-    of_gate: np.ndarray,
+    results: Any,
     synthesis: np.ndarray,
     analysis: np.ndarray,
     scratch: np.ndarray,
     grids: np.ndarray,
 ) -> None:
     values, gates, slopes = grids[0], grids[1], grids[2]
-    for start in range(0, value.shape[1], TILE):
-        _synthesise(value, start, synthesis, scratch, values)
-        _synthesise(gate, start, synthesis, scratch, gates)
-        _synthesise(gradient, start, analysis, scratch, slopes)
+    for start in range(0, gradient.shape[1], TILE):
+        for half in range(2):
+            _fetch_modulated(given, half, start, scratch)
+            _synthesise(scratch, synthesis, grids[half])
+        _fetch(gradient, start, scratch)
+        _synthesise(scratch, analysis, slopes)
         for at in range(values.size):
             x = gates.flat[at]
             opening = _sigmoid(x)
             derivative = opening * (_ONE + min(x, _SATURATED) * (_ONE - opening))
             gates.flat[at] = slopes.flat[at] * values.flat[at] * derivative
             values.flat[at] = slopes.flat[at] * opening * x
-        _analyse(values, synthesis, scratch, of_value, start)
-        _analyse(gates, synthesis, scratch, of_gate, start)
+        for half in range(2):
+            _analyse(grids[half], synthesis, scratch)
+            _deliver_slopes(scratch, given, results, half, start)

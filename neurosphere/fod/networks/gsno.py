@@ -5,6 +5,7 @@ without a copy.
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +18,7 @@ from neurosphere.fod.networks.gate import GRID, apply_gate
 from neurosphere.fod.voxels import STEPS
 from neurosphere.nn.directional import DirectionSelectiveOperator
 from neurosphere.nn.fused import FusedOperator
+from neurosphere.nn.kernels import PerDegree
 from neurosphere.nn.operators import EquivariantOperator
 from neurosphere.sphere._tensors import Constant
 from neurosphere.sphere.harmonics import degrees
@@ -38,6 +40,24 @@ def perceptron(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
 
 def degree_power(coefficients: Tensor) -> Tensor:
     return coefficients.square() @ _BY_DEGREE.like(coefficients)
+
+
+def mean_square(state: Tensor) -> Tensor:
+    return _MeanSquare.apply(state)
+
+
+class _MeanSquare(torch.autograd.Function):
+    """Over the first axis, with a backward pass that makes one tensor of the input's size and not four."""
+
+    @staticmethod
+    def forward(ctx: Any, state: Tensor) -> Tensor:
+        ctx.save_for_backward(state)
+        return state.square().mean(dim=0)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        (state,) = ctx.saved_tensors
+        return state * (2 / len(state) * gradient)
 
 
 class Neighbourhood(nn.Module):
@@ -101,19 +121,16 @@ class GatedBlock(nn.Module):
             self.modulate.weight.mul_(0.3)
 
     def forward(self, state: Tensor, context: Tensor, resolution: Tensor) -> tuple[Tensor, Tensor]:
-        power = state.square().mean(dim=0)
+        power = mean_square(state)
         context = context + self.update(torch.cat([context, state[0], torch.log(power + 0.01) / 2], dim=-1))
         resampled = torch.einsum("soi,isvc->osvc", resolution, state[..., :_RESAMPLED])
-        gain, bias = self.modulate(context).chunk(2, dim=-1)
-        gain = (1 + gain) * torch.rsqrt(power.mean(dim=-1, keepdim=True) + 0.02)
-        hidden = spectral(self.expand, torch.cat([state, resampled], dim=-1))
-        halves = []
-        for half, factor, constant in zip(
-            *(each.chunk(2, dim=-1) for each in (hidden, gain, bias)), strict=True
-        ):
-            halves.append(half * (0.5 * factor))
-            halves[-1][0] += SQRT_4PI * constant  # on the sphere, at a hundredth of the cost
-        return state + spectral(self.contract, apply_gate(self.sphere, *halves)), context
+        gain, bias = self.modulate(context).unflatten(-1, (4, -1)).movedim(-2, 0).chunk(2)
+        gain = (0.5 + 0.5 * gain) * torch.rsqrt(power.mean(dim=-1, keepdim=True) + 0.02)
+        # Each half gets a product of its own, so that neither has to be copied out of the other.
+        both, (kernel,) = torch.cat([state, resampled], dim=-1).flatten(1, 2), self.expand.kernels()
+        value, gate = (PerDegree(weight)(both, True) for weight in kernel.weight.chunk(2, dim=1))
+        gated = apply_gate(self.sphere, value, gate, torch.cat([gain, SQRT_4PI * bias]).flatten(1, 2))
+        return spectral(self.contract, gated).view(state.shape).add_(state), context
 
 
 class GsnoBackbone(nn.Module):
@@ -124,13 +141,15 @@ class GsnoBackbone(nn.Module):
 
     steps = STEPS
 
-    def __init__(self, sizes: GsnoSizes, fods: int, scalars: int, context: int, limit: float) -> None:
+    def __init__(
+        self, sizes: GsnoSizes, fods: tuple[int, int], scalars: int, context: int, limit: float
+    ) -> None:
         super().__init__()
         self.channels = channels = sizes.channels
         self.limit = limit
-        self.embed = EquivariantOperator(fods, channels, LMAX, even=True)
+        self.embed = EquivariantOperator(fods[0], channels, LMAX, even=True)
         self.neighbourhood = (
-            Neighbourhood(fods, channels, sizes.heads, scalars, context) if sizes.heads else None
+            Neighbourhood(fods[1], channels, sizes.heads, scalars, context) if sizes.heads else None
         )
         self.degree_gains = nn.Linear(context, 5 * channels)
         self.blocks = nn.ModuleList(
@@ -140,7 +159,7 @@ class GsnoBackbone(nn.Module):
             self.degree_gains.weight.mul_(0.3)
 
     def forward(self, inputs: Inputs, context: Tensor) -> tuple[Tensor, Tensor]:
-        state = spectral(self.embed, inputs.fods[:, :, 0].movedim(-1, 0).contiguous())
+        state = spectral(self.embed, inputs.own.movedim(-1, 0).contiguous())
         if self.neighbourhood is not None:
             gathered, summary = self.neighbourhood(inputs, context)
             state, context = state + gathered, context + summary
@@ -148,5 +167,5 @@ class GsnoBackbone(nn.Module):
         state = state * gains.index_select(0, DEGREE_INDEX.like(state))
         for block in self.blocks:
             state, context = block(state, context, inputs.resolution)
-            state, context = state.clamp(-self.limit, self.limit), context.clamp(-self.limit, self.limit)
+            state, context = (functional.hardtanh(each, -self.limit, self.limit) for each in (state, context))
         return state, context

@@ -38,7 +38,7 @@ def run_network(
             found, logit = (each[0].cpu() for each in network(stack_inputs([inputs], device)))
         found = found if features.measured else Tissues(found).wm
         confidence[part] = torch.tanh(logit / 2).clamp(min=0).numpy()
-        tissues.coefficients[part, : found.shape[1]] = found.numpy() * scale[:, None]
+        tissues.coefficients[part, : found.shape[1]] = found.numpy() * scale[:, : found.shape[1]]
 
     # A thread for each chunk keeps the cores busier than torch's threads do within these small operations.
     with one_thread():

@@ -1,15 +1,18 @@
 """Networks that read one shell and give the FOD alone. Stored models hold them, and they no longer train."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from neurosphere.fod.csd.linear import DEGREE, TYPICAL_COEFFICIENT
 from neurosphere.fod.csd.responses import LMAX, SQRT_4PI, convolution_matrix
 from neurosphere.fod.networks.config import FodArchitecture, GsnoSizes
-from neurosphere.fod.networks.features import DEGREE, FOD_UNIT, TYPICAL_COEFFICIENT, Features, Inputs
+from neurosphere.fod.networks.csd_features import CsdFeatures
+from neurosphere.fod.networks.features import FOD_UNIT, Features, Inputs
 from neurosphere.fod.networks.gsno import DEGREE_INDEX, degree_power, perceptron, spectral
 from neurosphere.fod.networks.network import build_backbone, voxel_invariants
 from neurosphere.fod.voxels import Measurements, Voxels
@@ -55,7 +58,7 @@ class _LegacyMember(nn.Module):
     def __init__(self, sizes: FodArchitecture) -> None:
         super().__init__()
         fods, self.has_context = 1 + sizes.signal, isinstance(sizes, GsnoSizes)
-        self.backbone = build_backbone(sizes, fods, _SCALARS, _CONTEXT, math.inf)
+        self.backbone = build_backbone(sizes, (fods, fods), _SCALARS, _CONTEXT, math.inf)
         if self.has_context:
             self.describe = perceptron(_PROTOCOL_SCALARS + _SCALARS + 5 * fods, _CONTEXT, _CONTEXT)
             self.head = EquivariantOperator(sizes.channels, 1, LMAX, even=True)
@@ -77,14 +80,16 @@ class _LegacyMember(nn.Module):
         return fod, self.confidence(torch.cat(evidence, dim=-1))[..., 0]
 
 
-class _OneShellFeatures(Features):
+class _OneShellFeatures(CsdFeatures):
     """Each voxel is divided by all three of its tissues, and the linear deconvolution takes l=0 too."""
 
-    def __call__(self, around: np.ndarray) -> tuple[Inputs, np.ndarray]:
-        inputs, scale = super().__call__(around)
+    def __call__(self, around: np.ndarray, change: Any = None) -> tuple[Inputs, np.ndarray]:
+        inputs, scale = super().__call__(around, change)
         if self.measured is None:
             inputs = inputs._replace(
-                fods=inputs.fods[:, :, :1], scalars=inputs.scalars[..., 1 : 1 + _SCALARS]
+                fods=inputs.fods[:, :, :1],
+                own=inputs.own[:, :1],
+                scalars=inputs.scalars[..., 1 : 1 + _SCALARS],
             )
         return inputs._replace(protocol=inputs.protocol[:_PROTOCOL_SCALARS]), scale
 

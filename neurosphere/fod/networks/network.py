@@ -7,27 +7,37 @@ from torch.nn import functional
 from neurosphere.fod.csd.responses import LMAX, SQRT_4PI
 from neurosphere.fod.networks.baselines import FodNetBackbone, StackedBackbone
 from neurosphere.fod.networks.config import FodArchitecture, FodNetSizes, GsnoSizes
-from neurosphere.fod.networks.features import FOD_UNIT, FODS, PROTOCOL_SCALARS, SCALARS, Features, Inputs
-from neurosphere.fod.networks.gsno import DEGREE_INDEX, GsnoBackbone, degree_power, perceptron, spectral
+from neurosphere.fod.networks.csd_features import CsdFeatures
+from neurosphere.fod.networks.features import FOD_UNIT, PROTOCOL_SCALARS, SCALARS, Features, Inputs
+from neurosphere.fod.networks.gsno import (
+    DEGREE_INDEX,
+    GsnoBackbone,
+    degree_power,
+    mean_square,
+    perceptron,
+    spectral,
+)
 from neurosphere.fod.voxels import Voxels
 from neurosphere.nn.operators import EquivariantOperator
 
-_CONTEXT = 128
 _LIMIT = 100.0  # beyond any sound voxel
 _FULL_VOXEL = 1 / (SQRT_4PI * FOD_UNIT)  # the l=0 term of a tissue that fills the voxel
 
 
 def build_backbone(
-    sizes: FodArchitecture, fods: int, scalars: int, context: int, limit: float
+    sizes: FodArchitecture, fods: tuple[int, int], scalars: int, context: int, limit: float
 ) -> GsnoBackbone | StackedBackbone | FodNetBackbone:
+    """``fods`` counts those of the voxel itself, and those of each neighbour."""
     if isinstance(sizes, GsnoSizes):
         return GsnoBackbone(sizes, fods, scalars, context, limit)
-    return FodNetBackbone(sizes, fods) if isinstance(sizes, FodNetSizes) else StackedBackbone(sizes, fods)
+    return (
+        FodNetBackbone(sizes, fods[1]) if isinstance(sizes, FodNetSizes) else StackedBackbone(sizes, fods[1])
+    )
 
 
 def voxel_invariants(inputs: Inputs) -> Tensor:
     """All that no rotation changes of a voxel itself: the protocol, its scalars and its FODs' spectra."""
-    spectra = 0.5 * torch.log(degree_power(inputs.fods[:, :, 0]) + 0.003).flatten(-2) + 1
+    spectra = 0.5 * torch.log(degree_power(inputs.own) + 0.003).flatten(-2) + 1
     protocol = inputs.protocol[:, None].expand(-1, spectra.shape[1], -1)
     return torch.cat([protocol, inputs.scalars[:, :, 0], spectra], dim=-1)
 
@@ -42,22 +52,24 @@ class FodNetwork(nn.Module):
     def __init__(self, architecture: FodArchitecture) -> None:
         super().__init__()
         self.architecture = architecture
-        self.describe = perceptron(PROTOCOL_SCALARS + SCALARS + 5 * FODS, _CONTEXT, _CONTEXT)
-        self.backbone = build_backbone(architecture, FODS, SCALARS, _CONTEXT, _LIMIT)
+        fods, context = (2, 2 if architecture.csd else 1), architecture.context
+        self.describe = perceptron(PROTOCOL_SCALARS + SCALARS + 5 * fods[0], context, context)
+        self.backbone = build_backbone(architecture, fods, SCALARS, context, _LIMIT)
         channels = self.backbone.channels
         self.head = EquivariantOperator(channels, 1, LMAX, even=True)
-        self.invariants = nn.Linear(_CONTEXT + 2 * channels, _CONTEXT)
-        self.volume = perceptron(_CONTEXT, _CONTEXT, 8)
-        self.confidence = perceptron(_CONTEXT + 8, 32, 1)
+        self.invariants = nn.Linear(context + 2 * channels, context)
+        self.volume = perceptron(context, context, 8)
+        self.confidence = perceptron(context + 8, 32, 1)
         with torch.no_grad():  # a lone channel is a FOD already
             self.head.weight.copy_(0.3 * self.head.weight if channels > 1 else torch.ones(()))
 
     def features(self, voxels: Voxels) -> Features:
-        return Features(voxels, signal=self.architecture.signal, steps=self.backbone.steps)
+        kind = CsdFeatures if self.architecture.csd else Features
+        return kind(voxels, signal=self.architecture.signal, steps=self.backbone.steps)
 
     def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
         state, context = self.backbone(inputs, self.describe(voxel_invariants(inputs)))
-        power = torch.log(state.square().mean(dim=0) + 0.01) / 2
+        power = torch.log(mean_square(state) + 0.01) / 2
         context = context + functional.silu(self.invariants(torch.cat([context, state[0], power], dim=-1)))
         gains, wm, gm, csf, csf_gain = self.volume(context).float().split([4, 1, 1, 1, 1], dim=-1)
 

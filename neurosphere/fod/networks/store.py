@@ -48,6 +48,13 @@ class TrainedFodModel:
         """Whether its GM and CSF are predicted, and not those of the fit."""
         return self.any_protocol and self.network.architecture.signal
 
+    @property
+    def reads_csd(self) -> bool:
+        """Whether it needs the exact fit of a scan as `Voxels.lar`. Otherwise it reads only the signal."""
+        return not isinstance(self.network, FodNetwork) or (
+            self.network.architecture.csd or not self.network.architecture.signal
+        )
+
     def predict(
         self, voxels: Voxels, rows: np.ndarray | None = None, workers: Workers = ALL_CORES
     ) -> tuple[Tissues, np.ndarray, dict[str, float]]:

@@ -109,8 +109,10 @@ def measure(
     pulsation = 1 + rng.uniform(0, 0.03) * rng.standard_normal(signal.shape, dtype=np.float32)
     clean = (signal * bias * drift * pulsation).astype(np.float32)
     sigma = (np.exp(rng.uniform(0, 0.2) * fields.scalar(100))[..., None] / snr).astype(np.float32)
-    if rng.random() < 0.75:
-        data = with_rician_noise(clean, sigma, rng)
+    if (luck := rng.random()) < 0.75:
+        # Several coils that are combined by their sum of squares raise the floor above Rice's.
+        floor = sigma * max(3 - 15 * luck, 0)
+        data = with_rician_noise(np.hypot(clean, floor), sigma, rng)
     else:
         data = clean + sigma * rng.standard_normal(signal.shape, dtype=np.float32)
     if rng.random() < 0.35:

@@ -26,6 +26,7 @@ class SimulatedAnatomy:
     csf: np.ndarray
     voxel_size: np.ndarray
     deep: np.ndarray | float = 0.0
+    is_mosaic: bool = False
 
     @property
     def wm(self) -> np.ndarray:

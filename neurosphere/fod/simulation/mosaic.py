@@ -31,8 +31,8 @@ _USUAL_MIX = np.array([0.2, 0.45, 0.07, 0.1, 0.08, 0.05, 0.05])
 def random_mosaic(
     shape: tuple[int, ...], voxel_size: np.ndarray, rng: np.random.Generator
 ) -> SimulatedAnatomy:
-    """Draw tiles of one to four voxels a side, whose fibres cross at 25° to 90°, beside a slab of GM."""
-    edge = int(rng.choice([1, 1, 1, 2, 3, 4]))
+    """Draw tiles of one to five voxels a side, whose fibres cross at 35° to 90°, beside a slab of GM."""
+    edge = int(rng.choice([1, 1, 2, 3, 4, 5]))
     tiles = tuple(-(-size // edge) for size in shape)
     kinds = np.searchsorted(_USUAL_MIX.cumsum(), rng.permutation(np.linspace(0, 0.999, np.prod(tiles))))
     fractions = _TILES[kinds.reshape(tiles)] * rng.lognormal(0, rng.uniform(0, 0.4), (*tiles, 5))
@@ -40,7 +40,7 @@ def random_mosaic(
 
     first = unit(rng.normal(size=(*tiles, 3)))
     aside = unit(np.cross(first, rng.normal(size=first.shape)))
-    angle = np.radians(rng.triangular(25, 90, 90, (*tiles, 1)))
+    angle = np.radians(rng.uniform(35, 90, (*tiles, 1)))
     third = unit(np.cross(first, aside) + 0.3 * rng.normal(size=first.shape))
     fibres = np.stack([first, np.cos(angle) * first + np.sin(angle) * aside, third], axis=-2)
     fod = (fractions[..., :3, None] * real_harmonics(fibres, LMAX, even=True)).sum(axis=-2)
@@ -48,7 +48,7 @@ def random_mosaic(
     fod, gm, csf = fod[tile_of], fractions[tile_of][..., 3], fractions[tile_of][..., 4]
     slab = slice(rng.integers(shape[0] // 3 + 2))
     fod[slab], gm[slab], csf[slab] = 0, 1, 0
-    return SimulatedAnatomy(fod, gm, csf, voxel_size)
+    return SimulatedAnatomy(fod, gm, csf, voxel_size, is_mosaic=True)
 
 
 def textbook_compartments(

@@ -54,7 +54,7 @@ def random_subject(
     if source:
         voxel_size = np.full(3, rng.uniform(1.8, 2.4))
     elif rng.random() < 0.15:
-        voxel_size *= np.array([0.8, 0.8, 1.2]) ** rng.uniform(0.5, 1.5)
+        voxel_size *= np.array([0.8, 0.8, 1.2]) ** rng.uniform(0.5, 2.4)  # thick slices
     bval, gradients = _random_protocol(rng)
     snr = float(np.exp(rng.triangular(*np.log([SNR[0], 14, SNR[1]]))))
     if rng.random() < _MOSAIC and not source:

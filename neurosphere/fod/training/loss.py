@@ -27,11 +27,17 @@ _CAP_DEGREES, _RIM_DEGREES = 17.0, (24.0, 32.0)
 
 
 class Targets(NamedTuple):
-    """``tissues`` (scans, voxels, 47), and each scan's `Pair.hidden` and `Pair.distilled`."""
+    """``tissues`` (scans, voxels, 47), what each scan's `Pair` says of them, and if its ``signal`` shows.
+
+    The first scans are twins, without and with a lesion, and ``twins`` (scans, voxels) has their scales.
+    """
 
     tissues: Tensor
     hidden: list[Tensor | None]
     distilled: list[bool]
+    exact: Tensor
+    signal: Tensor
+    twins: Tensor
 
 
 def batch_loss(found: Tensor, confidence: Tensor, targets: Targets, weights: LossWeights) -> Tensor:
@@ -43,7 +49,10 @@ def batch_loss(found: Tensor, confidence: Tensor, targets: Targets, weights: Los
             rows, logits, reference = (
                 each[chosen].flatten(0, 1) for each in (found, confidence, targets.tissues)
             )
-            terms = tissue_loss(rows, logits, reference, weights, distilled=distilled)
+            exact, signal = (each[chosen].repeat_interleave(found.shape[1]) for each in targets[3:5])
+            terms = tissue_loss(
+                rows, logits, reference, weights, distilled=distilled, exact=exact, signal=signal
+            )
             total = total + len(chosen) * torch.stack(list(terms.values())).sum()
     for fods, target, view in zip(found, targets.tissues, targets.hidden, strict=True):
         if view is not None:
@@ -51,11 +60,30 @@ def batch_loss(found: Tensor, confidence: Tensor, targets: Targets, weights: Los
             signal, true_signal = (each[:, 1:N_COEFFS] @ view.T for each in (fods, target))
             agreement = functional.cosine_similarity(signal, true_signal, dim=1, eps=1e-8)
             total = total + ((0.25 + true.density / true.total.clamp(min=1e-6)) * (1 - agreement)).mean()
-    return total / len(found)
+    return (total + weights.lesion * _lesion_errors(found, targets).sum()) / len(found)
+
+
+def _lesion_errors(found: Tensor, targets: Targets) -> Tensor:
+    """Of the fraction of its density that each lesion leaves.
+
+    A voxel's likeliest density leans towards health, which would hide part of every loss in a group.
+    """
+    sums = (
+        (each[: len(targets.twins), :, 0] * targets.twins).sum(dim=1) for each in (found, targets.tissues)
+    )
+    left, truly_left = (each[1::2] / each[::2].clamp(min=1e-20) for each in sums)
+    return functional.smooth_l1_loss(left.clamp(max=2), truly_left, beta=0.04, reduction="none")
 
 
 def tissue_loss(
-    tissues: Tensor, confidence: Tensor, reference: Tensor, weights: LossWeights, *, distilled: bool = False
+    tissues: Tensor,
+    confidence: Tensor,
+    reference: Tensor,
+    weights: LossWeights,
+    *,
+    distilled: bool = False,
+    exact: Tensor | bool = False,
+    signal: Tensor | bool = True,
 ) -> dict[str, Tensor]:
     """The terms to sum, for ``tissues`` and their ``reference`` (V, 47) and ACC logits (V,).
 
@@ -76,7 +104,7 @@ def tissue_loss(
         "squared": weights.squared * torch.log1p((fod - target).square().sum(dim=1) / 2).mean(),
         "sharpness": weights.sharpness
         * (care * functional.smooth_l1_loss(size, true_size, beta=0.3, reduction="none")).mean(),
-        "density": weights.density * _amount_error(found, true, weights.oedema),
+        "density": weights.density * _amount_error(found, true, weights.oedema, signal),
     }
     if distilled:
         return terms | {"acc": weights.distilled * terms["acc"]}
@@ -87,14 +115,14 @@ def tissue_loss(
     return terms | {
         "negative": weights.negative
         * (care * functional.relu(-relative - 0.03).clamp(max=1).mean(dim=0)).mean(),
-        "missed": weights.missed * (fraction * missed).mean(),
+        "missed": ((weights.missed + weights.exact * exact) * fraction * missed).mean(),
         "extra": weights.extra * (fraction * extra).mean(),
         "confidence": 0.1
         * functional.binary_cross_entropy_with_logits(confidence, (1 + acc.detach()) / 2, weight=fibrous),
     }
 
 
-def _amount_error(found: Tissues, true: Tissues, oedema_weight: float) -> Tensor:
+def _amount_error(found: Tissues, true: Tissues, oedema_weight: float, signal: Tensor | bool) -> Tensor:
     # Where there is little but CSF, the network's unit is small.
     unit = (true.total / 3).clamp(min=0.8).sqrt()
     wm, gm, csf = (
@@ -107,7 +135,7 @@ def _amount_error(found: Tissues, true: Tissues, oedema_weight: float) -> Tensor
     tissue = (true.density + true.gm).clamp(min=1e-6)
     oedema = (true.csf / tissue).clamp(max=1) ** 2 * (true.density / tissue) ** 3
     care = 1 + oedema_weight * oedema * (found.density < true.density)
-    return (care * (wm + 0.2 * (gm + csf))).mean()
+    return (care * (wm + 0.2 * signal * (gm + csf))).mean()
 
 
 def _lobe_errors(values: Tensor, true_values: Tensor) -> tuple[Tensor, Tensor]:

@@ -44,6 +44,8 @@ class Pair:
         as to the signal of directions that the input lacks. ``har`` is then only some FOD that agrees there.
     distilled : bool
         Whether ``har`` is another model's prediction, and so tells nothing of how good that is.
+    exact : bool
+        Whether ``har`` is free of noise, so that each of its lobes is a fibre.
     source : dict, optional
         From `prepare`: a digest of the scan's ``files``, and the settings that they were preprocessed with.
     """
@@ -54,6 +56,7 @@ class Pair:
     hidden: np.ndarray | None = None
     distilled: bool = False
     source: dict[str, Any] | None = None
+    exact: bool = False
 
     @property
     def single_shell(self) -> bool:
@@ -84,6 +87,7 @@ def write_pair(folder: Path, pair: Pair) -> None:
         "bvals": measured.gradients.bvals.tolist(),
         "hidden": None if pair.hidden is None else pair.hidden.tolist(),
         "distilled": pair.distilled,
+        "exact": pair.exact,
         "source": pair.source,
         "responses": {
             tissue: response.tolist() for tissue, response in measured.responses.by_tissue().items()
@@ -193,5 +197,5 @@ def _pair(folder: Path, description: dict[str, Any]) -> Pair:
     if measured.signals.shape[1] != len(gradients.bvals) or index.max() + 1 != len(table):
         raise ValueError("its files are of different pairs")
     hidden = np.array(description["hidden"]) if description["hidden"] else None
-    har, distilled = Tissues(table["har"]), description["distilled"]
-    return Pair(description["subject"], voxels, har, hidden, distilled, description["source"])
+    known = {name: description[name] for name in ("distilled", "source", "exact")}
+    return Pair(description["subject"], voxels, Tissues(table["har"]), hidden, **known)

@@ -38,7 +38,7 @@ def simulated_pair(
     volumes = _random_volumes(subject, rng, few_directions)
     start = _input_fit(volumes, reference, rng)
     target = _target(subject, reference.tissues.wm, start.responses, volumes)
-    return Pair(simulated_name(seed, number), start.voxels(), target)
+    return Pair(simulated_name(seed, number), start.voxels(), target, exact=subject.anatomy.is_mosaic)
 
 
 def _target(
@@ -66,6 +66,8 @@ def _target(
     grey = (grey * exact.gm[0, 0] + cells[:, b0[0]]) / responses.gm[0, 0]
     water = (healthy.csf * exact.csf[0, 0] + csf[:, b0[0]]) / responses.csf[0, 0]
 
+    if subject.anatomy.is_mosaic:  # its narrow crossings are certain, and the noise would hide them
+        fitted = healthy.wm
     shapes = np.where(fitted[:, :1] > 0, fitted, subject.anatomy.fod.reshape(fitted.shape))
     # Where there are hardly any fibres the fit's lobes are noise, which tracking must not follow.
     sharpness = (4 * fibres / np.maximum(density, 0.7 * (density + grey))).clip(_FAINTEST_LOBES, 1)
@@ -111,7 +113,7 @@ def _random_volumes(subject: SimulatedSubject, rng: np.random.Generator, few_dir
 def _input_fit(volumes: np.ndarray, whole: Deconvolution, rng: np.random.Generator) -> Deconvolution:
     """Deconvolve with the input's own responses or, as with a group's, with better ones."""
     scan = whole.scan.select(volumes)
-    if rng.random() < 0.3:
+    if rng.random() < 0.4:
         responses = rows_for(whole.responses, whole.scan.gradients, scan.gradients)
     else:
         responses, _ = estimate_responses(scan, whole.mask, workers=_ALONE)

@@ -1,19 +1,23 @@
 """The FOD network's batches and validation."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
+from scipy.special import expit
 from torch import Tensor
 
-from neurosphere.fod.analysis.metrics import acc, compare, white_matter
+from neurosphere.fod.analysis.metrics import WM_FRACTION, acc, compare, white_matter
 from neurosphere.fod.csd.responses import SQRT_4PI
 from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.networks.config import FodRecipe
-from neurosphere.fod.networks.features import Features, Inputs
+from neurosphere.fod.networks.features import PROTOCOL_SCALARS, SCALARS, Features, Inputs
 from neurosphere.fod.networks.inference import run_network, stack_inputs
 from neurosphere.fod.networks.network import FodNetwork
+from neurosphere.fod.training.lesions import random_lesion
 from neurosphere.fod.training.loss import Targets, batch_loss
 from neurosphere.fod.training.pairs import Pair
 from neurosphere.parallel import Workers
@@ -23,6 +27,11 @@ _CANDIDATES = 3
 # Told the protocol exactly, a network tells its few real scanners from the simulator by it, and its densities
 # then change with the SNR.
 _PROTOCOL_JITTER = 0.2
+# The tissues' brightness and decay differ between sites in more ways than the responses tell.
+_CONTRAST_JITTER = np.array([0, 0.1, 0.15, 0.2, 0.2, 0.05, 0.1, 0.1, 0, 0], np.float32)
+
+#: Of one scan: the inputs, the true tissues and their scales, the pair, and whether its signal is shown.
+_Drawn = tuple[Inputs, np.ndarray, np.ndarray, Pair, bool]
 
 
 class FodTask:
@@ -38,6 +47,9 @@ class FodTask:
     ) -> None:
         self._recipe, self._pairs, self._chances = recipe, pairs, chances
         self.features = [network.features(each.voxels) for each in pairs]
+        # A network that reads the CSD fit would need that of each lesion, and cannot do without it.
+        self._varies = not network.architecture.csd
+        self._fods_alone = cache(lambda n: network.features(replace(pairs[n].voxels, measurements=None)))
         held_out = [pair for pair in held_out if pair.hidden is None and not pair.distilled] or held_out
         held_out = held_out[:: -(-len(held_out) // _VALIDATION_PAIRS)]
         self._held_out, targets = [], []
@@ -48,11 +60,22 @@ class FodTask:
         self._targets = Tissues(np.vstack(targets))
 
     def batch(self, rng: np.random.Generator) -> tuple[list[Inputs], Targets]:
-        chosen = rng.choice(len(self._pairs), self._recipe.data.scans, p=self._chances)
-        inputs, tissues = zip(*(self._draw(number, rng) for number in chosen), strict=True)
-        pairs = [self._pairs[number] for number in chosen]
-        views = [None if pair.hidden is None else torch.from_numpy(pair.hidden).float() for pair in pairs]
-        targets = Targets(torch.from_numpy(np.stack(tissues)), views, [pair.distilled for pair in pairs])
+        """The first scans come healthy and then, as the next, with a lesion."""
+        data = self._recipe.data
+        twins = int(data.lesions * data.scans) if self._varies else 0
+        chosen = rng.choice(len(self._pairs), data.scans - twins, p=self._chances)
+        drawn = [
+            each for place, number in enumerate(chosen) for each in self._draw(number, place < twins, rng)
+        ]
+        inputs, tissues, scales, pairs, signal = zip(*drawn, strict=True)
+        targets = Targets(
+            tissues=torch.from_numpy(np.stack(tissues) / np.stack(scales)),
+            hidden=[None if pair.hidden is None else torch.from_numpy(pair.hidden).float() for pair in pairs],
+            distilled=[pair.distilled for pair in pairs],
+            exact=torch.tensor([pair.exact for pair in pairs]),
+            signal=torch.tensor(signal) | (not self._varies),
+            twins=torch.from_numpy(np.stack(scales)[: 2 * twins, :, 0]),
+        )
         return [stack_inputs(inputs)], targets
 
     def loss(self, output: tuple[Tensor, Tensor], targets: Targets) -> Tensor:
@@ -66,18 +89,32 @@ class FodTask:
             figures |= {f"{name}_wm": value for name, value in compare(fods[wm], true[wm]).items()}
         return figures, fods - true
 
-    def _draw(self, number: int, rng: np.random.Generator) -> tuple[Inputs, np.ndarray]:
-        pair, count = self._pairs[number], self._recipe.data.voxels
-        rows = rng.integers(len(pair.voxels), size=_CANDIDATES * count)
-        wm, gm, csf = pair.har[rows].amounts.T + 1e-6 / SQRT_4PI
-        # White matter is where there is most to learn, and most of all where it lies in water.
-        fraction, wetness = wm / (wm + gm + 0.2 * csf), np.minimum(2 * csf / (wm + gm), 1)
-        weight = 0.4 + fraction + 1.5 * wetness * fraction**3
-        rows = rows[np.argsort(rng.exponential(size=len(rows)) / weight)[:count]]
-        features = self.features[number]
-        inputs, scale = features(_random_neighbourhoods(features, rows, rng))
-        jitter = _PROTOCOL_JITTER * rng.standard_normal(inputs.protocol.shape, np.float32)
-        return inputs._replace(protocol=inputs.protocol + jitter), (pair.har[rows] / scale).coefficients
+    def _draw(self, number: int, lesioned: bool, rng: np.random.Generator) -> Iterator[_Drawn]:
+        pair, features = self._pairs[number], self.features[number]
+        if self._varies and pair.single_shell and rng.random() < self._recipe.data.from_fod:
+            features = self._fods_alone(number)
+        rows = _random_rows(pair.har, self._recipe.data.voxels, rng, white=lesioned)
+        around, tissues = _random_neighbourhoods(features, rows, rng), pair.har[rows].coefficients
+        jitter = _PROTOCOL_JITTER * rng.standard_normal(PROTOCOL_SCALARS, np.float32)
+        versions: list[tuple[Any, np.ndarray]] = [(None, tissues)]
+        offsets = _CONTRAST_JITTER * rng.standard_normal(SCALARS, np.float32) if self._varies else 0
+        if lesioned:
+            versions.append(random_lesion(features, pair.har, around, rng))
+        for change, target in versions:
+            inputs, scale = features(around, change)
+            inputs = inputs._replace(protocol=inputs.protocol + jitter, scalars=inputs.scalars + offsets)
+            yield inputs, target, scale, pair, features.measured is not None
+
+
+def _random_rows(har: Tissues, count: int, rng: np.random.Generator, *, white: bool) -> np.ndarray:
+    rows = rng.integers(len(har), size=(4 if white else 1) * _CANDIDATES * count)
+    wm, gm, csf = har[rows].amounts.T + 1e-6 / SQRT_4PI
+    # White matter is where there is most to learn, and most of all where it lies in water.
+    fraction, wetness = wm / (wm + gm + 0.2 * csf), np.minimum(2 * csf / (wm + gm), 1)
+    weight = 0.4 + fraction + 1.5 * wetness * fraction**3
+    if white:
+        weight = expit(25 * (wm / (wm + gm + csf) - WM_FRACTION)) + 1e-12
+    return rows[np.argsort(rng.exponential(size=len(rows)) / weight)[:count]]
 
 
 def _random_neighbourhoods(features: Features, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:

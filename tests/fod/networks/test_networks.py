@@ -43,7 +43,12 @@ def equivariance_errors(network, voxels, rotation, *, offsets_too=True):
     features = network.features(voxels)
     inputs, _ = features(features.around(np.arange(100, 200)))
     rotation = rotation.as_matrix()
-    rotated = inputs._replace(fods=rotate(inputs.fods, rotation, even=True).astype(np.float32))
+    rotated = inputs._replace(
+        **{
+            name: rotate(getattr(inputs, name), rotation, even=True).astype(np.float32)
+            for name in ("fods", "own")
+        }
+    )
     resolution = rotate(rotate(inputs.resolution, rotation, even=True).T, rotation, even=True).T
     rotated = rotated._replace(resolution=resolution.astype(np.float32))
     if offsets_too:
@@ -131,4 +136,4 @@ def test_the_network_cannot_run_away(voxels):
     with torch.no_grad():
         for block in network.backbone.blocks:
             block.modulate.weight.mul_(30)
-        assert network(inputs._replace(fods=100 * inputs.fods))[0].abs().max() < 1e6
+        assert network(inputs._replace(fods=100 * inputs.fods, own=100 * inputs.own))[0].abs().max() < 1e6
