@@ -5,9 +5,9 @@ nothing is transposed. A *spectrum* is (maps, rings, 2 · orders), with the cosi
 in turn. A Legendre table has a *tile* for each vector of orders and TILE northern rings, laid out as (parity
 of l, l // 2, TILE, lanes), with l counted from the vector's first order.
 
-``latitudes`` is (table, recurrence, reach, signs, lmax, step). If the table is empty, each tile is computed
-from the recurrence as it is needed. ``reach`` counts the orders that are not negligible on each ring,
-``signs`` are `MIRROR_SIGNS` repeated along the lanes, and ``step`` is 2 for even degrees only.
+``latitudes`` is (table, *recurrence, skips, signs, lmax, step). If the table is empty, each tile is computed
+from the recurrence as it is needed. ``skips`` counts the pairs of degrees that are negligible at the start of
+each tile, ``signs`` are `MIRROR_SIGNS` repeated along the lanes, and ``step`` is 2 for even degrees only.
 """
 
 from typing import Any
@@ -28,7 +28,8 @@ from neurosphere.simd import (
 )
 
 TILE = 4  # with two rows, enough sums at a time to hide the latency of a multiply-add
-_FLOOR = 1e-25  # keeps float32 from its denormal numbers, which some processors are slow at
+_PAIRS_PER_TURN = 32
+_TINY = 1e-25  # added to a factor, it keeps the compiler from an order of products with twice the latency
 
 
 @inline
@@ -98,32 +99,54 @@ def _move_orders(
 
 @subroutine
 def _compute_tile(
-    recurrence: tuple[np.ndarray, ...], block: int, ring: int, half: int, tile: np.ndarray
+    latitudes: Any, block: int, ring: int, skip: int, half: int, state: np.ndarray, tile: np.ndarray
 ) -> None:
-    """In float64, since float32 would lose three digits near the poles."""
-    factors, seeds, heights, _ = recurrence
-    lanes, z0, z1, z2, z3 = (
-        vector_length(tile),
-        heights[ring],
-        heights[ring + 1],
-        heights[ring + 2],
-        heights[ring + 3],
-    )
-    for part in range(0, lanes, vector_length(seeds)):
-        at, to = (2 * block * len(heights) + ring) * lanes + part, len(heights) * lanes
-        q0, q1 = load_vector(seeds, at), load_vector(seeds, at + lanes)
-        q2, q3 = load_vector(seeds, at + 2 * lanes), load_vector(seeds, at + 3 * lanes)
-        p0, p1 = load_vector(seeds, to + at), load_vector(seeds, to + at + lanes)
-        p2, p3 = load_vector(seeds, to + at + 2 * lanes), load_vector(seeds, to + at + 3 * lanes)
-        for offset in range(2 * half):
-            a = load_vector(factors, (block * factors.shape[1] + offset) * lanes + part)
-            p0, q0, p1, q1 = z0 * a * p0 + q0, p0, z1 * a * p1 + q1, p1
-            p2, q2, p3, q3 = z2 * a * p2 + q2, p2, z3 * a * p3 + q3, p3
-            at = (offset % 2 * half + offset // 2) * TILE * lanes + part
-            store(tile, at, _FLOOR + p0)
-            store(tile, at + lanes, _FLOOR + p1)
-            store(tile, at + 2 * lanes, _FLOOR + p2)
-            store(tile, at + 3 * lanes, _FLOOR + p3)
+    """In float64, since float32 would lose three digits near the poles. ``state`` is room for the seeds."""
+    factors, seeds, heights = latitudes[1:4]
+    lanes, z0, z1 = vector_length(tile), heights[ring], heights[ring + 1]
+    z2, z3, size = heights[ring + 2], heights[ring + 3], TILE * lanes
+    for row in range(2):
+        for at in range(0, size, vector_length(seeds)):
+            seed = load_vector(seeds, ((2 * block + row) * len(heights) + ring) * lanes + at)
+            store(state, row * size + at, seed)
+    # A vector of the tile may take two of float64. They take turns, before its lines leave the cache.
+    for first in range(skip, half, _PAIRS_PER_TURN):
+        for part in range(0, lanes, vector_length(seeds)):
+            q0, q1, q2, q3 = load_four(state, part, lanes)
+            p0, p1, p2, p3 = load_four(state, size + part, lanes)
+            for k in range(first, min(first + _PAIRS_PER_TURN, half)):
+                at = (block * factors.shape[1] + 2 * k) * lanes + part
+                a, b = load_vector(factors, at), load_vector(factors, at + lanes)
+                q0, q1 = (_TINY + z0 * a) * p0 + q0, (_TINY + z1 * a) * p1 + q1
+                q2, q3 = (_TINY + z2 * a) * p2 + q2, (_TINY + z3 * a) * p3 + q3
+                p0, p1 = (_TINY + z0 * b) * q0 + p0, (_TINY + z1 * b) * q1 + p1
+                p2, p3 = (_TINY + z2 * b) * q2 + p2, (_TINY + z3 * b) * q3 + p3
+                _store_four(tile, k * size + part, lanes, (q0, q1, q2, q3))
+                _store_four(tile, (half + k) * size + part, lanes, (p0, p1, p2, p3))
+            _store_four(state, part, lanes, (q0, q1, q2, q3))
+            _store_four(state, size + part, lanes, (p0, p1, p2, p3))
+
+
+@inline
+def load_four(array: np.ndarray, at: int, step: int) -> Any:
+    a, b = load_vector(array, at), load_vector(array, at + step)
+    return a, b, load_vector(array, at + 2 * step), load_vector(array, at + 3 * step)
+
+
+@inline
+def _store_four(array: np.ndarray, at: int, step: int, vectors: Any) -> None:
+    for number in range(4):
+        store(array, at + number * step, vectors[number])
+
+
+@kernel()
+def advance_seeds(factors: np.ndarray, seeds: np.ndarray, heights: np.ndarray, skips: np.ndarray) -> None:
+    """Run the recurrence through the negligible degrees, so that `_compute_tile` can start after them."""
+    for block, ring, lane in np.ndindex(len(seeds), len(heights), seeds.shape[3]):
+        before, value = seeds[block, 0, ring, lane], seeds[block, 1, ring, lane]
+        for offset in range(2 * skips[block, ring // TILE]):
+            before, value = value, heights[ring] * factors[block, offset, lane] * value + before
+        seeds[block, 0, ring, lane], seeds[block, 1, ring, lane] = before, value
 
 
 @subroutine
@@ -138,17 +161,19 @@ def _normalise(block: np.ndarray, norms: np.ndarray, number: int) -> None:
 
 @kernel()
 def project_latitudes(spectrum: np.ndarray, latitudes: Any, coefficients: np.ndarray) -> None:
-    stored, recurrence, reach, signs, lmax, step = latitudes
+    stored, _, _, _, norms, skips, signs, lmax, step = latitudes
     lanes, (n_maps, n_rings, _), start = vector_length(stored), spectrum.shape, 0
     table = stored if len(stored) else np.empty((lmax + 2) * TILE * lanes, stored.dtype)
+    state = np.empty(2 * TILE * lanes)
     for first in range(0, lmax + 1, lanes):
         half = (lmax - first) // 2 + 1
         sums = np.zeros((n_maps, 2, 2, half, lanes), table.dtype)
         for ring in range(0, (n_rings + 1) // 2, TILE):
-            if reach[ring] <= first:
+            skip = skips[first // lanes, ring // TILE]
+            if skip >= half:
                 continue
             if not len(stored):
-                _compute_tile(recurrence, first // lanes, ring, half, table)
+                _compute_tile(latitudes, first // lanes, ring, skip, half, state, table)
             for each in range(n_maps):
                 for parity in range(0, 2, step):
                     mirror = (1 - 2 * parity) * load_vector(signs, 2 * lanes)
@@ -156,7 +181,7 @@ def project_latitudes(spectrum: np.ndarray, latitudes: Any, coefficients: np.nda
                     c1, s1 = _fold(spectrum, each, ring + 1, first, mirror)
                     c2, s2 = _fold(spectrum, each, ring + 2, first, mirror)
                     c3, s3 = _fold(spectrum, each, ring + 3, first, mirror)
-                    for k in range(half):
+                    for k in range(skip, half):
                         at = start + (parity * half + k) * TILE * lanes
                         t0, t1 = load_vector(table, at), load_vector(table, at + lanes)
                         t2, t3 = load_vector(table, at + 2 * lanes), load_vector(table, at + 3 * lanes)
@@ -166,7 +191,7 @@ def project_latitudes(spectrum: np.ndarray, latitudes: Any, coefficients: np.nda
                         store(sums, at, load_vector(sums, at) + s0 * t0 + s1 * t1 + s2 * t2 + s3 * t3)
             start += 2 * half * TILE * lanes if len(stored) else 0
         if not len(stored):
-            _normalise(sums, recurrence[3], first // lanes)
+            _normalise(sums, norms, first // lanes)
         for each in range(n_maps):
             _move_orders(coefficients, each, first, step, sums, True)
 
@@ -174,9 +199,10 @@ def project_latitudes(spectrum: np.ndarray, latitudes: Any, coefficients: np.nda
 @kernel()
 def expand_latitudes(coefficients: np.ndarray, latitudes: Any, spectrum: np.ndarray) -> None:
     """The transpose of `project_latitudes`, but for the sine of order 0, which it leaves to be dropped."""
-    stored, recurrence, reach, signs, lmax, step = latitudes
+    stored, _, _, _, norms, skips, signs, lmax, step = latitudes
     lanes, (n_maps, n_rings, width), start = vector_length(stored), spectrum.shape, 0
     table = stored if len(stored) else np.empty((lmax + 2) * TILE * lanes, stored.dtype)
+    state = np.empty(2 * TILE * lanes)
     even, odd = np.zeros(2 * TILE * lanes, table.dtype), np.zeros(2 * TILE * lanes, table.dtype)
     for first in range(0, lmax + 1, lanes):
         half = (lmax - first) // 2 + 1
@@ -184,17 +210,18 @@ def expand_latitudes(coefficients: np.ndarray, latitudes: Any, spectrum: np.ndar
         for each in range(n_maps):
             _move_orders(coefficients, each, first, step, given, False)
         if not len(stored):
-            _normalise(given, recurrence[3], first // lanes)
+            _normalise(given, norms, first // lanes)
         for tile in range(0, (n_rings + 1) // 2, TILE):
-            if reach[tile] <= first:
+            skip = skips[first // lanes, tile // TILE]
+            if skip >= half:
                 continue
             if not len(stored):
-                _compute_tile(recurrence, first // lanes, tile, half, table)
+                _compute_tile(latitudes, first // lanes, tile, skip, half, state, table)
             for each in range(n_maps):
-                at = 4 * each * run
-                _multiply(given, at, at + run, table, start, half, even)
+                at, begin = 4 * each * run + skip * lanes, start + skip * TILE * lanes
+                _multiply(given, at, at + run, table, begin, half - skip, even)
                 if step == 1:
-                    _multiply(given, at + 2 * run, at + 3 * run, table, start + TILE * run, half, odd)
+                    _multiply(given, at + 2 * run, at + 3 * run, table, begin + TILE * run, half - skip, odd)
                 for ring in range(tile, min(tile + TILE, (n_rings + 1) // 2)):
                     at = 2 * (ring - tile) * lanes
                     for row, sign in (n_rings - 1 - ring, -1), (ring, 1):

@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 from torch.nn import functional
 
@@ -17,8 +18,14 @@ from .grids import Rings
 from .harmonics import degrees, legendre_step, orders
 
 _ORDERS_PER_BLOCK = 32
+_MAX_FITTED_DEGREE = 200
 # Smaller entries change no result, and become denormal in float32, which some processors are slow at.
 _NEGLIGIBLE = 1e-20
+
+
+def one_blas_thread() -> threadpool_limits:
+    """On a busy machine, threads that wait for each other make small factorisations fifty times as slow."""
+    return threadpool_limits(1, "blas")
 
 
 def sectoral_harmonics(colatitudes: np.ndarray, lmax: int) -> np.ndarray:
@@ -28,24 +35,26 @@ def sectoral_harmonics(colatitudes: np.ndarray, lmax: int) -> np.ndarray:
     return np.cumprod(np.vstack([np.full_like(colatitudes, (4 * np.pi) ** -0.5), steps]), axis=0)
 
 
-def legendre_tables(colatitudes: np.ndarray, lmax: int, even: bool) -> list[np.ndarray]:
-    """Tabulate, block by block, the harmonic of order m and degree m + parity + 2k at longitude 0.
+def legendre_table(colatitudes: np.ndarray, lmax: int, even: bool, block: range) -> np.ndarray:
+    """The harmonic of each order m in ``block``, and of degree m + parity + 2k, at longitude 0.
 
-    Each block has shape (2 · n_orders, n_k, n_rings), with the parity running fastest on its first axis.
+    The shape is (2 · n_orders, n_k, n_rings), with the parity running fastest on the first axis.
     """
-    z, sectoral = np.cos(colatitudes), sectoral_harmonics(colatitudes, lmax)
-    tables = []
-    for first in range(0, lmax + 1, _ORDERS_PER_BLOCK):
-        m = np.arange(first, min(first + _ORDERS_PER_BLOCK, lmax + 1))[:, None]
-        table = np.zeros((len(m), 2, (lmax - first) // 2 + 1, len(z)))
-        before, current = np.zeros((len(m), len(z))), sectoral[m[:, 0]]
-        for offset in range(lmax - first + 1):
-            if offset:
-                before, current = current, legendre_step(m + offset, m, z, current, before)
-            is_kept = (m + offset <= lmax) & ((m + offset) % (2 if even else 1) == 0)
-            table[:, offset % 2, offset // 2] = current * (is_kept & (abs(current) > _NEGLIGIBLE))
-        tables.append(table.reshape(2 * len(m), -1, len(z)))
-    return tables
+    z, m = np.cos(colatitudes), np.array(block)[:, None]
+    table = np.zeros((len(m), 2, (lmax - block[0]) // 2 + 1, len(z)))
+    before, current = np.zeros((len(m), len(z))), sectoral_harmonics(colatitudes, block[-1])[block[0] :]
+    for offset in range(lmax - block[0] + 1):
+        if offset:
+            before, current = current, legendre_step(m + offset, m, z, current, before)
+        is_kept = (m + offset <= lmax) & ((m + offset) % (2 if even else 1) == 0)
+        table[:, offset % 2, offset // 2] = current * (is_kept & (abs(current) > _NEGLIGIBLE))
+    return table.reshape(2 * len(m), -1, len(z))
+
+
+def legendre_tables(colatitudes: np.ndarray, lmax: int, even: bool) -> list[np.ndarray]:
+    every = range(lmax + 1)
+    blocks = (every[first : first + _ORDERS_PER_BLOCK] for first in every[::_ORDERS_PER_BLOCK])
+    return [legendre_table(colatitudes, lmax, even, block) for block in blocks]
 
 
 def least_squares_tables(
@@ -80,8 +89,14 @@ class Latitudes:
         self.weights = (
             rings.point_weights[: len(self.colatitudes)] if fits else np.ones_like(self.colatitudes)
         )
-        #: Whether the tables are the harmonics times ``weights``, as they are where quadrature is exact.
-        self.follow_recurrence = not fits or rings.integrates(2 * lmax)
+        north = np.arange(len(self.colatitudes))
+        #: The points of each ring, with those of its mirror image.
+        self.sizes = rings.sizes[north] * np.where(2 * north + 1 == rings.n_mirrored, 1, 2)
+        #: Whether the tables are the harmonics times ``weights``. They are where quadrature is exact, and on
+        #: a large HEALPix grid, where `_aliasing` corrects it at less cost than that of tables.
+        self.follow_recurrence = (
+            not fits or rings.integrates(2 * lmax) or (rings.is_healpix and lmax > _MAX_FITTED_DEGREE)
+        )
 
     def tables(self) -> list[np.ndarray]:
         if not self.follow_recurrence:
@@ -90,11 +105,9 @@ class Latitudes:
 
     @cached_property
     def _fits(self) -> list[np.ndarray]:
-        north = np.arange(len(self.colatitudes))
-        sizes = self.rings.sizes[north] * np.where(2 * north + 1 == self.rings.n_mirrored, 1, 2)
-        return least_squares_tables(
-            legendre_tables(self.colatitudes, self.lmax, self.even), self.weights, sizes
-        )
+        tables = legendre_tables(self.colatitudes, self.lmax, self.even)
+        with one_blas_thread():
+            return least_squares_tables(tables, self.weights, self.sizes)
 
 
 class Legendre:

@@ -9,7 +9,7 @@ import torch
 from scipy.spatial.transform import Rotation
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from neurosphere.sphere import Grid, SphericalTransform, _compiled, real_harmonics, rotate
+from neurosphere.sphere import Grid, SphericalTransform, _compiled, _legendre, real_harmonics, rotate
 from tests.equivariance import TOLERANCES, relative_error
 from tests.sphere.devices import assert_same_on, on_other_devices
 
@@ -121,6 +121,32 @@ def test_a_large_batch_equals_its_rows(typical):
     for row in 0, 350, 700:
         assert relative_error(coefficients[row], typical.analysis(values[row])) < 1e-5
         assert relative_error(synthesised[row], typical.synthesis(coefficients[row])) < 1e-5
+
+
+def test_maps_side_by_side_in_the_lanes_give_the_series_and_its_fit(transform):
+    grid = transform.grid
+    basis = real_harmonics(grid.points, transform.lmax, even=transform.even)
+    coefficients, noise = torch.randn(11, transform.n_coefficients), torch.randn(11, len(grid))
+    coefficients[3], noise[3], others = torch.nan, torch.nan, np.arange(11) != 3
+    series = coefficients[others].double().numpy() @ basis.T
+    assert relative_error(transform.synthesis(coefficients)[others], series) < 1e-6
+    assert relative_error(transform(noise)[others], transform(noise[others].double())) < 1e-5
+
+
+@pytest.mark.parametrize(("nside", "lmax", "even"), [(6, 12, False), (11, 21, False), (13, 26, True)])
+def test_corrected_quadrature_on_healpix_is_least_squares_and_so_is_its_gradient(
+    nside, lmax, even, monkeypatch
+):
+    monkeypatch.setattr(_legendre, "_MAX_FITTED_DEGREE", 0)
+    monkeypatch.setattr(_compiled, "_MAX_DEGREE_WITHOUT_FFT", 0)
+    monkeypatch.setattr("neurosphere.sphere.transform._MAX_DENSE_COEFFICIENTS", 0)
+    transform = SphericalTransform(grid := Grid.healpix(nside), lmax, even=even)
+    inverse = torch.from_numpy(np.linalg.pinv(real_harmonics(grid.points, lmax, even=even)))
+    noise = torch.randn(2, len(grid), dtype=torch.float64, requires_grad=True)
+    fit = transform(noise)
+    assert relative_error(fit.detach(), noise.detach() @ inverse.T) < 1e-10
+    gradient = torch.randn_like(fit)
+    assert relative_error(torch.autograd.grad(fit, noise, gradient)[0], gradient @ inverse) < 1e-10
 
 
 def test_an_empty_batch_passes(typical):
