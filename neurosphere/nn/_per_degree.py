@@ -32,7 +32,7 @@ class PerDegreeProduct(torch.autograd.Function):
             )
         ctx.save_for_backward(weight, coefficients)
         ctx.step, result = step, coefficients.new_empty(batch, n_out, count)
-        _mix(_array(weight), _array(coefficients), step, result.numpy())
+        _mix(as_array(weight), as_array(coefficients), step, result.numpy())
         return result
 
     @staticmethod
@@ -45,13 +45,13 @@ class PerDegreeProduct(torch.autograd.Function):
             return torch.stack(of_weights), torch.cat(blocks, 2), None
         if ctx.needs_input_grad[0]:
             of_weight = weight.new_zeros(weight.shape)
-            _correlate(_array(gradient), _array(coefficients), ctx.step, of_weight.numpy())
+            _correlate(as_array(gradient), as_array(coefficients), ctx.step, of_weight.numpy())
         if ctx.needs_input_grad[1]:
             of_coefficients = PerDegreeProduct.apply(weight.mT, gradient, ctx.step)
         return of_weight, of_coefficients, None
 
 
-def _array(tensor: Tensor) -> np.ndarray:
+def as_array(tensor: Tensor) -> np.ndarray:
     return tensor.contiguous().numpy(force=True)
 
 

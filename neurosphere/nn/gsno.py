@@ -1,6 +1,7 @@
 """The Green's-function spherical neural operator, as one block of a network."""
 
 import copy
+import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -11,8 +12,26 @@ from neurosphere.sphere.grids import Grid
 from neurosphere.sphere.transform import SphericalTransform
 
 from .fused import ALL_BRANCHES, Branch, FusedOperator
+from .operators import suits_loops
 
 __all__ = ["GSNO"]
+
+_CONSTANT = math.sqrt(4 * math.pi)  # the coefficient of degree 0 of the function 1
+_LEAST_POINTS = 2048
+
+
+class GELU(nn.GELU):
+    """torch's, but for large float32 maps on a CPU, where a compiled loop gives the same within 1e-6."""
+
+    def __init__(self) -> None:
+        super().__init__()  # with no choice of approximation
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not (suits_loops(input) and input.dtype == torch.float32 and input.shape[-1:] >= (_LEAST_POINTS,)):
+            return super().forward(input)
+        from ._gelu import CompiledGelu  # numba is slow to import
+
+        return CompiledGelu.apply(input)
 
 
 class GSNO(nn.Module):
@@ -66,7 +85,7 @@ class GSNO(nn.Module):
         branches: Sequence[Branch] = ALL_BRANCHES,
         even: bool = False,
         isotropic: bool = False,
-        activation: Callable[[], nn.Module] | nn.Module | None = nn.GELU,
+        activation: Callable[[], nn.Module] | nn.Module | None = GELU,
     ) -> None:
         super().__init__()
         self.operator = FusedOperator(
@@ -125,13 +144,12 @@ class GSNO(nn.Module):
             return self.forward(flat).unflatten(-1, self.out_grid.shape)
         check_tensor(values, "values", (self.operator.in_channels, len(self.grid)), self._source._value_hint)
         coefficients = self._source.analysis(values)
-        spectral = self.operator(coefficients)
+        # The bias is a constant function, which is cheaper to add as its one coefficient.
+        bias = nn.functional.pad(self.skip.bias[:, None] * _CONSTANT, (0, self.operator.n_coefficients - 1))
+        spectral = self.operator(coefficients) + bias
         if self._keeps_grid:
-            return self.activation(
-                self._target.synthesis(spectral) + _mix_channels(self.skip.weight, values, self.skip.bias)
-            )
-        result = self._target.synthesis(spectral + _mix_channels(self.skip.weight, coefficients))
-        return self.activation(result + self.skip.bias[:, None])
+            return self.activation(_add_mix(self._target.synthesis(spectral), self.skip.weight, values))
+        return self.activation(self._target.synthesis(_add_mix(spectral, self.skip.weight, coefficients)))
 
     def _place(self, grid: Grid, out_grid: Grid | None) -> None:
         lmax, even = self.operator.lmax, self.operator.even
@@ -156,11 +174,10 @@ def _as_module(activation: Callable[[], nn.Module] | nn.Module | None) -> nn.Mod
     return module
 
 
-def _mix_channels(weight: Tensor, tensor: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Compute ``weight @ tensor + bias`` without changing the memory order of ``tensor``."""
+def _add_mix(total: Tensor, weight: Tensor, tensor: Tensor) -> Tensor:
+    """Compute ``total + weight @ tensor`` without changing the memory order of ``tensor``."""
     if last_axis_is_outermost(tensor):
-        return nn.functional.linear(tensor.movedim(-1, 0), weight, bias).movedim(0, -1)
+        return total + nn.functional.linear(tensor.movedim(-1, 0), weight).movedim(0, -1)
     maps = tensor.reshape(-1, *tensor.shape[-2:])
     weights = weight.expand(maps.shape[0], -1, -1).contiguous()
-    mixed = torch.bmm(weights, maps) if bias is None else torch.baddbmm(bias[:, None], weights, maps)
-    return mixed.view(*tensor.shape[:-2], *mixed.shape[1:])
+    return torch.baddbmm(total.reshape(-1, *total.shape[-2:]), weights, maps).view(total.shape)

@@ -11,10 +11,13 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from neurosphere.sphere._tensors import is_plain
+
 __all__ = ["Coupling", "Kernel", "Pattern", "PerDegree"]
 
 # One batched product needs a copy of the weights for every order; past this many numbers, loop over degrees.
 _MAX_REPEATED_WEIGHTS = 2**20
+_MAX_THIN_BATCH = 8  # for a larger one, BLAS is faster than the loops of `_pattern`
 
 
 @dataclass(frozen=True)
@@ -62,14 +65,43 @@ class Pattern:
         return (result if self.mix is None else result @ self.mix.T).transpose(0, 1)
 
     def _by_channel(self, coefficients: Tensor, even: bool) -> Tensor:
-        result = self._pattern(coefficients[..., 0])
+        means = coefficients[..., 0]
         if self.mix is None:
-            return result.mT
+            return self._pattern(means).mT
+        in_eights = not any(size % 8 for size in self.weight.shape[1:])
+        if in_eights and len(means) <= _MAX_THIN_BATCH and is_plain(self.mix):
+            from ._pattern import PatternProduct  # numba is slow to import
+
+            return PatternProduct.apply(self.weight, means * math.sqrt(4 * math.pi), self.mix)
+        result = self._pattern(means)
         return (self.mix @ result.flatten(0, 1).T).unflatten(1, result.shape[:2]).transpose(0, 1)
 
     def _pattern(self, means: Tensor) -> Tensor:
         return (means * math.sqrt(4 * math.pi) @ self.weight.flatten(0, 1).T).unflatten(
             1, self.weight.shape[:2]
+        )
+
+
+@dataclass(frozen=True)
+class OutputPattern:
+    """g(l, m) = pattern[l, m] * (weight · ∫f): a `Pattern` with one shape for each output channel.
+
+    ``weight`` is (out_channels, in_channels), ``pattern`` (out_channels, n_coeffs), and ``mix`` as there.
+    """
+
+    weight: Tensor
+    pattern: Tensor
+    mix: Tensor | None = None
+
+    def __call__(self, coefficients: Tensor, even: bool) -> Tensor:
+        return self._by_channel(coefficients.movedim(0, -1), even).movedim(-1, 0)
+
+    def _by_channel(self, coefficients: Tensor, even: bool) -> Tensor:
+        gains = coefficients[..., 0] * math.sqrt(4 * math.pi) @ self.weight.T
+        return (
+            gains[..., None] * self.pattern
+            if self.mix is None
+            else (self.mix * gains[:, None]) @ self.pattern
         )
 
 
@@ -94,13 +126,13 @@ class Coupling:
         return self.weight @ (coefficients @ self.matrix.T)
 
 
-Kernel = PerDegree | Pattern | Coupling
+Kernel = PerDegree | Pattern | OutputPattern | Coupling
 
 
 def mix_outputs(kernel: Kernel, mix: Tensor) -> Kernel:
     """The kernel that is ``kernel`` followed by a square mix of its channels."""
-    if isinstance(kernel, Pattern):
-        return Pattern(kernel.weight, mix if kernel.mix is None else mix @ kernel.mix)
+    if isinstance(kernel, Pattern | OutputPattern):
+        return replace(kernel, mix=mix if kernel.mix is None else mix @ kernel.mix)
     # Expanding the mix stops matmul from transposing, and so copying, the weights.
     return replace(kernel, weight=mix.expand(*kernel.weight.shape[:-2], -1, -1).contiguous() @ kernel.weight)
 
@@ -110,6 +142,8 @@ def check_kernel(kernel: Kernel, n_degrees: int, n_coefficients: int, channels: 
     expected: dict[str, tuple[int, ...]]
     if isinstance(kernel, Coupling):
         expected = {"weight": channels, "matrix": (n_coefficients, n_coefficients)}
+    elif isinstance(kernel, OutputPattern):
+        expected = {"weight": channels, "pattern": (channels[0], n_coefficients)}
     else:
         expected = {"weight": (n_degrees if isinstance(kernel, PerDegree) else n_coefficients, *channels)}
     for name, shape in expected.items():

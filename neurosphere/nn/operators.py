@@ -245,12 +245,21 @@ class AnisotropicOperator(GreenOperator):
 
 
 def _suits_compiled_loops(coefficients: Tensor, kernels: list[Kernel]) -> bool:
-    tensors = coefficients, *(kernel.weight for kernel in kernels)
+    weights = (kernel.weight for kernel in kernels)
     return (
-        all(is_plain(each) and each.is_cpu and each.dtype == coefficients.dtype for each in tensors)
-        and coefficients.shape[-1] >= _LEAST_COEFFICIENTS
-        and coefficients.is_contiguous()
-        and coefficients.element_size() >= 4
+        coefficients.shape[-1] >= _LEAST_COEFFICIENTS
+        and suits_loops(coefficients)
+        and all(is_plain(each) and each.is_cpu and each.dtype == coefficients.dtype for each in weights)
+    )
+
+
+def suits_loops(tensor: Tensor) -> bool:
+    """Whether a compiled loop can read it as it lies, and would not leave many threads idle."""
+    return (
+        is_plain(tensor)
+        and tensor.is_cpu
+        and tensor.is_contiguous()
+        and tensor.element_size() >= 4
         and torch.get_num_threads() <= _MOST_THREADS
         and not torch.is_autocast_enabled("cpu")
     )

@@ -132,6 +132,23 @@ def test_mistakes_are_refused():
         PositionalInput(HerglotzEncoding(), grid.points)
 
 
+def test_the_compiled_activation_is_gelu_to_second_order(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    values = torch.cat([torch.linspace(-9, 9, 4090), torch.tensor([-1e30, -1e4, 0, 1e4, 1e15, torch.nan])])
+    results = []
+    for activation, dtype in (
+        (GSNO(1, 1, 0, Grid.gauss(1)).activation, torch.float32),
+        (nn.GELU(), torch.float64),
+    ):
+        given = values.to(dtype, copy=True).requires_grad_()
+        output = activation(given)
+        (slope,) = torch.autograd.grad(output.sum(), given, retain_graph=True)
+        (again,) = torch.autograd.grad(output.sum(), given, create_graph=True)
+        results.append([output, slope, torch.autograd.grad(again.sum(), given)[0][:4090]])
+    assert "Compiled" in results[0][0].grad_fn.name()
+    torch.testing.assert_close(*results, rtol=3e-7, atol=1e-6, equal_nan=True, check_dtype=False)
+
+
 def test_the_activation_may_be_a_class_an_instance_or_none():
     def output(activation):
         torch.manual_seed(0)

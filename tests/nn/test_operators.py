@@ -16,6 +16,7 @@ from neurosphere.nn import (
     Pattern,
     PerDegree,
 )
+from neurosphere.nn.kernels import OutputPattern, mix_outputs
 from neurosphere.sphere import degrees
 from tests.equivariance import (
     TOLERANCES,
@@ -161,7 +162,8 @@ def test_a_closed_form_of_the_wrong_shape_is_refused(kernel, message):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 @pytest.mark.parametrize(
-    ("sizes", "even", "batch"), [((3, 5, 14), False, 11), ((9, 2, 20), True, 1), ((1, 1, 140), False, 2)]
+    ("sizes", "even", "batch"),
+    [((3, 5, 14), False, 11), ((9, 2, 20), True, 1), ((1, 1, 140), False, 2), ((16, 8, 14), False, 3)],
 )
 def test_the_compiled_loops_agree_with_the_plain_products_to_second_order(
     sizes, even, batch, dtype, monkeypatch
@@ -181,3 +183,14 @@ def test_the_compiled_loops_agree_with_the_plain_products_to_second_order(
         plain = results()
     for one, other in zip(compiled, plain, strict=True):
         assert relative_error(one.detach(), other.detach()) < 2000 * torch.finfo(dtype).eps
+
+
+@pytest.mark.parametrize("mixes", [0, 1, 2])
+def test_a_pattern_for_each_output_is_the_full_pattern_of_that_form(mixes):
+    weight, pattern, given = torch.randn(4, 3), torch.randn(4, 9), torch.randn(2, 3, 9)
+    kernels = OutputPattern(weight, pattern), Pattern(pattern.T[..., None] * weight)
+    for mix in torch.randn(mixes, 4, 4):
+        kernels = [mix_outputs(kernel, mix) for kernel in kernels]
+    expected = kernels[1](given.movedim(-1, 0), False)
+    assert relative_error(kernels[0](given.movedim(-1, 0), False), expected) < 1e-6
+    assert relative_error(kernels[0]._by_channel(given, False), expected.movedim(0, -1)) < 1e-6

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from neurosphere.cortex.networks.config import CortexGsnoSizes
-from neurosphere.nn import GSNO, GreenOperator, Pattern
-from neurosphere.nn.kernels import Kernel
+from neurosphere.nn import GSNO, GreenOperator
+from neurosphere.nn.kernels import Kernel, OutputPattern
 from neurosphere.sphere import Grid
 
 
@@ -25,7 +25,7 @@ class SeparableInvariant(GreenOperator):
         )
 
     def kernels(self) -> Sequence[Kernel]:
-        return [Pattern(0.1 * self.pattern * self.weight)]
+        return [OutputPattern(0.1 * self.weight, self.pattern[..., 0].T)]
 
 
 class CortexGsno(nn.Module):

@@ -20,6 +20,19 @@ from neurosphere.cortex.training.examples import Example
 MONITORED_LMAX = 16
 
 
+def labelling_loss(logits: Tensor, targets: Tensor, area_weight: float = 0) -> Tensor:
+    """Cross-entropy and a soft Dice, both by area, and the relative error of each region's area."""
+    probabilities, classes, weights = logits.softmax(dim=1), targets[0].long(), targets[1]
+    hits, empty = probabilities.gather(1, classes[:, None])[:, 0], logits.new_zeros(logits.shape[1])
+    overlap, sizes = (empty.index_add(0, classes, each) for each in (weights * hits, weights))
+    dice = (2 * overlap + 1) / (sizes + weights @ probabilities + 1)
+    loss = 1 - dice.mean() - 0.5 * (weights * (hits + 1e-12).log()).mean()
+    if area_weight:
+        areas = weights @ (2 * logits).softmax(dim=1)  # sharpened, to be near those of the argmax
+        loss += area_weight * (2 * (areas - sizes).abs() / (areas + sizes + 2)).mean()
+    return loss
+
+
 class CortexTask:
     """Targets are (batch, 2, pixels): each pixel's class, and its weight."""
 
@@ -42,17 +55,8 @@ class CortexTask:
         return arguments, targets
 
     def loss(self, output: list[Tensor], targets: Tensor) -> Tensor:
-        """Cross-entropy and a soft Dice, both by area, and the relative error of each region's area."""
-        losses = []
-        for logits, (classes, weights) in zip(output, targets, strict=True):
-            probabilities, classes = logits.softmax(dim=1), classes.long()
-            hits, empty = probabilities.gather(1, classes[:, None])[:, 0], logits.new_zeros(logits.shape[1])
-            overlap, sizes = (empty.index_add(0, classes, each) for each in (weights * hits, weights))
-            dice = (2 * overlap + 1) / (sizes + weights @ probabilities + 1)
-            losses.append(1 - dice.mean() - 0.5 * (weights * (hits + 1e-12).log()).mean())
-            if weight := self._recipe.training.area_weight:
-                areas = weights @ (2 * logits).softmax(dim=1)  # sharpened, to be near those of the argmax
-                losses[-1] += weight * (2 * (areas - sizes).abs() / (areas + sizes + 2)).mean()
+        area_weight = self._recipe.training.area_weight
+        losses = [labelling_loss(*pair, area_weight) for pair in zip(output, targets, strict=True)]
         return torch.stack(losses).mean()
 
     def validate(self, network: Any) -> tuple[dict[str, float], np.ndarray]:
