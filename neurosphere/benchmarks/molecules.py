@@ -75,20 +75,32 @@ class _Invariants(nn.Module):
         self.first = operator(len(ELEMENTS), width, LMAX)
         self.factors = operator(len(ELEMENTS), 2 * width, _INNER_LMAX)
         self.second = operator(width + len(ELEMENTS), width, _INNER_LMAX)
-        self.sphere = SphericalTransform(Grid.gauss(3 * _INNER_LMAX // 2 + 1), _INNER_LMAX)
-        self._sums = Constant((degrees(LMAX)[:, None] == range(LMAX + 1)) / (2.0 * np.arange(LMAX + 1) + 1))
+        self.sphere = SphericalTransform(
+            Grid.gauss(3 * _INNER_LMAX // 2 + 1, 3 * _INNER_LMAX + 1), _INNER_LMAX
+        )
+        self._means = Constant((degrees(LMAX) == np.c_[: LMAX + 1]) / (2.0 * np.c_[: LMAX + 1] + 1))
         self.size = len(ELEMENTS) + width * (LMAX + _INNER_LMAX + 3)
 
     def forward(self, coefficients: Tensor) -> Tensor:
-        sums, low = self._sums.like(coefficients), coefficients[..., : (_INNER_LMAX + 1) ** 2]
-        value, gate = self.sphere.synthesis(self.factors(low)).chunk(2, dim=1)
-        second = self.second(torch.cat([self.sphere.analysis(0.3 * value * gate), low], dim=1))
+        # With the coefficients outermost, no operator or transform has to transpose.
+        stacked, means = coefficients.permute(2, 0, 1).contiguous(), self._means.like(coefficients)
+        low = stacked[: (_INNER_LMAX + 1) ** 2]
+        value, gate = self.sphere.synthesis(self.factors(low.permute(1, 2, 0))).permute(2, 0, 1).chunk(2, 2)
+        product = 0.3 * self.sphere.analysis((value * gate).permute(1, 2, 0)).permute(2, 0, 1)
+        second = self.second(torch.cat([product, low], dim=2).permute(1, 2, 0)).permute(2, 0, 1)
         powers = (
-            self.first(coefficients).square() @ sums,
-            second.square() @ sums[: low.shape[-1], : _INNER_LMAX + 1],
+            self._first_powers(stacked, means),
+            torch.tensordot(means[: _INNER_LMAX + 1, : len(low)], second.square(), 1),
         )
-        roots = (torch.sqrt(power + 0.1).flatten(1) - 0.8 for power in powers)
-        return torch.cat([coefficients[..., 0], second[..., 0], *roots], dim=1)
+        roots = ((torch.sqrt(power + 0.1) - 0.8).permute(1, 2, 0).flatten(1) for power in powers)
+        return torch.cat([stacked[0], second[0], *roots], dim=1)
+
+    def _first_powers(self, stacked: Tensor, means: Tensor) -> Tensor:
+        """As quadratic forms in the input's Gram matrices, which need no gradient; (l, atoms, width)."""
+        (kernel,) = self.first.kernels()
+        by_element = stacked.mT.contiguous()
+        grams = torch.tensordot(means, by_element[:, None] * by_element[:, :, None], 1)
+        return grams.flatten(1, 2).mT @ (kernel.weight[..., None] * kernel.weight[..., None, :]).flatten(2).mT
 
 
 class EnergyNetwork(nn.Module):
