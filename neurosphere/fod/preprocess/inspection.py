@@ -136,7 +136,8 @@ def _slice_axis(repairs: Repairs) -> int:
     for axis in range(3):
         slices = Regions.of(repairs.positions[:, axis], repairs.judged).large()
         if (slices.sizes >= FEWEST_VOXELS).sum() > 1:
-            verdict = _judge(repairs, slices, _LEAST_IN_SLICE)
+            # A ghost or the pulse dims a region slightly, which along another axis would pass for slices.
+            verdict = _judge(repairs, slices, _LEAST_IN_SLICE * (1 if axis == usual else 2))
             damage[axis] = slices.sizes @ ((1 - verdict.ratios.clip(0, 2)) ** 2 * verdict.outlying).sum(
                 axis=1
             )

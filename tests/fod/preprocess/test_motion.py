@@ -15,6 +15,7 @@ from neurosphere.fod.preprocess.motion.splines import interpolate, sample, splin
 from neurosphere.io import Gradients, read_scan
 from neurosphere.parallel import Workers
 from tests.fod.heads import AFFINE, RADII, SHAPE, centred, poses, random_walk, scan_head, table
+from validation.damage import simulated_scan, simulated_tissue
 
 TABLE = table()
 WALK = random_walk(16)
@@ -274,6 +275,12 @@ def test_a_crop_is_left_alone_and_its_displaced_volumes_are_named():
     motion = estimate_motion(scan)
     assert undo_motion(scan, motion) is scan and not motion.estimated and not motion.summary()
     assert np.flatnonzero(motion.unaligned).tolist() == [4, 9]
+
+
+def test_the_contrast_between_bundles_in_a_crop_is_no_displacement():
+    """The fit moves a quarter of these volumes by about a voxel."""
+    scan = simulated_scan(simulated_tissue(102), 60, np.random.default_rng([100, 60, 2]))
+    assert not estimate_motion(scan).unaligned.any()
 
 
 @pytest.mark.parametrize("case", ["cube", "column", "slices"])

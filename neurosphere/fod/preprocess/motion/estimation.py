@@ -27,6 +27,7 @@ _FEWEST_COMPARED, _FEWEST_CORRECTED, _FEWEST_SLICES = 600, 6000, 8
 _STILL = 0.1  # beyond the estimate's error; resampling for less would blur more than it mends
 _STILL_IF_IN_DOUBT = 0.5
 _DISPLACED = 0.7  # from the rest of a crop
+_MENDED = 0.65  # of a displaced volume's unexplained variance, the most that is left once it is moved
 _LEAST_EDDY = 0.05
 _ERRORS = 4  # standard errors
 _NO_OUTLINE = 0.8  # of the image, filled with brain
@@ -136,13 +137,18 @@ def _displaced_in_crop(shell: ShellSeries, level: Level) -> np.ndarray:
     """A crop shows which volumes lie far from the rest of their shell, but not how to move them."""
     if len(shell.volumes) < 3:
         return shell.volumes[:0]
-    shell.load(level, 2 * DETAIL).fit(RIGID, degree=2)
-    transforms = shell.alignment.transforms
+    alignment = shell.load(level, 2 * DETAIL)
+    before = 1 - alignment.compare(2).correlations() ** 2
+    alignment.fit(RIGID, degree=2)
+    transforms = alignment.transforms
     distances = rms_displacement(
         transforms @ np.linalg.pinv(np.median(transforms, axis=0)), shell.head.moments
     )
-    limits = np.maximum(_DISPLACED * shell.head.voxel_size.min(), _ERRORS * shell.alignment.standard_errors())
-    return shell.volumes[distances > limits]
+    if not (far := distances > _DISPLACED * shell.head.voxel_size.min()).any():
+        return shell.volumes[:0]
+    # The contrast between bundles can pull a volume as far, but moving it then mends little.
+    mended = 1 - alignment.compare(2).correlations() ** 2 < _MENDED * before
+    return shell.volumes[far & mended & (distances > _ERRORS * alignment.standard_errors())]
 
 
 def _repair_dropouts(shells: list[ShellSeries], head: Head) -> tuple[int, list[Dropout]]:
