@@ -7,8 +7,10 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from importlib import import_module
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -19,7 +21,7 @@ from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextC
 from typer.core import TyperCommand
 
 from neurosphere.errors import Notice, explain, settings_of
-from neurosphere.parallel import allocated_cpus, available_threads, limit_threads
+from neurosphere.parallel import Workers, allocated_cpus, available_threads, limit_threads
 
 USER_ERRORS = (ValueError, OSError)
 _FLAGS: ContextVar[dict[str, str]] = ContextVar("flags")
@@ -174,3 +176,26 @@ def first_imports() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+@contextmanager
+def importing_meanwhile(modules: Iterable[str], workers: Workers) -> Iterator[None]:
+    """Import ``modules`` on a second core, if there is one. The block must not import them itself."""
+    if (workers.threads or available_threads()) < 2:
+        yield
+        return
+
+    def load() -> None:
+        with first_imports():
+            for name in modules:
+                import_module(name)
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(2e-4)  # or the block would wait 5 ms for the interpreter after each NumPy call
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            loading = pool.submit(load)
+            yield
+            loading.result()
+    finally:
+        sys.setswitchinterval(interval)

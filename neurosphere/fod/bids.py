@@ -63,6 +63,7 @@ class FodPipeline(TrainedPipeline):
             "motion_correction": None if options.motion_correction else False,
             "keep_outliers": options.keep_outliers or None,
             "peaks": options.peaks or None,
+            "lar": options.lar or None,
             "model_sha256": self.checksum,
         }
 
@@ -74,7 +75,7 @@ class FodPipeline(TrainedPipeline):
         return load_model(self.model, device=device)
 
     def process(self, model: TrainedFodModel, threads: int, task: Task, folder: Path) -> dict[str, Any]:
-        options, workers = self.options, Workers(threads)
+        options, workers = replace(self.options, lar=self.options.lar or model.reads_csd), Workers(threads)
         scan = read_listed_scan(task.inputs, options.bvec_rule, options.b0_threshold)
         scan = shells_for(scan, options.shell if len(scan.gradients.shells) > 2 else None, model)
         if shared := group_responses_for(task.inputs, scan.gradients):
@@ -87,7 +88,8 @@ class FodPipeline(TrainedPipeline):
         _write_sidecars(folder, names, fit.algorithm, options.format)
         own = fit.responses
         if shared:  # the group level averages each scan's own, however often it runs
-            own, _ = choose_engine(options.engine).responses(fit.source.masked, fit.source.brain, workers)
+            source = fit.source.acquired or fit.source
+            own, _ = choose_engine(options.engine).responses(source.masked, source.brain, workers)
         return {
             "Description": _IMAGES["wmfod"][1],
             "Basis": BASIS,
@@ -96,6 +98,7 @@ class FodPipeline(TrainedPipeline):
                 "normalise": result.bias is not None,
                 "motion_correction": options.motion_correction,
             },
+            "AcquiredVoxelSize": fit.source.acquired_edges,
             "Resampled": fit.source.resampled,
             "Shells": [shell.bval for shell in scan.gradients.shells[1:]],
             "ResponseScale": fit.response_scale,
@@ -134,7 +137,7 @@ def inherited_normalisation(sidecars: Iterable[Path]) -> bool | None:
 
 def _write_sidecars(folder: Path, names: dict[str, str], algorithm: str, extension: str) -> None:
     """Of all images but the FOD, whose sidecar is the study's record of the scan."""
-    fit = f"The {algorithm.upper()}-CSD fit that the prediction started from"
+    fit = f"The {algorithm.upper()}-CSD fit of the scan"
     contents: dict[str, Any] = {kind: {"Description": text} for kind, (_, text) in _IMAGES.items()}
     contents |= {kind: {"Description": text} for kind, text in _TENSOR_IMAGES.items()}
     contents |= {"lar_wmfod": {"Description": fit, "Basis": BASIS}, "mask": {"Type": "Brain"}}

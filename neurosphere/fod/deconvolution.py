@@ -6,11 +6,12 @@ import numpy as np
 
 from neurosphere.fod.csd.checks import fit_warnings, response_warnings
 from neurosphere.fod.csd.engines import choose_engine
+from neurosphere.fod.csd.linear import quick_csd
 from neurosphere.fod.csd.responses import Responses, intensity_scale
 from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.options import DEFAULTS, FodOptions
 from neurosphere.fod.preprocess.stage import PreprocessedScan, preprocess
-from neurosphere.fod.voxels import Measurements, Voxels
+from neurosphere.fod.voxels import MaskedScan, Measurements, Voxels
 from neurosphere.io.diffusion.scans import Scan
 from neurosphere.parallel import ALL_CORES, Workers
 
@@ -19,7 +20,8 @@ from neurosphere.parallel import ALL_CORES, Workers
 class Deconvolution:
     """``tissues`` in the rows of ``mask``, in units of ``responses``.
 
-    ``response_scale`` is the factor that given responses were multiplied by.
+    ``response_scale`` is the factor that given responses were multiplied by. Unless the fit is ``exact``,
+    it is `quick_csd`'s.
     """
 
     source: PreprocessedScan
@@ -27,6 +29,7 @@ class Deconvolution:
     responses: Responses
     response_scale: float
     warnings: tuple[str, ...]
+    exact: bool = True
 
     @property
     def scan(self) -> Scan:
@@ -53,7 +56,14 @@ def deconvolve_scan(
     scan: Scan, options: FodOptions = DEFAULTS, workers: Workers = ALL_CORES
 ) -> Deconvolution:
     """`preprocess`, and then SS3T-CSD on one shell or MSMT-CSD on several."""
-    engine, source, scale = choose_engine(options.engine), preprocess(scan, options, workers), 1.0
+    return deconvolve(preprocess(scan, options, workers), options, workers)
+
+
+def deconvolve(
+    source: PreprocessedScan, options: FodOptions, workers: Workers, *, exact: bool = True
+) -> Deconvolution:
+    """Estimate or scale the responses, and fit the three tissues."""
+    engine, scale = choose_engine(options.engine), 1.0
     fitted, brain = source.masked, source.brain
     if (responses := options.responses) is None:
         responses, warnings = engine.responses(fitted, brain, workers)
@@ -62,8 +72,19 @@ def deconvolve_scan(
         if options.response_scaling == "auto":
             scale = intensity_scale(fitted.signals[fitted.sampled_rows(brain)], fitted.gradients, responses)
             responses = responses.scaled(scale)
-    tissues = engine.deconvolve(fitted, responses, workers, options.directions)
-    np.nan_to_num(tissues.coefficients, copy=False, posinf=0, neginf=0)
+    tissues = fit_tissues(fitted, responses, options, workers, exact=exact)
     if options.preprocess:
         warnings += fit_warnings(fitted, brain, tissues, responses, given=options.responses is not None)
-    return Deconvolution(source, tissues, responses, scale, (*source.warnings, *warnings))
+    return Deconvolution(source, tissues, responses, scale, (*source.warnings, *warnings), exact)
+
+
+def fit_tissues(
+    scan: MaskedScan, responses: Responses, options: FodOptions, workers: Workers, *, exact: bool = True
+) -> Tissues:
+    """By the options' engine, or unless ``exact`` by `quick_csd`."""
+    if exact:
+        tissues = choose_engine(options.engine).deconvolve(scan, responses, workers, options.directions)
+    else:
+        tissues = quick_csd(scan.signals, scan.gradients, responses, workers=workers)
+    np.nan_to_num(tissues.coefficients, copy=False, posinf=0, neginf=0)
+    return tissues

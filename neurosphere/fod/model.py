@@ -115,7 +115,7 @@ class _TissueModel(ReconstModel):
             warnings.warn(self._reword_for_python(str(message)), stacklevel=3)
         values = np.zeros((*inside.shape, N_COEFFS + 3), np.float32)
         values[result.mask, :-1] = result.tissues.coefficients
-        values[result.mask, -1] = result.prediction.confidence if result.prediction else 0
+        values[result.mask, -1] = 0 if result.confidence is None else result.confidence
         shape, error = data.shape[:-1], result.fit.source.findings.table_error
         correction = error.matrix if error and error.corrected else np.eye(3)
         basis = FitBasis(result.fit.responses, bvals, self._geometry, correction)

@@ -20,6 +20,7 @@ class FodOptions:
     Without ``preprocess`` a scan is masked and otherwise fitted as it is. ``tensors`` asks for FA and MD.
     ``directions`` (N, 3) are those on which the FOD is kept non-negative.
     With ``normalise`` None, a crop or a single slice is not normalised.
+    ``lar`` asks for the full CSD beside a prediction.
     """
 
     shell: list[float] | None = None
@@ -35,6 +36,7 @@ class FodOptions:
     directions: "np.ndarray | None" = None
     normalise: bool | None = None
     peaks: bool = False
+    lar: bool = False
     format: ImageFormat = "nii.gz"
 
     @property

@@ -1,6 +1,7 @@
 """From a scan, or its LAR-FOD, to the tissues: preprocess, CSD, network, normalise."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,10 +10,11 @@ from neurosphere.fod.analysis.peaks import find_peaks
 from neurosphere.fod.csd.engines import choose_engine
 from neurosphere.fod.csd.normalise import shows_bias
 from neurosphere.fod.csd.tissues import Tissues
-from neurosphere.fod.deconvolution import Deconvolution, deconvolve_scan
+from neurosphere.fod.deconvolution import Deconvolution, deconvolve, fit_tissues
 from neurosphere.fod.images import FodImage, preprocess_fod
 from neurosphere.fod.options import DEFAULTS, FodOptions
 from neurosphere.fod.preprocess.sampling import check_shells, choose_shells
+from neurosphere.fod.preprocess.stage import PreprocessedScan, preprocess
 from neurosphere.fod.voxels import FEWEST_FOR_STATISTICS, Voxels, is_image
 from neurosphere.io.diffusion.scans import MIN_DIRECTIONS, Scan
 from neurosphere.parallel import ALL_CORES, Workers
@@ -46,66 +48,129 @@ class Prediction:
 
 @dataclass(frozen=True, eq=False)
 class FodResult:
-    """Rows in the order of ``array[mask]``. ``tissues`` and the fit ``lar`` are divided by any ``bias``.
+    """Rows in the order of ``array[mask]``. ``tissues`` are divided by any ``bias``, and ``start`` is not.
 
-    There is no ``fit`` of a FOD image, and no ``prediction`` without a model.
+    ``start`` is the FOD image, or the tissues of ``fit``, which a FOD image lacks. Without a model there is
+    no ``prediction`` or ``confidence``. The ``prediction`` of an upsampled scan is of its acquired voxels.
     """
 
     options: FodOptions
+    workers: Workers
     affine: np.ndarray
     mask: np.ndarray
     tissues: Tissues
-    lar: Tissues
+    start: Tissues
     fit: Deconvolution | None
     prediction: Prediction | None
+    confidence: np.ndarray | None
     bias: np.ndarray | None
-    peaks: np.ndarray | None
     warnings: list[str]
 
     @property
     def fod(self) -> np.ndarray:
         return self.tissues.wm
 
+    @cached_property
+    def lar(self) -> Tissues:
+        """SS3T-CSD or MSMT-CSD, divided by any ``bias``. It is solved now, if the model did not need it."""
+        fit, tissues = self.fit, self.start
+        if fit and not fit.exact:
+            tissues = fit_tissues(fit.source.masked, fit.responses, self.options, self.workers)
+        return tissues if self.bias is None else tissues / self.bias
+
+    @cached_property
+    def peaks(self) -> np.ndarray:
+        """(voxels, 9): three axes, each as long as its amplitude."""
+        axes, amplitudes = find_peaks(self.fod, threshold=0)
+        return (axes * amplitudes[..., None]).reshape(len(axes), -1).astype(np.float32)
+
 
 def run(
-    source: Scan | FodImage,
+    source: Scan | PreprocessedScan | FodImage,
     options: FodOptions = DEFAULTS,
     model: "TrainedFodModel | None" = None,
     workers: Workers = ALL_CORES,
 ) -> FodResult:
     """Pass a scan, whose shells are chosen, through every stage. Without a ``model`` the result is CSD's."""
-    start = deconvolve_scan(source, options, workers) if isinstance(source, Scan) else preprocess_fod(source)
-    fit = start if isinstance(start, Deconvolution) else None
-    prediction, bias, peaks, warnings = None, None, None, [*start.warnings]
-    tissues = lar = start.tissues
+    if isinstance(source, Scan):
+        source = preprocess(source, options, workers)
+    if isinstance(source, FodImage):
+        start: Deconvolution | FodImage = preprocess_fod(source)
+        fit, affine = None, source.affine
+    elif model and source.acquired:
+        return _on_given_grid(run(source.acquired, options, model, workers), source)
+    else:
+        start = fit = deconvolve(source, options, workers, exact=model is None or model.reads_csd)
+        affine = source.scan.affine
+    tissues, prediction, confidence, warnings = start.tissues, None, None, [*start.warnings]
     if model:
         voxels = start.voxels() if is_image(start.mask) else start.voxels().isolated()
         prediction = enhance(voxels, model, workers)
         if fit:
-            confidence = fit.source.findings.lower_confidence(prediction.confidence)
-            prediction = replace(prediction, confidence=confidence)
-        tissues, warnings = prediction.tissues, [*warnings, *prediction.warnings]
-    normalise = options.normalise
-    if fit and (shows_bias(fit.source.bias_region, source.affine) if normalise is None else normalise):
+            lower = fit.source.findings.lower_confidence(prediction.confidence)
+            prediction = replace(prediction, confidence=lower)
+        tissues, confidence = prediction.tissues, prediction.confidence
+        warnings += prediction.warnings
+    bias, normalise = None, options.normalise
+    if fit and (shows_bias(fit.source.bias_region, affine) if normalise is None else normalise):
         # Beside a FOD that is predicted alone, the fitted GM and CSF sum to nothing in particular.
-        whole = tissues if model and model.predicts_tissues else lar
+        whole = tissues if model and model.predicts_tissues else start.tissues
         bias = choose_engine(options.engine).bias(whole, fit.source.masked, fit.source.bias_region, workers)
-        tissues, lar = tissues / bias, lar / bias
-    if options.peaks:
-        axes, amplitudes = find_peaks(tissues.wm, threshold=0)
-        peaks = (axes * amplitudes[..., None]).reshape(len(axes), -1).astype(np.float32)
-    return FodResult(options, source.affine, start.mask, tissues, lar, fit, prediction, bias, peaks, warnings)
+        tissues = tissues / bias
+    return FodResult(
+        options,
+        workers,
+        affine,
+        start.mask,
+        tissues,
+        start.tissues,
+        fit,
+        prediction,
+        confidence,
+        bias,
+        warnings,
+    )
+
+
+def _on_given_grid(result: FodResult, source: PreprocessedScan) -> FodResult:
+    """Interpolate the prediction of ``source.acquired``. The fit stays one of the given values."""
+    grid, fit, masks = source.grid, result.fit, (result.mask, source.masked.mask)
+    assert grid and fit and result.confidence is not None
+    tissues = Tissues(grid.enlarge_rows(result.tissues.coefficients, masks))
+    confidence, fibreless = grid.enlarge_rows(result.confidence, masks, "linear"), tissues.density <= 0
+    tissues.wm[fibreless], confidence[fibreless] = 0, 0
+    for amount in tissues.gm, tissues.csf:
+        amount.clip(0, out=amount)
+    rough = fit_tissues(source.masked, fit.responses, result.options, result.workers, exact=False)
+    return replace(
+        result,
+        affine=source.scan.affine,
+        mask=source.masked.mask,
+        tissues=tissues,
+        start=rough,
+        fit=replace(
+            fit, source=source, tissues=rough, warnings=(*source.warnings, *fit.warnings), exact=False
+        ),
+        confidence=confidence.clip(0, 1),
+        bias=None if result.bias is None else grid.enlarge_rows(result.bias, masks, "linear"),
+        warnings=[*source.warnings, *result.warnings],
+    )
 
 
 def shells_for(scan: Scan, bvals: list[float] | None, model: "TrainedFodModel | None") -> Scan:
     """The shells at ``bvals``; by default all, or the only one for a model that reads no more."""
     if model is None:
         return choose_shells(scan, bvals)
+    return shells_for_network(scan, bvals, any_protocol=model.any_protocol)
+
+
+def shells_for_network(scan: Scan, bvals: list[float] | None, *, any_protocol: bool) -> Scan:
+    """As `shells_for`, before the model is loaded."""
     if not bvals:
         check_shells(scan.gradients, scan.name)
-    scan = choose_shells(scan, bvals, several=model.any_protocol)
+    scan = choose_shells(scan, bvals, several=any_protocol)
     count = sum(map(scan.gradients.count_directions, scan.gradients.shells[1:]))
-    if count < (fewest := MIN_DIRECTIONS if model.any_protocol else _FEWEST_FOR_NOISE):
+    if count < (fewest := MIN_DIRECTIONS if any_protocol else _FEWEST_FOR_NOISE):
         raise ValueError(f"{scan.name} has too few directions ({count}); at least {fewest} are needed.")
     if count >= _FEWEST_FOR_NOISE:
         return scan

@@ -12,6 +12,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.transform import Rotation
 
 from neurosphere.fod.analysis.metrics import acc
+from neurosphere.fod.networks.config import GsnoSizes
+from neurosphere.fod.networks.coverage import Coverage
+from neurosphere.fod.networks.network import FodNetwork
+from neurosphere.fod.networks.store import TrainedFodModel
 from neurosphere.fod.options import DEFAULTS, FodOptions
 from neurosphere.fod.outputs.names import output_names
 from neurosphere.io import Gradients, read_scan, write_image, write_scan
@@ -67,8 +71,8 @@ def test_demo_prints_the_true_gain(demo, wm):
 
 def test_outputs_lie_on_the_scans_grid_and_say_where_they_came_from(demo, subject, scan, tmp_path):
     out = tmp_path / "out"
-    assert run("predict", subject, "-o", out, "--quiet", "--threads", 1) == ""
-    assert names(out) - {RECORD} == set(output_names(FodOptions(tensors=True)).values())
+    assert run("predict", subject, "-o", out, "--lar", "--quiet", "--threads", 1) == ""
+    assert names(out) - {RECORD} == set(output_names(FodOptions(tensors=True, lar=True)).values())
     image = nib.load(out / "wmfod.nii.gz")
     assert (image.shape, image.get_data_dtype()) == ((*scan.mask.shape, 45), np.float32)
     assert_allclose(image.affine, scan.affine)
@@ -80,6 +84,23 @@ def test_outputs_lie_on_the_scans_grid_and_say_where_they_came_from(demo, subjec
     assert (sidecar["format_version"], sidecar["mask_voxels"]) == (1, scan.mask.sum())
     assert (sidecar["scan"]["bval"], sidecar["scan"]["directions"]) == (1000, 30)
     assert sidecar["scan"]["snr"] == pytest.approx(20, rel=0.15)
+
+
+def test_the_full_fit_is_solved_only_when_asked_for_and_changes_no_prediction(scan, tmp_path):
+    TrainedFodModel(FodNetwork(GsnoSizes()), Coverage(), ()).save(model := tmp_path / "model.safetensors")
+    scan = replace(scan, data=scan.data[:, :, 1:3], mask=scan.mask[:, :, 1:3])
+    plain, asked = (
+        predicted(scan, tmp_path / name, "--model", model, "--no-normalise", *flag)
+        for name, flag in (("plain", []), ("asked", ["--lar"]))
+    )
+    assert_array_equal(plain[0], asked[0])
+    assert plain[0].any()
+    assert names(tmp_path / "asked/out") - names(tmp_path / "plain/out") == {"lar_wmfod.nii.gz"}
+    run("csd", tmp_path / "asked/in", "-o", tmp_path / "csd")
+    assert_array_equal(stored(tmp_path / "asked/out/lar_wmfod.nii.gz"), stored(tmp_path / "csd/wmfod.nii.gz"))
+    pages = [(tmp_path / name / "out/report.html").read_text(encoding="utf-8") for name in ("plain", "asked")]
+    assert ["quick linear deconvolution" in page for page in pages] == [True, False]
+    assert all("predicted from the signal" in page for page in pages)
 
 
 def test_turning_the_gradients_turns_the_result(demo, scan, wm, tmp_path):
@@ -123,7 +144,7 @@ def test_a_flipped_table_is_corrected_and_named(data, tmp_path):
     assert json.loads((tmp_path / "out/wmfod.json").read_bytes())["gradient_correction"] == change
     assert_allclose(fod, right, atol=2e-3)
 
-    fod, printed = predicted(with_directions(scan, flip), tmp_path / "given", "--bvec-rule", "fsl")
+    fod, printed = predicted(with_directions(scan, flip), tmp_path / "given", "--bvec-rule", "fsl", "--lar")
     dense = right[..., 0] > 0.15
     assert "used as given" in printed
     assert acc(fod[dense], rotate(right[dense], flip, even=True)).mean() > 0.99
@@ -140,7 +161,7 @@ def test_a_scan_unlike_the_training_data_is_warned_of_even_when_quiet(scan, tmp_
 
 def test_a_single_slice_gains_too(demo, scan, wm, tmp_path):
     one = np.s_[:, :, 2:3]
-    fod, _ = predicted(replace(scan, data=scan.data[one], mask=scan.mask[one]), tmp_path)
+    fod, _ = predicted(replace(scan, data=scan.data[one], mask=scan.mask[one]), tmp_path, "--lar")
     truth = stored(demo / "true_wmfod.nii.gz")[one]
     before = acc(stored(tmp_path / "out/lar_wmfod.nii.gz"), truth)[wm[one]].mean()
     assert 1 - acc(fod, truth)[wm[one]].mean() < 0.85 * (1 - before)

@@ -34,6 +34,9 @@ KeepOutliers = Annotated[
     bool, typer.Option("--keep-outliers", help="Find and name damaged data, but repair nothing.")
 ]
 Peaks = Annotated[bool, typer.Option("--peaks", help="Also write the three largest peaks, as sh2peaks does.")]
+Lar = Annotated[
+    bool, typer.Option("--lar", help="Also solve and write the scan's own CSD, which takes much longer.")
+]
 Model = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="What `train` wrote. [default: the shipped model]"),

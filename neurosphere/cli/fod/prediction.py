@@ -1,32 +1,30 @@
 """``predict`` and ``demo``."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from neurosphere.cli.fod import options as flags
-from neurosphere.cli.fod.inputs import ScanFiles, fod_output, run_and_write
+from neurosphere.cli.fod.inputs import ScanCommand, ScanFiles, fod_output, run_and_write, scan_command
 from neurosphere.cli.options import Device, Force, Output, Quiet, Threads, Version
-from neurosphere.cli.terminal import first_imports, session
+from neurosphere.cli.terminal import first_imports, importing_meanwhile, session
 from neurosphere.fod.options import DEFAULTS, FodOptions
+from neurosphere.parallel import Workers
+
+if TYPE_CHECKING:
+    from neurosphere.fod.networks.store import TrainedFodModel
+    from neurosphere.fod.pipeline import FodResult
 
 
+@scan_command
 def predict(
-    source: flags.ScanPath,
-    output: Output,
-    mask: flags.Mask = None,
-    bval: flags.Bval = None,
-    bvec: flags.Bvec = None,
-    grad: flags.Grad = None,
-    shell: flags.Shell = None,
+    given: ScanCommand,
     peaks: flags.Peaks = False,
-    force: Force = False,
-    threads: Threads = None,
+    lar: flags.Lar = False,
     image_format: flags.Format = "nii.gz",
     normalise: flags.Normalise = None,
-    motion_correction: flags.MotionCorrection = True,
-    keep_outliers: flags.KeepOutliers = False,
     response_files: flags.ResponseFiles = None,
     response_scaling: flags.Scaling = "auto",
     model: flags.Model = None,
@@ -34,17 +32,12 @@ def predict(
         bool, typer.Option("--from-fod", help="INPUT is an SS3T-CSD FOD image of lmax 8, and not a scan.")
     ] = False,
     engine: flags.Engine = "builtin",
-    bvec_rule: flags.BvecRule = "auto",
-    b0_threshold: flags.B0Threshold = None,
-    device: Device = "auto",
-    quiet: Quiet = False,
-    version: Version = False,
 ) -> None:
     """Predict the FODs of a long multi-shell scan from a clinical one.
 
-    Writes wmfod.nii.gz (the prediction), gm.nii.gz, csf.nii.gz, lar_wmfod.nii.gz (SS3T-CSD, or MSMT-CSD of
-    several shells), {confidence,mask,fa,md,b0}.nii.gz, response_{wm,gm,csf}.txt, motion.tsv, outliers.tsv,
-    wmfod.json and report.html. FODs are in MRtrix3's basis and in scanner axes.
+    Writes wmfod.nii.gz (the prediction), {gm,csf,confidence,mask,fa,md,b0}.nii.gz, response_{wm,gm,csf}.txt,
+    motion.tsv, outliers.tsv, wmfod.json and report.html. --lar adds lar_wmfod.nii.gz, by SS3T-CSD or for
+    several shells by MSMT-CSD. FODs are in MRtrix3's basis and in scanner axes.
 
     \b
     Examples:
@@ -52,44 +45,65 @@ def predict(
       neurosphere-fod predict dwi.nii.gz --grad dwi.b --shell 1000 -o out
       neurosphere-fod predict wmfod.mif --from-fod --mask mask.mif -o out
     """
-    files = ScanFiles(source, mask, bval, bvec, grad, response_files)
-    options = FodOptions(
-        shell=shell,
-        bvec_rule=bvec_rule,
-        b0_threshold=b0_threshold,
-        motion_correction=motion_correction,
-        keep_outliers=keep_outliers,
+    from neurosphere.fod.outputs.names import output_names
+
+    files, output = replace(given.files, responses=response_files), given.output
+    options = replace(
+        given.options,
         tensors=True,
         engine=engine,
         response_scaling=response_scaling,
         normalise=normalise,
         peaks=peaks,
+        lar=lar,
         format=image_format,
     )
-    with session(threads, device, quiet) as terminal:
-        from neurosphere.fod.images import read_lar_fod
-        from neurosphere.fod.outputs.names import output_names
-        from neurosphere.parallel import Workers
+    if from_fod:
+        _refuse_scan_flags(files, options)
+    names = output_names(options, scan=not from_fod)
+    with fod_output(output, names.values(), given.force) as staging:
+        stages = _predict_from_fod if from_fod else _predict_scan
+        result = stages(staging, files, options, model, given.device, given.workers)
+    given.terminal.warn(result.warnings)
+    given.terminal.note(f"Wrote {output / names['wmfod']}; check it in {output / 'report.html'}")
 
-        if from_fod:
-            _refuse_scan_flags(files, options)
-        names = output_names(options, scan=not from_fod)
-        with fod_output(output, names.values(), force) as staging:
-            # Reading comes before the slow imports, so that a bad file is refused at once.
-            start = read_lar_fod(source, mask) if from_fod else files.read(options)
-            with first_imports():
-                from neurosphere.fod.networks.store import load_model
 
-            trained = load_model(model, signal=not from_fod, device=device)
-            workers = Workers(threads, terminal.progress)
-            result = run_and_write(staging, start, files, options, trained, workers)
-        terminal.warn(result.warnings)
-        terminal.note(f"Wrote {output / names['wmfod']}; check it in {output / 'report.html'}")
+def _predict_from_fod(
+    folder: Path, files: ScanFiles, options: FodOptions, model: Path | None, device: str, workers: Workers
+) -> "FodResult":
+    from neurosphere.fod.images import read_lar_fod
+
+    image = read_lar_fod(files.source, files.mask)  # before the slow imports, to refuse a bad file at once
+    return run_and_write(folder, image, files, options, _load_model(model, device, signal=False), workers)
+
+
+def _predict_scan(
+    folder: Path, files: ScanFiles, options: FodOptions, model: Path | None, device: str, workers: Workers
+) -> "FodResult":
+    """Torch is imported during the preprocessing, unless a model or a GPU that was named may be refused."""
+    scan = files.read(options)
+
+    from neurosphere.fod.pipeline import shells_for_network
+    from neurosphere.fod.preprocess.stage import preprocess
+
+    trained = _load_model(model, device) if model or device.startswith("cuda") else None
+    scan = shells_for_network(scan, options.shell, any_protocol=trained is None or trained.any_protocol)
+    options = files.with_responses(options, scan)
+    with importing_meanwhile(["torch", "matplotlib.figure"], workers):
+        source = preprocess(scan, options, workers)
+    return run_and_write(folder, source, files, options, trained or _load_model(None, device), workers)
+
+
+def _load_model(path: Path | None, device: str, *, signal: bool = True) -> "TrainedFodModel":
+    with first_imports():
+        from neurosphere.fod.networks.store import load_model
+
+    return load_model(path, signal=signal, device=device)
 
 
 def _refuse_scan_flags(files: ScanFiles, options: FodOptions) -> None:
     for name, value in (files.settings | options.settings | {"normalise": options.normalise or None}).items():
-        if name not in ("mask", "peaks", "format") and value != DEFAULTS.settings.get(name):
+        if name not in ("mask", "peaks", "lar", "format") and value != DEFAULTS.settings.get(name):
             raise ValueError(f"--from-fod takes no --{name.replace('_', '-')}, which is for scans.")
 
 
@@ -103,7 +117,8 @@ def demo(
 ) -> None:
     """Simulate a phantom, predict its FODs, and score them against the truth.
 
-    Needs no data and no network. Writes what `predict` does, the scan in phantom/, and true_wmfod.nii.gz.
+    Needs no data and no network. Writes what `predict --lar` does, the scan in phantom/, and
+    true_wmfod.nii.gz.
 
     \b
     Example:
@@ -115,9 +130,8 @@ def demo(
         from neurosphere.fod.outputs.names import output_names
         from neurosphere.fod.simulation.phantom import DEMO_PROTOCOL, demo_phantom
         from neurosphere.io import write_image, write_scan
-        from neurosphere.parallel import Workers
 
-        options = FodOptions(tensors=True)
+        options = FodOptions(tensors=True, lar=True)
         with fod_output(output, output_names(options).values(), force) as staging:
             trained, workers = load_model(None, device=device), Workers(threads, terminal.progress)
             scan, truth = demo_phantom()

@@ -61,6 +61,7 @@ def bids(
     motion_correction: flags.MotionCorrection = True,
     keep_outliers: flags.KeepOutliers = False,
     peaks: flags.Peaks = False,
+    lar: flags.Lar = False,
     model: flags.Model = None,
     engine: flags.Engine = "builtin",
     image_format: flags.Format = "nii.gz",
@@ -127,6 +128,8 @@ def bids(
         if normalise is False:
             kept = f"{study.output} was begun without normalisation, and goes on so."
             terminal.warn([f"{kept} Its densities cannot be compared; --normalise redoes the scans."])
+    model = model_path(model)
+    trained = load_model(model)
     options = FodOptions(
         shell=shell,
         bvec_rule=bvec_rule,
@@ -138,11 +141,12 @@ def bids(
         response_scaling=response_scaling,
         normalise=normalise,
         peaks=peaks,
+        lar=lar and not trained.reads_csd,  # such a model's results have it, and must not seem outdated
         format=image_format,
     )
-    model = model_path(model)
-    checksum = load_model(model).checksum
-    pipeline = FodPipeline(model and model.absolute(), checksum, study.device, options, group_responses)
+    pipeline = FodPipeline(
+        model and model.absolute(), trained.checksum, study.device, options, group_responses
+    )
     if connectomes:
         connectomes.run_after(pipeline, tasks)
     else:

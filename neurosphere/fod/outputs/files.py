@@ -10,6 +10,7 @@ import numpy as np
 
 from neurosphere import __version__
 from neurosphere.fod.csd.responses import LMAX, RESPONSE_FILES, write_responses
+from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.options import FodOptions
 from neurosphere.fod.outputs.names import subject_name
 from neurosphere.fod.pipeline import FodResult
@@ -29,12 +30,13 @@ def write_result(
     folder: Path, result: FodResult, names: Mapping[str, str], title: str, workers: Workers
 ) -> None:
     """Write the images, tables and report that ``names`` holds, as from `output_names`."""
-    jobs = [partial(_write_images, folder, result, names)]
+    lar = result.lar if "lar_wmfod" in names else None  # here, since it may take all threads
+    jobs = [partial(_write_images, folder, result, lar, names)]
     if "report.html" in names:
         from neurosphere.fod.outputs.report import write_report  # matplotlib is slow to import
         from neurosphere.fod.outputs.summary import report_content
 
-        jobs.append(partial(write_report, folder / names["report.html"], report_content(result, title)))
+        jobs.append(partial(write_report, folder / names["report.html"], report_content(result, lar, title)))
     workers.run("Writing", lambda part: jobs[part.start](), len(jobs), chunk=1)
     if fit := result.fit:
         _write_outliers(folder / names["outliers.tsv"], fit.source.findings)
@@ -104,6 +106,7 @@ def _preprocessing(source: PreprocessedScan) -> dict[str, Any]:
     error, axis = source.findings.table_error, source.motion.phase_axis
     return {
         "gradient_correction": error.change if error and error.corrected else None,
+        "acquired_voxel_edges": source.acquired_edges,
         "resampled": source.resampled,
         "eddy_axis": None if axis is None else "ijk"[axis],
         "quality": source.findings.counts,
@@ -115,16 +118,16 @@ def _write_json(path: Path, record: Mapping[str, object]) -> None:
     path.write_text(json.dumps(record, indent=1, default=str, allow_nan=False), encoding="utf-8")
 
 
-def _write_images(folder: Path, result: FodResult, names: Mapping[str, str]) -> None:
+def _write_images(folder: Path, result: FodResult, lar: Tissues | None, names: Mapping[str, str]) -> None:
     """One after another, since each is as large as the scan."""
     images = {
         "wmfod": result.fod,
         "gm": result.tissues.gm,
         "csf": result.tissues.csf,
-        "lar_wmfod": result.lar.wm,
-        "confidence": result.prediction.confidence if result.prediction else None,
+        "lar_wmfod": None if lar is None else lar.wm,
+        "confidence": result.confidence,
         "bias": result.bias,
-        "peaks": result.peaks,
+        "peaks": result.peaks if "peaks" in names else None,
         "mask": np.ones(len(result.tissues), dtype=bool),
     }
     if result.fit and (tensors := result.fit.source.tensors):

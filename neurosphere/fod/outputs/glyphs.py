@@ -64,9 +64,9 @@ def find_crossings(stacks: list[Stack], fods: _Floats, weights: _Floats) -> Patc
 
 
 def draw_glyphs(patch: Patch, versions: list[_Floats]) -> list[_Floats]:
-    """Draw a patch once for each version of the FODs (V, 45), all to one scale, in square pixels."""
+    """Draw a patch once for each version of its voxels' FODs (n, 45), all to one scale, in square pixels."""
     rows, spacing = patch.rows, np.array(patch.stack.spacing)
-    fods = np.stack([version[rows[rows >= 0]] for version in versions])
+    fods = np.stack(versions)
     peaks = (fods @ _basis(spiral_axes(400)).T).max(axis=(0, 2))
     # The largest few are shrunk to their cells, so that they do not dwarf the rest.
     fods = fods / np.maximum(1.03 * np.maximum(peaks, np.quantile(peaks, 0.6)), 1e-20)[:, None]

@@ -19,7 +19,8 @@ _GENERIC = re.compile(r"(dwi|dti|dmri|data|diffusion|t1w|(lar_)?wmfod|fod)?", re
 
 def output_names(options: FodOptions, *, network: bool = True, scan: bool = True) -> dict[str, str]:
     """Each output's file name, by its kind: an image's stem, or another file's plain name."""
-    images = {"wmfod": True, "mask": True, "gm": scan, "csf": scan, "lar_wmfod": network}
+    images = {"wmfod": True, "mask": True, "gm": scan, "csf": scan}
+    images |= {"lar_wmfod": network and (options.lar or not scan)}
     images |= {"confidence": network, "bias": scan and options.normalise is not False, "peaks": options.peaks}
     images |= dict.fromkeys(["fa", "md", "b0"], scan and options.tensors)
     others = {"wmfod.json": True, "report.html": network, "outliers.tsv": scan, "motion.tsv": scan}
@@ -40,7 +41,8 @@ def unrecorded_names(folder: Path) -> list[str]:
             peaks = folder / f"peaks.{ending}"
             ours = settings.get("peaks", peaks.exists() and peaks.stat().st_mtime <= path.stat().st_mtime)
             normalise, tensors = bool(settings.get("normalise")), has_motion and network
-            options = FodOptions(format=ending, normalise=normalise, peaks=ours, tensors=tensors)
+            lar = settings.get("lar", True)
+            options = FodOptions(format=ending, normalise=normalise, peaks=ours, lar=lar, tensors=tensors)
             found |= {*output_names(options, network=network, scan=not settings.get("from_fod")).values()}
         if settings.get("responses") and not network:
             found -= {*RESPONSE_FILES}

@@ -1,6 +1,6 @@
 """The report of one prediction: a self-contained HTML page for checking it by eye."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,7 +17,7 @@ from neurosphere.fod.outputs.panels import (
     scalar_maps,
     slice_size,
 )
-from neurosphere.fod.outputs.scan_report import scan_facts, scan_sections
+from neurosphere.fod.outputs.scan_report import scan_facts, scan_sections, voxel_size
 from neurosphere.fod.preprocess.stage import PreprocessedScan
 from neurosphere.io.diffusion.gradients import Gradients
 from neurosphere.io.files import PathLike
@@ -33,7 +33,8 @@ _STRONG_BIAS = 2.0
 class ReportContent:
     """The FODs ``before`` and ``after`` (V, 45), ``confidence`` and ``bias`` (V,) are rows of ``mask``.
 
-    ``responses``, ``gradients`` and ``source`` are None if the input was a FOD image.
+    ``responses``, ``gradients`` and ``source`` are None if the input was a FOD image. If ``before`` is only a
+    rough fit, ``solve`` gives the constrained one of some rows.
     """
 
     name: str
@@ -49,6 +50,7 @@ class ReportContent:
     methods: str
     source: PreprocessedScan | None = None
     bias: _Floats | None = None
+    solve: Callable[[NDArray[np.int32]], _Floats] | None = None
 
 
 def write_report(path: PathLike, content: ReportContent) -> None:
@@ -68,13 +70,16 @@ def write_report(path: PathLike, content: ReportContent) -> None:
     )
     whole = patch.stack.rows[patch.index]
     locator = direction_map(after, patch.stack, whole, slice_size(patch.stack, whole).max())
-    panels = [_glyph_panel(patch.stack, image) for image in glyphs.draw_glyphs(patch, [before, after])]
+    drawn = patch.rows[patch.rows >= 0]
+    versions = [_finite(content.solve(drawn)) if content.solve else before[drawn], after[drawn]]
+    panels = [_glyph_panel(patch.stack, image) for image in glyphs.draw_glyphs(patch, versions)]
     context = {
         "title": "FOD prediction",
         "name": content.name,
         "warnings": content.warnings,
         "facts": {**content.facts, **(scan_facts(content.source) if content.source else {})},
         "methods": content.methods,
+        "rough": content.solve is not None,
         "maps_before": [direction_map(before, stack, rows, room) for stack, rows in slices],
         "maps_after": [direction_map(after, stack, rows, room) for stack, rows in slices],
         "maps_confidence": scalar_maps(confidence, slices),
@@ -92,7 +97,7 @@ def write_preprocess_report(path: PathLike, source: PreprocessedScan, title: str
     """Write the page of a scan that was only preprocessed."""
     size = np.linalg.norm(source.scan.affine[:3, :3], axis=0)
     facts = {
-        "Voxel size": " × ".join(f"{length:.3g}" for length in size) + " mm",
+        "Voxel size": voxel_size(size),
         "Voxels in the mask": f"{source.masked.mask.sum():,}",
     }
     with style.context("default"):

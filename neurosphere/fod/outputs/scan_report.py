@@ -1,5 +1,6 @@
 """What the reports show of the scan itself: its slices, motion, outliers, mask and residuals."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -62,6 +63,8 @@ def scan_sections(source: PreprocessedScan) -> dict[str, object]:
 def scan_facts(source: PreprocessedScan) -> dict[str, str]:
     """Rows for the table of figures."""
     facts, motion = {}, source.motion
+    if edges := source.acquired_edges:
+        facts["Upsampled from, and processed at"] = voxel_size(edges)
     if motion.estimated:
         for label, values in (
             ("Displacement", motion.displacements),
@@ -75,6 +78,10 @@ def scan_facts(source: PreprocessedScan) -> dict[str, str]:
     if sides := _cut_off(source):
         facts["The field of view cuts off the brain"] = sides
     return facts
+
+
+def voxel_size(edges: Iterable[float]) -> str:
+    return " × ".join(f"{length:.3g}" for length in edges) + " mm"
 
 
 def cut_off_sides(brain: np.ndarray, affine: np.ndarray) -> list[str]:

@@ -1,17 +1,23 @@
 """What the report says of a prediction: its figures, and the methods text."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from neurosphere import __version__
+from neurosphere.fod.csd.engines import Builtin
 from neurosphere.fod.csd.responses import LMAX
+from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.deconvolution import Deconvolution
 from neurosphere.fod.options import FodOptions
 from neurosphere.fod.outputs.report import ReportContent
+from neurosphere.fod.outputs.scan_report import voxel_size
 from neurosphere.fod.pipeline import FodResult
 from neurosphere.fod.preprocess.stage import PreprocessedScan
+from neurosphere.parallel import Workers
 
 _ALGORITHMS = {
     "ss3t": "single-shell three-tissue constrained spherical deconvolution (Dhollander and Connelly 2016)",
@@ -19,12 +25,13 @@ _ALGORITHMS = {
 }
 
 
-def report_content(result: FodResult, title: str) -> ReportContent:
+def report_content(result: FodResult, lar: Tissues | None, title: str) -> ReportContent:
+    """Without ``lar``, the maps show the rough fit, and only the voxels of the glyphs are solved in full."""
     fit, prediction = result.fit, result.prediction
-    assert prediction is not None
+    assert prediction is not None and result.confidence is not None
     model, size = prediction.model, np.linalg.norm(result.affine[:3, :3], axis=0)
     facts = {
-        "Voxel size": " × ".join(f"{length:.3g}" for length in size) + " mm",
+        "Voxel size": voxel_size(size),
         "Voxels in the mask": f"{len(result.tissues):,}",
     }
     if "snr" in prediction.scan:
@@ -33,22 +40,26 @@ def report_content(result: FodResult, title: str) -> ReportContent:
     if fit:
         reason = "too small a region to find it" if result.options.normalise is None else "as asked"
         facts["Bias field"] = f"Not divided out: {reason}" if result.bias is None else "Divided out"
-    products = ", with grey matter and CSF," if model.predicts_tissues else ""
+    products = ", with grey matter and CSF," if fit and model.predicts_tissues else ""
+    origin = "single-shell ones" if not fit else "that fit" if model.reads_csd else "the signal"
     methods = [
-        *(_classical_methods(fit, result.options) if fit else ()),
+        *(_classical_methods(fit, result.options, fitted=model.reads_csd) if fit else ()),
         f"Fibre orientation distributions (lmax {LMAX}) of a long multi-shell scan{products} were predicted "
-        f"from {'that fit' if fit else 'single-shell ones'} with neurosphere {__version__} "
+        f"from {origin} with neurosphere {__version__} "
         f"(model '{Path(model.name).name}', weights {model.checksum[:12]}).",
     ]
     if result.bias is not None:
         methods.append("Their intensity was normalised over three tissues (Raffelt et al. 2017).")
+    if fit and fit.source.acquired:
+        methods.append("They were then interpolated cubically onto the given grid.")
     return ReportContent(
         name=title,
         affine=result.affine,
         mask=result.mask,
-        before=result.lar.wm,
+        before=_unbiased(result, result.start, slice(None)) if lar is None else lar.wm,
+        solve=partial(_solve_rows, result) if lar is None else None,
         after=result.fod,
-        confidence=prediction.confidence,
+        confidence=result.confidence,
         responses=fit.responses.by_tissue() if fit else None,
         gradients=fit.source.masked.gradients if fit else None,
         warnings=result.warnings,
@@ -59,8 +70,20 @@ def report_content(result: FodResult, title: str) -> ReportContent:
     )
 
 
+def _solve_rows(result: FodResult, rows: np.ndarray) -> np.ndarray:
+    assert result.fit is not None
+    scan = replace(result.fit.source.masked, signals=result.fit.source.masked.signals[rows])
+    return _unbiased(result, Builtin().deconvolve(scan, result.fit.responses, Workers(1)), rows)
+
+
+def _unbiased(result: FodResult, tissues: Tissues, rows: np.ndarray | slice) -> np.ndarray:
+    return tissues.wm if result.bias is None else tissues.wm / result.bias[rows, None]
+
+
 def preprocessing_methods(source: PreprocessedScan, options: FodOptions) -> Iterator[str]:
     findings = source.findings
+    if edges := source.acquired_edges:
+        yield f"The scan had been upsampled from {voxel_size(edges)}, and was processed at that size."
     if source.resampled:
         eddy = "" if source.motion.phase_axis is None else " and eddy-current distortion"
         yield (
@@ -81,11 +104,12 @@ def preprocessing_methods(source: PreprocessedScan, options: FodOptions) -> Iter
         yield "Changes of gain between volumes were divided out."
 
 
-def _classical_methods(fit: Deconvolution, options: FodOptions) -> Iterator[str]:
+def _classical_methods(fit: Deconvolution, options: FodOptions, *, fitted: bool) -> Iterator[str]:
     yield from preprocessing_methods(fit.source, options)
     b0, *shells = fit.source.masked.gradients.shells
     volumes = ", ".join(f"{len(shell.volumes)} volumes at b={shell.bval:.0f} s/mm²" for shell in shells)
-    yield f"{volumes} and {len(b0.volumes)} at b=0 were fitted by {_ALGORITHMS[fit.algorithm]}."
+    use = f"fitted by {_ALGORITHMS[fit.algorithm]}" if fitted else "used"
+    yield f"{volumes} and {len(b0.volumes)} at b=0 were {use}."
     given = (
         "given ones, scaled to the scan's intensity" if options.response_scaling == "auto" else "given ones"
     )

@@ -1,4 +1,4 @@
-"""The stage as a whole: screening, motion, the mask, outliers, and the gradient table."""
+"""The stage as a whole: the resolution, screening, motion, the mask, outliers, and the gradient table."""
 
 from dataclasses import dataclass, replace
 
@@ -13,9 +13,11 @@ from neurosphere.fod.preprocess.masking import mean_image, scan_mask
 from neurosphere.fod.preprocess.motion.estimation import estimate_motion
 from neurosphere.fod.preprocess.motion.record import Motion
 from neurosphere.fod.preprocess.motion.resampling import undo_motion
+from neurosphere.fod.preprocess.regridding import AcquiredGrid
+from neurosphere.fod.preprocess.resolution import find_lattices
 from neurosphere.fod.preprocess.screening import screen_scan
 from neurosphere.fod.preprocess.tensor import TensorMaps, tensor_maps
-from neurosphere.fod.voxels import MaskedScan
+from neurosphere.fod.voxels import MaskedScan, on_grid
 from neurosphere.io.diffusion.gradients import Gradients
 from neurosphere.io.diffusion.scans import Scan
 from neurosphere.parallel import ALL_CORES, Workers
@@ -27,6 +29,7 @@ class PreprocessedScan:
 
     The responses come from ``brain`` (X, Y, Z). ``bias_region`` differs from that in a mask that is a little
     generous, whose rim the responses erode away.
+    An upsampled scan was inspected as ``acquired``, on ``grid``.
     """
 
     raw: Scan
@@ -37,6 +40,13 @@ class PreprocessedScan:
     findings: ScanFindings
     warnings: tuple[str, ...]
     tensors: TensorMaps | None = None
+    acquired: "PreprocessedScan | None" = None
+    grid: AcquiredGrid | None = None
+
+    @property
+    def acquired_edges(self) -> list[float] | None:
+        """Of an upsampled scan's original voxels, in mm along its storage axes."""
+        return self.acquired and np.linalg.norm(self.acquired.scan.affine[:3, :3], axis=0).round(2).tolist()
 
     @property
     def motion(self) -> Motion:
@@ -64,9 +74,25 @@ class PreprocessedScan:
 
 def preprocess(scan: Scan, options: FodOptions = DEFAULTS, workers: Workers = ALL_CORES) -> PreprocessedScan:
     """Make ``scan`` fit to deconvolve. Its own data are never changed."""
-    mask, findings = scan_mask(scan), ScanFindings(scan.file_volumes, Motion.unknown(scan))
     if not options.preprocess:
+        mask, findings = scan_mask(scan), ScanFindings(scan.file_volumes, Motion.unknown(scan))
         return PreprocessedScan(scan, scan, MaskedScan.of(scan, mask), mask, mask, findings, scan.warnings)
+    if lattices := find_lattices(scan):
+        grid = AcquiredGrid(lattices)
+        reduced = grid.reduce(scan, workers)
+        source = _on_given_grid(scan, reduced, _inspect(reduced, options, workers), grid)
+    else:
+        source = _inspect(scan, options, workers)
+    masked, quietly = source.masked, Workers(workers.threads)
+    return replace(
+        source,
+        warnings=(*scan.warnings, *source.findings.describe(not options.keep_outliers)),
+        tensors=tensor_maps(masked.signals, masked.gradients, quietly) if options.tensors else None,
+    )
+
+
+def _inspect(scan: Scan, options: FodOptions, workers: Workers) -> PreprocessedScan:
+    mask, findings = scan_mask(scan), ScanFindings(scan.file_volumes, Motion.unknown(scan))
     repair = not options.keep_outliers
     raw, sound = screen_scan(scan, mask, findings, repair=repair)
     if repair:
@@ -86,11 +112,38 @@ def preprocess(scan: Scan, options: FodOptions = DEFAULTS, workers: Workers = AL
         table = _transform(raw.gradients, error.matrix)
         scan = replace(scan, gradients=findings.motion.rotate(table) if findings.resampled else table)
         masked = replace(masked, gradients=scan.gradients.select(findings.is_kept(scan.file_volumes)))
-    warnings = (*scan.warnings, *findings.describe(repair))
-    tensors = (
-        tensor_maps(masked.signals, masked.gradients, Workers(workers.threads)) if options.tensors else None
+    return PreprocessedScan(raw, scan, masked, brain & usable, region & usable, findings, ())
+
+
+def _on_given_grid(
+    given: Scan, reduced: Scan, acquired: PreprocessedScan, grid: AcquiredGrid
+) -> PreprocessedScan:
+    """The values of ``given``, except where ``acquired`` differs from ``reduced``, which it was made of."""
+    fitted = acquired.masked
+    if given.mask is None or reduced.mask is None:
+        mask = grid.enlarge(fitted.mask, "linear") >= 0.5
+    else:
+        mask = given.mask & ~grid.at_voxels(reduced.mask & ~fitted.mask)
+    raw = given.select(np.isin(given.file_volumes, acquired.scan.file_volumes))
+    scan = replace(raw, gradients=acquired.scan.gradients)
+    if acquired.resampled:
+        scan = replace(scan, data=raw.data.copy(order="K"), gaps=None)
+        for volume in np.flatnonzero(acquired.motion.moved):
+            scan.data[..., volume] = grid.enlarge(acquired.scan.data[..., volume])
+    kept = np.flatnonzero(acquired.findings.is_kept(scan.file_volumes))
+    signals = np.empty((mask.sum(), len(kept)), np.float32)
+    for column, volume in enumerate(kept):
+        signals[:, column] = scan.data[..., volume][mask]
+        before = reduced.data[..., np.argmax(reduced.file_volumes == scan.file_volumes[volume])]
+        if (changed := before[fitted.mask] != fitted.signals[:, column]).any():
+            rows = grid.enlarge(on_grid(changed, fitted.mask), "linear")[mask] > 0
+            signals[rows, column] = grid.enlarge_rows(fitted.signals[:, column], (fitted.mask, mask))[rows]
+    brain, region = (
+        mask & ~grid.at_voxels(fitted.mask & ~each) for each in (acquired.brain, acquired.bias_region)
     )
-    return PreprocessedScan(raw, scan, masked, brain & usable, region & usable, findings, warnings, tensors)
+    findings = grid.enlarge_findings(acquired.findings, (fitted.mask, mask))
+    masked = MaskedScan(signals, fitted.gradients, mask, given.affine, given.name)
+    return PreprocessedScan(raw, scan, masked, brain, region, findings, (), acquired=acquired, grid=grid)
 
 
 def _correct_motion(scan: Scan, findings: ScanFindings, options: FodOptions, workers: Workers) -> Scan:
