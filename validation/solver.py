@@ -1,9 +1,10 @@
 """Time the solver and the whole csd command beside MRtrix3's dwi2fod, in one run, and compare their results.
 
-    NEUROSPHERE_DATA=... python -m validation.solver [--voxels 100000] [--threads 2] [--algorithm msmt|ss3t]
+    NEUROSPHERE_DATA=... python -m validation.solver [--voxels 30000] [--threads 2] [--algorithm msmt|ss3t]
 
 The masked voxels of dmri/cube are tiled. All three get the same responses and constraint directions. SS3T-CSD
-through dwi2fod is its seven fits, without the time taken by the subtractions between them. MSMT-CSD is also
+through dwi2fod is its seven fits, without the time taken by the subtractions between them. The command is
+also run on a whole brain's number of voxels, and the ratios are of the times a voxel. MSMT-CSD is also
 timed beside dipy's, which needs `pip install cvxpy`.
 """
 
@@ -28,11 +29,12 @@ from neurosphere.fod.analysis.metrics import acc
 from neurosphere.fod.csd.deconvolve import SS3T_ITERATIONS, msmt_csd, ss3t_csd, ss3t_weights
 from neurosphere.fod.csd.directions import spread_axes
 from neurosphere.fod.csd.responses import N_COEFFS, TISSUES, Responses, read_responses, tissue_matrix
-from neurosphere.io import Scan, read_on_grid, read_scan, write_image, write_scan
+from neurosphere.io import Scan, read_image, read_on_grid, read_scan, write_image, write_scan
 from neurosphere.parallel import Workers
 from validation.common import print_table
 
 ALGORITHMS = {"msmt": ("multi_shell", msmt_csd), "ss3t": ("single_shell", ss3t_csd)}
+WHOLE_BRAIN = 140_000  # voxels
 
 
 @dataclass
@@ -107,12 +109,18 @@ def tiled(scan: Scan, voxels: int) -> Scan:
     return replace(scan, data=np.tile(scan.data, (1, 1, copies, 1)), mask=np.tile(scan.mask, (1, 1, copies)))
 
 
-def run_command(folder: Path, algorithm: str, responses: list[Path], threads: int) -> Path:
+def run_command(
+    scan: Scan, folder: Path, options: argparse.Namespace, responses: list[Path]
+) -> tuple[Stopwatch, np.ndarray]:
+    """Its time, and its tissues (X, Y, Z, coefficients). The directions lie beside ``folder``."""
+    write_scan(scan, folder)
     command: list[str | Path] = [sys.executable, "-c", "from neurosphere.cli.fod import app; app()"]
-    command += ["csd", folder, "-o", folder.parent / "out", "--algorithm", algorithm]
-    command += ["--responses", *responses, "--directions", folder / "directions.txt"]
-    subprocess.run([*command, "--threads", str(threads), "--quiet"], check=True)
-    return folder.parent / "out"
+    command += ["csd", folder, "-o", folder / "out", "--algorithm", options.algorithm]
+    command += ["--responses", *responses, "--directions", folder.parent / "directions.txt"]
+    with (watch := Stopwatch()).running():
+        subprocess.run([*command, "--threads", str(options.threads), "--quiet"], check=True)
+    images = [read_image(folder / f"out/{name}.nii.gz")[0] for name in ("wmfod", "gm", "csf")]
+    return watch, np.concatenate([image.reshape(*scan.mask.shape, -1) for image in images], axis=-1)
 
 
 def dipy_microseconds(scan: Scan, responses: Responses, signals: np.ndarray) -> dict[str, float]:
@@ -137,7 +145,7 @@ def dipy_microseconds(scan: Scan, responses: Responses, signals: np.ndarray) -> 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--voxels", type=int, default=100_000, help="at least this many (default: 100000)")
+    parser.add_argument("--voxels", type=int, default=30_000, help="at least this many (default: 30000)")
     parser.add_argument("--threads", type=int, default=2, help="for each program (default: 2)")
     parser.add_argument("--algorithm", choices=ALGORITHMS, default="msmt", help="(default: msmt)")
     options = parser.parse_args()
@@ -152,36 +160,38 @@ def parse_options() -> argparse.Namespace:
 def main() -> None:
     options = parse_options()
     shells, deconvolve = ALGORITHMS[options.algorithm]
-    scan = tiled(read_scan(options.cube / shells), options.voxels)
+    tile = read_scan(options.cube / shells)
+    scan, large = tiled(tile, options.voxels), tiled(tile, max(options.voxels, WHOLE_BRAIN))
     files = [options.cube / "reference" / f"{shells}_{tissue}.txt" for tissue in TISSUES]
     responses, signals, axes = read_responses(files, scan.gradients), scan.data[scan.mask], spread_axes(300)
     deconvolve(signals[:1], scan.gradients, responses)  # compile, or load the cache
-    solver, command, workers = Stopwatch(), Stopwatch(), Workers(options.threads)
+    with (solver := Stopwatch()).running():
+        fit = deconvolve(
+            signals, scan.gradients, responses, directions=axes, workers=Workers(options.threads)
+        )
+    runs = [("The solver", len(signals), solver, fit.coefficients)]
 
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch) / "subject"
+        folder = Path(scratch)
         write_scan(scan, folder)
         angles = np.column_stack([np.arctan2(axes[:, 1], axes[:, 0]), np.arccos(axes[:, 2])])
         np.savetxt(folder / "directions.txt", angles)
-        with solver.running():
-            fit = deconvolve(signals, scan.gradients, responses, directions=axes, workers=workers)
-        with command.running():
-            out = run_command(folder, options.algorithm, files, options.threads)
-        images = [read_masked(out / f"{name}.nii.gz", scan) for name in ("wmfod", "gm", "csf")]
+        run_command(tile, folder / "warm-up", options, files)  # compiles the rest on a new machine
+        for each in scan, large:
+            watch, image = run_command(each, folder / str(len(runs)), options, files)
+            found = image[:, :, : scan.mask.shape[2]][scan.mask]
+            runs.append(("The whole `csd` command", int(each.mask.sum()), watch, found))
         mrtrix = Mrtrix(folder, scan, options.threads)
         expected = mrtrix.msmt(responses) if options.algorithm == "msmt" else mrtrix.ss3t(responses)
 
-    print(f"{options.algorithm.upper()}-CSD, {len(signals):,} voxels, {options.threads} thread(s)\n")
+    print(f"{options.algorithm.upper()}-CSD, {options.threads} thread(s)\n")
     fibres, rows = expected[:, 0] > 1e-3, []
-    for name, watch, found in [
-        ("`dwi2fod`", mrtrix.watch, expected),
-        ("The solver", solver, fit.coefficients),
-        ("The whole `csd` command", command, np.column_stack(images)),
-    ]:
-        speed = f"{watch.wall:.1f}", f"{mrtrix.watch.wall / watch.wall:.1f}"
+    for name, count, watch, found in [("`dwi2fod`", len(signals), mrtrix.watch, expected), *runs]:
+        ratio = mrtrix.watch.wall / len(signals) * count / watch.wall
         agreement = acc(found[fibres, :N_COEFFS], expected[fibres, :N_COEFFS]).mean()
-        rows.append([name, *speed, f"{np.abs(found - expected).max():.0e}", f"{agreement:.6f}"])
-    print_table(["", "Wall, s", "Times as fast", "Largest difference", "Mean ACC"], rows)
+        errors = f"{np.abs(found - expected).max():.0e}", f"{agreement:.6f}"
+        rows.append([name, f"{count:,}", f"{watch.wall:.1f}", f"{ratio:.1f}", *errors])
+    print_table(["", "Voxels", "Wall, s", "Times as fast", "Largest difference", "Mean ACC"], rows)
     if options.algorithm == "msmt":
         times = dipy_microseconds(scan, responses, signals)
         print_table(["On one thread", "µs a voxel"], [[name, f"{each:,.0f}"] for name, each in times.items()])
