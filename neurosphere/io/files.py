@@ -36,7 +36,7 @@ def reading(path: Path) -> Iterator[None]:
         raise
     except EOFError:
         raise ValueError(f"{path} is truncated; copy or download it again.") from None
-    except (zlib.error, isal_zlib.error, gzip.BadGzipFile):
+    except (zlib.error, isal_zlib.error, gzip.BadGzipFile):  # type: ignore[misc]
         raise ValueError(f"{path} is corrupt or is not gzip data; copy or download it again.") from None
     except MemoryError:
         raise ValueError(f"{path} does not fit in memory; crop it or use a larger machine.") from None

@@ -116,7 +116,9 @@ def _find_period(scan: Scan, axis: int, prominence: float) -> tuple[float, float
     weighted, shape = np.flatnonzero(scan.gradients.bvals > 0), np.array(scan.data.shape[:3])
     centre = np.array(ndimage.center_of_mass(np.abs(scan.data[..., weighted[0]]) + np.float32(1e-30)))
     low = np.clip(centre - _BLOCK / 2, 0, (shape - _BLOCK).clip(0)).astype(int)
-    block = scan.data[(*map(slice, low, low + _BLOCK), weighted[:: -(-len(weighted) // _MOST_VOLUMES)])]
+    block = scan.data[tuple(map(slice, low, low + _BLOCK))][
+        ..., weighted[:: -(-len(weighted) // _MOST_VOLUMES)]
+    ]
     # Each volume may have been moved by itself, so their powers are averaged.
     power = np.mean([_energy_spectrum(image) for image in np.moveaxis(block, (3, axis), (0, 3))], axis=0)
     across, along = fft.fftfreq(len(power)), np.linspace(0, 1, power.shape[2])
@@ -170,7 +172,7 @@ class _Noise:
         return float(np.log((rest @ self.covariance * rest).sum() + 1e-12))
 
     def refine(self, start: Sequence[float], kernel: str, tolerance: float) -> Sequence[float]:
-        simplex = np.add(start, [[0, 0], [0.1, 0], [0, 0.07]])
+        simplex = np.array(start) + np.array([[0, 0], [0.1, 0], [0, 0.07]])
         options = {"initial_simplex": simplex, "xatol": tolerance, "fatol": np.inf}
         return minimize(self.unexplained, start, kernel, "Nelder-Mead", options=options).x
 

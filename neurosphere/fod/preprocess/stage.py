@@ -46,7 +46,9 @@ class PreprocessedScan:
     @property
     def acquired_edges(self) -> list[float] | None:
         """Of an upsampled scan's original voxels, in mm along its storage axes."""
-        return self.acquired and np.linalg.norm(self.acquired.scan.affine[:3, :3], axis=0).round(2).tolist()
+        if self.acquired is None:
+            return None
+        return np.linalg.norm(self.acquired.scan.affine[:3, :3], axis=0).round(2).tolist()
 
     @property
     def motion(self) -> Motion:
