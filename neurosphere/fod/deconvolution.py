@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from neurosphere.fod.csd.checks import fit_warnings, response_warnings
-from neurosphere.fod.csd.engines import choose_engine
+from neurosphere.fod.csd.engines import Builtin, choose_engine
 from neurosphere.fod.csd.linear import quick_csd
 from neurosphere.fod.csd.responses import Responses, intensity_scale
 from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.options import DEFAULTS, FodOptions
 from neurosphere.fod.preprocess.stage import PreprocessedScan, preprocess
-from neurosphere.fod.voxels import MaskedScan, Measurements, Voxels
+from neurosphere.fod.voxels import FEWEST_FOR_STATISTICS, MaskedScan, Measurements, Voxels, on_grid
 from neurosphere.io.diffusion.scans import Scan
 from neurosphere.parallel import ALL_CORES, Workers
 
@@ -21,7 +21,7 @@ class Deconvolution:
     """``tissues`` in the rows of ``mask``, in units of ``responses``.
 
     ``response_scale`` is the factor that given responses were multiplied by. Unless the fit is ``exact``,
-    it is `quick_csd`'s.
+    it is `quick_csd`'s, or was interpolated.
     """
 
     source: PreprocessedScan
@@ -74,8 +74,21 @@ def deconvolve(
             responses = responses.scaled(scale)
     tissues = fit_tissues(fitted, responses, options, workers, exact=exact)
     if options.preprocess:
-        warnings += fit_warnings(fitted, brain, tissues, responses, given=options.responses is not None)
+        checked = (fitted, tissues) if exact else _solve_sample(fitted, brain, responses, workers)
+        warnings += fit_warnings(
+            checked[0], brain, checked[1], responses, given=options.responses is not None
+        )
     return Deconvolution(source, tissues, responses, scale, (*source.warnings, *warnings), exact)
+
+
+def _solve_sample(
+    scan: MaskedScan, brain: np.ndarray, responses: Responses, workers: Workers
+) -> tuple[MaskedScan, Tissues]:
+    """The quick fit misses the means of high shells, so it cannot tell whether the responses suit a scan."""
+    rows, chosen = scan.sampled_rows(brain), np.zeros(len(scan.signals), dtype=bool)
+    chosen[rows[:: max(len(rows) // (2 * FEWEST_FOR_STATISTICS), 1)]] = True
+    sample = scan.within(on_grid(chosen, scan.mask))
+    return sample, Builtin().deconvolve(sample, responses, Workers(workers.threads))
 
 
 def fit_tissues(

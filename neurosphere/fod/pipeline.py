@@ -133,7 +133,7 @@ def run(
 
 
 def _on_given_grid(result: FodResult, source: PreprocessedScan) -> FodResult:
-    """Interpolate the prediction of ``source.acquired``. The fit stays one of the given values."""
+    """Interpolate the prediction of ``source.acquired``. `FodResult.lar` will fit the given values."""
     grid, fit, masks = source.grid, result.fit, (result.mask, source.masked.mask)
     assert grid and fit and result.confidence is not None
     tissues = Tissues(grid.enlarge_rows(result.tissues.coefficients, masks))
@@ -141,7 +141,7 @@ def _on_given_grid(result: FodResult, source: PreprocessedScan) -> FodResult:
     tissues.wm[fibreless], confidence[fibreless] = 0, 0
     for amount in tissues.gm, tissues.csf:
         amount.clip(0, out=amount)
-    rough = fit_tissues(source.masked, fit.responses, result.options, result.workers, exact=False)
+    rough = Tissues(grid.enlarge_rows(result.start.coefficients, masks, "linear"))
     return replace(
         result,
         affine=source.scan.affine,

@@ -12,6 +12,7 @@ from neurosphere.fod import correct_motion
 from neurosphere.fod.preprocess.motion.estimation import estimate_motion
 from neurosphere.fod.preprocess.motion.resampling import undo_motion
 from neurosphere.fod.preprocess.motion.splines import interpolate, sample, spline_coefficients
+from neurosphere.fod.simulation.subjects import random_subject
 from neurosphere.io import Gradients, read_scan
 from neurosphere.parallel import Workers
 from tests.fod.heads import AFFINE, RADII, SHAPE, centred, poses, random_walk, scan_head, table
@@ -278,9 +279,10 @@ def test_a_crop_is_left_alone_and_its_displaced_volumes_are_named():
 
 
 def test_the_contrast_between_bundles_in_a_crop_is_no_displacement():
-    """The fit moves a quarter of these volumes by about a voxel."""
+    """The fit moves a quarter or more of these volumes by about a voxel."""
     scan = simulated_scan(simulated_tissue(102), 60, np.random.default_rng([100, 60, 2]))
-    assert not estimate_motion(scan).unaligned.any()
+    for each in scan, random_subject(np.random.default_rng(4), 9).scan:
+        assert not estimate_motion(each).unaligned.any()
 
 
 @pytest.mark.parametrize("case", ["cube", "column", "slices"])

@@ -28,6 +28,7 @@ _STILL = 0.1  # beyond the estimate's error; resampling for less would blur more
 _STILL_IF_IN_DOUBT = 0.5
 _DISPLACED = 0.7  # from the rest of a crop
 _MENDED = 0.65  # of a displaced volume's unexplained variance, the most that is left once it is moved
+_TINY, _TINY_UNEXPLAINED = 1500, 0.35  # in fewer voxels, some shift mends any shell with so much unexplained
 _LEAST_EDDY = 0.05
 _ERRORS = 4  # standard errors
 _NO_OUTLINE = 0.8  # of the image, filled with brain
@@ -138,7 +139,9 @@ def _displaced_in_crop(shell: ShellSeries, level: Level) -> np.ndarray:
     if len(shell.volumes) < 3:
         return shell.volumes[:0]
     alignment = shell.load(level, 2 * DETAIL)
-    before = 1 - alignment.compare(2).correlations() ** 2
+    before = 1 - alignment.compare().correlations() ** 2
+    if len(shell.head.voxels) < _TINY and np.median(before) > _TINY_UNEXPLAINED:
+        return shell.volumes[:0]
     alignment.fit(RIGID, degree=2)
     transforms = alignment.transforms
     distances = rms_displacement(
@@ -147,7 +150,7 @@ def _displaced_in_crop(shell: ShellSeries, level: Level) -> np.ndarray:
     if not (far := distances > _DISPLACED * shell.head.voxel_size.min()).any():
         return shell.volumes[:0]
     # The contrast between bundles can pull a volume as far, but moving it then mends little.
-    mended = 1 - alignment.compare(2).correlations() ** 2 < _MENDED * before
+    mended = 1 - alignment.compare().correlations() ** 2 < _MENDED * before
     return shell.volumes[far & mended & (distances > _ERRORS * alignment.standard_errors())]
 
 
