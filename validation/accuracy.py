@@ -1,6 +1,6 @@
 """Score predictions on the real validation scans, which no model was trained on.
 
-    NEUROSPHERE_DATA=... python -m validation.accuracy [--model FILE] [--fod-model FILE]
+    NEUROSPHERE_DATA=... python -m validation.accuracy [--model FILE]
 
 Prints the scores against multi-shell fits, how well the confidence map foretells them, and how well two scans
 of one head agree.
@@ -18,7 +18,7 @@ from neurosphere.fod.analysis.metrics import acc, compare, white_matter
 from neurosphere.fod.csd.responses import LMAX
 from neurosphere.fod.deconvolution import deconvolve_scan
 from neurosphere.fod.networks.store import TrainedFodModel, load_model
-from neurosphere.fod.pipeline import Prediction, enhance, run
+from neurosphere.fod.pipeline import Prediction, enhance
 from neurosphere.fod.voxels import on_grid
 from neurosphere.io import read_on_grid, read_scan
 from neurosphere.parallel import ALL_CORES
@@ -47,9 +47,8 @@ class Case:
         smooth = gaussian_filter(on_grid(self.ss3t, self.mask), (0.6, 0.6, 0.6, 0))[self.mask]
         return smooth * np.exp(-0.008 * degree * (degree + 1))
 
-    def predict(self, model: TrainedFodModel) -> Prediction:
-        alone = replace(self.voxels, measurements=None)
-        return enhance(self.voxels if model.network.architecture.signal else alone, model, ALL_CORES)
+    def predict(self, model: TrainedFodModel, *, signal: bool = True) -> Prediction:
+        return enhance(self.voxels if signal else replace(self.voxels, measurements=None), model, ALL_CORES)
 
     def scores(self, fods: np.ndarray) -> list[float]:
         """In the order of `COLUMNS`."""
@@ -75,7 +74,7 @@ class Placed:
     @classmethod
     def of(cls, folder: Path, model: TrainedFodModel) -> "Placed":
         scan = read_scan(folder).single_shell()
-        return cls(run(scan, model=model).prediction, scan.affine)
+        return cls(enhance(deconvolve_scan(scan).voxels(), model, ALL_CORES), scan.affine)
 
 
 def agreement(first: Placed, second: Placed) -> tuple[dict[str, float], dict[str, float], int]:
@@ -99,15 +98,11 @@ def formatted(scores: list[float]) -> list[str]:
 
 
 def main() -> None:
-    parser = parser_for(__doc__)
-    parser.add_argument("--fod-model", type=Path, help="the same for --from-fod")
-    options, data = parser.parse_args(), real_data()
-    model, fod_model = load_model(options.model), load_model(options.fod_model, signal=False)
-    models = {"`--from-fod`": fod_model, "`predict`": model}
+    model, data = load_model(parser_for(__doc__).parse_args().model), real_data()
     scores, calibrations = [], []
     for name in CASES:
         case = Case(data / name)
-        predictions = {method: case.predict(each) for method, each in models.items()}
+        predictions = {"`--from-fod`": case.predict(model, signal=False), "`predict`": case.predict(model)}
         methods = {"SS3T-CSD": case.ss3t, "blurred": case.blurred()}
         methods |= {method: prediction.fod for method, prediction in predictions.items()}
         scores += [[f"`{name}`, {method}", *formatted(case.scores(fods))] for method, fods in methods.items()]

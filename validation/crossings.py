@@ -20,10 +20,12 @@ from neurosphere.fod.csd.deconvolve import msmt_csd
 from neurosphere.fod.csd.directions import spread_axes
 from neurosphere.fod.csd.microstructure import zeppelin
 from neurosphere.fod.csd.responses import SQRT_4PI, Responses
+from neurosphere.fod.deconvolution import deconvolve_scan
 from neurosphere.fod.networks.store import TrainedFodModel, load_model
-from neurosphere.fod.pipeline import run
+from neurosphere.fod.pipeline import enhance
 from neurosphere.fod.simulation.acquisition import shell_scheme
 from neurosphere.io import Gradients, Scan
+from neurosphere.parallel import ALL_CORES
 from validation.common import parser_for, print_table
 
 ANGLES = (30, 40, 50, 60, 70, 80, 90)
@@ -88,7 +90,7 @@ def resolution(fibres: np.ndarray, fods: np.ndarray) -> tuple[np.ndarray, np.nda
 
 def outcomes(scan: Scan, fibres: np.ndarray, model: TrainedFodModel) -> tuple[Outcome, Outcome]:
     """Those of SS3T-CSD and of the model."""
-    prediction = run(scan, model=model).prediction
+    prediction = enhance(deconvolve_scan(scan).voxels(), model, ALL_CORES)
     slab, fibres = prediction.voxels.positions[:, 2] // _PATCH, fibres.reshape(-1, 2, 3)
 
     def score(fods: np.ndarray) -> Outcome:

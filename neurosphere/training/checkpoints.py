@@ -41,7 +41,7 @@ class TrainingState:
     def restore(self, path: Path) -> None:
         stored = read_stored(path, "checkpoint", self.task)
         # Only what the checkpoint knows is compared, so that a setting added later does not orphan it.
-        changed = _changes(stored.description["identity"], self.identity)
+        changed = changed_settings(stored.description["identity"], self.identity)
         if changed:
             error = ValueError(
                 f"{path} comes from a run with another {', '.join(changed)}; repeat that run's command to "
@@ -62,11 +62,11 @@ class TrainingState:
         self.step, self.history = stored.description["step"], stored.description["history"]
 
 
-def _changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+def changed_settings(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     names = []
     for key, value in old.items():
         if isinstance(value, dict) and isinstance(new.get(key), dict):
-            names += [f"{key}.{name}" for name in _changes(value, new[key])]
+            names += [f"{key}.{name}" for name in changed_settings(value, new[key])]
         elif value != new.get(key):
             names.append(key)
     return names

@@ -12,6 +12,9 @@ from neurosphere.errors import Notice
 #: Of models and checkpoints, and of prepared pairs.
 FORMAT_VERSION, PAIR_VERSION = 3, 2
 
+#: Of the FOD model that `--init shipped` meant in 0.2.0.
+FORMER_SHIPPED_CHECKSUM = "2bf999f1c36e5009be2a8e740f263f6e2e0e9ca95f5edeeedea580e37db92c8a"
+
 Tables = dict[str, Any]
 Arrays = dict[str, np.ndarray]
 
@@ -111,6 +114,7 @@ def _fod_2(description: Tables, arrays: Arrays) -> Arrays:
     if description["kind"] == "checkpoint":
         description["identity"] = migrate_recipe(description["identity"], "fod")
         description["identity"]["network"] |= _READS_CSD
+        description["identity"]["loss"] |= {"angle": 0.0, "exact": 0.0}
     elif "kind" in (old := description["architecture"]):
         description["architecture"] = migrate_recipe({"network": old}, "fod")["network"] | _READS_CSD
     backbone = r"\b(embed|neighbourhood|trust|blocks|convolutions|joint|heads)\."

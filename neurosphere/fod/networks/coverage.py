@@ -18,16 +18,18 @@ _MARGIN = 1.05
 
 
 class Coverage(Settings):
-    """The least and the most of each quantity that `describe_scan` gives."""
+    """The least and the most of each quantity that `describe_scan` gives, and if a model that reads the
+    signal has also learned to do without it."""
 
     ranges: dict[str, tuple[float, float]] = Field(default_factory=dict)
+    from_fod: bool = False
 
     def including(self, scans: Iterable[dict[str, float]]) -> "Coverage":
         ranges = dict(self.ranges)
         for name, value in (item for scan in scans for item in scan.items()):
             low, high = ranges.get(name, (value, value))
             ranges[name] = min(low, value), max(high, value)
-        return Coverage(ranges=ranges)
+        return Coverage(ranges=ranges, from_fod=self.from_fod)
 
     def warnings(self, scan: dict[str, float]) -> list[str]:
         found = []

@@ -5,6 +5,7 @@ matter, and free water changes nothing but its SNR.
 """
 
 from collections.abc import Callable
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,6 +90,15 @@ class Features:
     def sigma(self) -> float:
         """The noise's standard deviation, in the signal's units."""
         return self._noise * self._typical
+
+    def with_higher_snr(self, factor: float) -> "Features":
+        """As if the SNR had been overestimated by ``factor``, as it is where errors are smooth in direction."""
+        assert self.measured is not None
+        other = copy(self)
+        other._noise, other.snr, other._resolution = self._noise / factor, self.snr * factor, self._resolution.copy()
+        other._read_protocol(self.measured)
+        other._noise = self._noise  # the residuals still agree with it
+        return other
 
     def around(self, rows: np.ndarray) -> np.ndarray:
         """The rows (len(rows), steps) of each voxel and its neighbours; -1 where there is none."""

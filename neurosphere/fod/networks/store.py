@@ -20,6 +20,7 @@ from neurosphere.training.settings import Settings, check_settings
 TASK = "fod"
 _WEIGHTS = Path(__file__).with_name("weights")
 _SHIPPED = Path("multitissue")
+_SHIPPED_NAME = f"shipped ({_SHIPPED})"
 
 
 class _FodDescription(Settings, extra="ignore"):
@@ -37,6 +38,10 @@ class TrainedFodModel:
     training: tuple[dict[str, Any], ...]
     name: str = ""
     checksum: str = ""
+
+    @property
+    def is_shipped(self) -> bool:
+        return self.name == _SHIPPED_NAME
 
     @property
     def any_protocol(self) -> bool:
@@ -76,12 +81,12 @@ def model_path(path: Path | None) -> Path | None:
 
 
 def load_model(path: Path | None, *, signal: bool = True, device: str = "cpu") -> TrainedFodModel:
-    """Load a file or a folder that `train` wrote; with no path, the shipped model for a scan or for FODs."""
+    """Load what `train` wrote, or the shipped model. Without ``signal`` it must be able to start from FODs."""
     stored = read_model(
         model_path(path) or _WEIGHTS / f"{_SHIPPED if signal else 'from_fod'}.safetensors", TASK
     )
     found = check_settings(_FodDescription, stored.description, f"{stored.path} is corrupt")
-    if (architecture := found.architecture).signal and not signal:
+    if (architecture := found.architecture).signal and not (signal or found.coverage.from_fod):
         raise ValueError(f"{path} reads the signal, so it cannot start from FODs; give it the scan instead.")
     kind: Any = LegacyFodNetwork if isinstance(architecture, LegacyFodArchitecture) else FodNetwork
     network = stored.network(lambda: kind(architecture), device)

@@ -1,6 +1,5 @@
 """Whole simulated subjects: a multi-shell scan, the truth behind it, and a shell to predict from."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,9 +20,6 @@ _B0_SIGNAL = 1000
 # The chance of each, for one subject.
 _MOSAIC, _FIBRE_LOSS, _ATROPHY, _INFANT = 0.12, 0.2, 0.1, 0.05
 _LESIONS = dict(zip(LESIONS, (0.4, 0.3, 0.08), strict=True))
-
-#: Draws tissue for a cube, from its edge in voxels and the voxel size.
-AnatomySource = Callable[[int, np.ndarray, np.random.Generator], SimulatedAnatomy]
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,29 +42,21 @@ def simulated_name(seed: int, number: int) -> str:
     return f"sim-{seed}-{number:04d}"
 
 
-def random_subject(
-    rng: np.random.Generator, size: int = 14, source: AnatomySource | None = None
-) -> SimulatedSubject:
+def random_subject(rng: np.random.Generator, size: int = 14) -> SimulatedSubject:
     """Draw tissue, disease, a protocol and a noise level for a cube of ``size`` voxels a side."""
     shape, voxel_size = (size,) * 3, np.full(3, rng.triangular(VOXEL_SIZE[0], 2.3, VOXEL_SIZE[1] + 0.1))
-    if source:
-        voxel_size = np.full(3, rng.uniform(1.8, 2.4))
-    elif rng.random() < 0.15:
+    if rng.random() < 0.15:
         voxel_size *= np.array([0.8, 0.8, 1.2]) ** rng.uniform(0.5, 2.4)  # thick slices
     bval, gradients = _random_protocol(rng)
     snr = float(np.exp(rng.triangular(*np.log([SNR[0], 14, SNR[1]]))))
-    if rng.random() < _MOSAIC and not source:
+    if rng.random() < _MOSAIC:
         anatomy = random_mosaic(shape, voxel_size, rng)
         pure = textbook_compartments(anatomy, gradients, rng)
         signals = _without_cells(pure.signals(anatomy))
         data = with_rician_noise(signals.sum(axis=0), 1 / snr, rng)
     else:
         fibre_loss, atrophy, infant = rng.random(3) < [_FIBRE_LOSS, _ATROPHY, _INFANT]
-        anatomy = (
-            source(size, voxel_size, rng)
-            if source
-            else random_anatomy(shape, voxel_size, rng, fibre_loss=fibre_loss, atrophy=atrophy)
-        )
+        anatomy = random_anatomy(shape, voxel_size, rng, fibre_loss=fibre_loss, atrophy=atrophy)
         pure = compartments(anatomy, gradients, rng, infant=infant)
         signals = _without_cells(pure.signals(anatomy))
         for kind in (kind for kind, chance in _LESIONS.items() if rng.random() < chance):

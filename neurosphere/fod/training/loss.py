@@ -16,6 +16,7 @@ from torch.nn import functional
 
 from neurosphere.fod.analysis.metrics import MATCH_DEGREES
 from neurosphere.fod.analysis.peaks import MOST_PEAKS, PEAK_THRESHOLD, search_grid
+from neurosphere.fod.csd.linear import DEGREE
 from neurosphere.fod.csd.responses import N_COEFFS, SQRT_4PI
 from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.networks.config import LossWeights
@@ -23,6 +24,7 @@ from neurosphere.fod.networks.features import FOD_UNIT
 from neurosphere.sphere._tensors import Constant
 
 _AXES = 300
+_EIGENVALUES = Constant(DEGREE * (DEGREE + 1.0))
 _CAP_DEGREES, _RIM_DEGREES = 17.0, (24.0, 32.0)
 
 
@@ -97,6 +99,9 @@ def tissue_loss(
     fraction = target[:, 0] / (target[:, 0] + true.gm + 0.2 * true.csf).clamp(min=1e-6)
     fibrous = (target[:, 0] * FOD_UNIT * SQRT_4PI > 0.003).float()
     care = fibrous * (0.25 + fraction)
+    # Real brains' high degrees are less certain than simulated ones, so they must come out smaller.
+    lobed, damping = fod, weights.apodisation * (not distilled) * ~torch.as_tensor(exact, device=fod.device)
+    fod = fod * torch.exp(damping[..., None] * _EIGENVALUES.like(fod))
     acc = functional.cosine_similarity(fod[:, 1:], target[:, 1:], dim=1, eps=1e-5)
     size, true_size = (torch.log(each[:, 1:].norm(dim=1) + 0.01) for each in (fod, target))
     terms = {
@@ -109,13 +114,14 @@ def tissue_loss(
     if distilled:
         return terms | {"acc": weights.distilled * terms["acc"]}
     basis = _tables()[0].like(fod)
-    values, true_values = basis @ fod.T, basis @ target.T
+    values, true_values = basis @ lobed.T, basis @ target.T
     relative = values / values.amax(dim=0).clamp(min=1e-4)
-    missed, extra = _lobe_errors(relative, true_values / true_values.amax(dim=0).clamp(min=1e-4))
+    missed, extra, angle = _lobe_errors(relative, true_values / true_values.amax(dim=0).clamp(min=1e-4))
     return terms | {
         "negative": weights.negative
         * (care * functional.relu(-relative - 0.03).clamp(max=1).mean(dim=0)).mean(),
         "missed": ((weights.missed + weights.exact * exact) * fraction * missed).mean(),
+        "angle": weights.angle * (fraction * angle).mean(),
         "extra": weights.extra * (fraction * extra).mean(),
         "confidence": 0.1
         * functional.binary_cross_entropy_with_logits(confidence, (1 + acc.detach()) / 2, weight=fibrous),
@@ -138,11 +144,11 @@ def _amount_error(found: Tissues, true: Tissues, oedema_weight: float, signal: T
     return (care * (wm + 0.2 * signal * (gm + csf))).mean()
 
 
-def _lobe_errors(values: Tensor, true_values: Tensor) -> tuple[Tensor, Tensor]:
-    """Smooth counts (V,) of missed and extra lobes, from amplitudes (axes, V) whose largest is 1."""
+def _lobe_errors(values: Tensor, true_values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Smooth counts (V,) of missed and extra lobes, and `_peak_error`, from amplitudes (axes, V) whose largest is 1."""
     _, nearest, cap, rim, cosines = (table.like(values) for table in _tables())
     true_size, true_at = _summits(true_values, nearest, PEAK_THRESHOLD, MOST_PEAKS)
-    size, at = _summits(values.detach(), nearest, 0.15, MOST_PEAKS + 1)
+    size, at = _summits(values.detach(), nearest, 0.08, MOST_PEAKS + 1)
     values = values.T.contiguous()
 
     def lobe_at(where: Tensor) -> Tensor:
@@ -155,9 +161,25 @@ def _lobe_errors(values: Tensor, true_values: Tensor) -> tuple[Tensor, Tensor]:
             (top - edge.amax(dim=-1) + 0.03) / 0.06
         )
 
-    closeness = (cosines[at[:, :, None], true_at[:, None]] * (true_size > 0)[:, None]).amax(dim=-1)
-    unmatched = (closeness < np.cos(np.radians(MATCH_DEGREES))) & (size > 0)
-    return (true_size * (1 - lobe_at(true_at))).sum(dim=1), (unmatched * lobe_at(at)).sum(dim=1)
+    between = cosines[at[:, :, None], true_at[:, None]]
+    closeness = (between * (true_size > 0)[:, None]).amax(dim=-1)
+    unmatched = (closeness < np.cos(np.radians(MATCH_DEGREES))) & (size > 0.15)
+    counts = torch.sigmoid((values.gather(1, at) - PEAK_THRESHOLD) / 0.05) * (size > 0)
+    return (
+        (true_size * (1 - lobe_at(true_at))).sum(dim=1),
+        (unmatched * lobe_at(at)).sum(dim=1),
+        (true_size * _peak_error(between, counts)).sum(dim=1),
+    )
+
+
+def _peak_error(cosines: Tensor, counts: Tensor) -> Tensor:
+    """The expected angle in radians from each true peak to the nearest lobe that is high enough to count.
+
+    ``cosines`` is (V, lobes, true peaks), and ``counts`` (V, lobes) the chance that each lobe does.
+    """
+    angles, order = torch.arccos(cosines.clamp(max=1)).sort(dim=1)
+    none_so_far = (1 - counts[..., None].expand(order.shape).gather(1, order)).cumprod(dim=1)
+    return angles[:, 0] + (none_so_far[:, :-1] * angles.diff(dim=1)).sum(dim=1)
 
 
 def _summits(values: Tensor, nearest: Tensor, threshold: float, most: int) -> tuple[Tensor, Tensor]:

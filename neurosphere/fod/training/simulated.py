@@ -1,5 +1,6 @@
 """Training pairs from simulated subjects."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -10,14 +11,10 @@ from neurosphere.fod.csd.directions import choose_spread
 from neurosphere.fod.csd.responses import SQRT_4PI, Responses
 from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.deconvolution import Deconvolution, deconvolve_scan
+from neurosphere.fod.networks.config import FodRecipe
 from neurosphere.fod.simulation.fields import log_uniform
 from neurosphere.fod.simulation.lesions import PARTS
-from neurosphere.fod.simulation.subjects import (
-    AnatomySource,
-    SimulatedSubject,
-    random_subject,
-    simulated_name,
-)
+from neurosphere.fod.simulation.subjects import SimulatedSubject, random_subject, simulated_name
 from neurosphere.fod.training.pairs import Pair
 from neurosphere.fod.training.preparation import AS_GIVEN, rows_for
 from neurosphere.parallel import Workers
@@ -25,20 +22,31 @@ from neurosphere.parallel import Workers
 _SEVERAL_SHELLS, _FEW_DIRECTIONS, _LOST_VOLUMES = 0.2, 0.1, 0.1
 _TRACE = 1e-4  # of density, so that voxels with hardly a fibre still teach its direction
 _FAINTEST_LOBES = 0.05
+_REHEARSAL_SEED, _MOST_REHEARSED = 2**31, 120
 _ALONE = Workers(1)
 
 
-def simulated_pair(
-    seed: int, number: int, size: int, source: AnatomySource | None = None, *, few_directions: bool = False
-) -> Pair:
+def simulated_pair(seed: int, number: int, size: int, *, few_directions: bool = False) -> Pair:
     """Simulate one subject, the same for the same arguments, and prepare it as a real one would be."""
     rng = np.random.default_rng([seed, number])
-    subject = random_subject(rng, size, source)
+    subject = random_subject(rng, size)
     reference = deconvolve_scan(subject.scan, AS_GIVEN, _ALONE)
     volumes = _random_volumes(subject, rng, few_directions)
     start = _input_fit(volumes, reference, rng)
     target = _target(subject, reference.tissues.wm, start.responses, volumes)
     return Pair(simulated_name(seed, number), start.voxels(), target, exact=subject.anatomy.is_mosaic)
+
+
+def rehearsal_pairs(recipe: FodRecipe, workers: Workers) -> list[Pair]:
+    """Other protocols, contrasts and diseases to mix into tuning: as many as its batches can make use of."""
+    draws = recipe.data.rehearsal * recipe.training.steps * recipe.data.scans
+    pairs: dict[int, Pair] = {}
+
+    def work(part: slice) -> None:
+        pairs[part.start] = simulated_pair(_REHEARSAL_SEED, part.start, 10)
+
+    workers.run("Simulating", work, min(math.ceil(draws / 30), _MOST_REHEARSED), chunk=1)
+    return [pairs[number] for number in sorted(pairs)]
 
 
 def _target(

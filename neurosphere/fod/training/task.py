@@ -24,6 +24,7 @@ from neurosphere.parallel import Workers
 
 _VALIDATION_PAIRS, _VALIDATION_VOXELS = 40, 2400
 _CANDIDATES = 3
+_SNR_ERRORS = (1.3, 1.7, 2.2)
 # Told the protocol exactly, a network tells its few real scanners from the simulator by it, and its densities
 # then change with the SNR.
 _PROTOCOL_JITTER = 0.2
@@ -49,7 +50,12 @@ class FodTask:
         self.features = [network.features(each.voxels) for each in pairs]
         # A network that reads the CSD fit would need that of each lesion, and cannot do without it.
         self._varies = not network.architecture.csd
+        #: Whether the network learns to start from FODs as well.
+        self.hides_signal = (
+            self._varies and recipe.data.from_fod > 0 and any(each.single_shell for each in pairs)
+        )
         self._fods_alone = cache(lambda n: network.features(replace(pairs[n].voxels, measurements=None)))
+        self._higher_snr = cache(lambda n, factor: self.features[n].with_higher_snr(factor))
         held_out = [pair for pair in held_out if pair.hidden is None and not pair.distilled] or held_out
         held_out = held_out[:: -(-len(held_out) // _VALIDATION_PAIRS)]
         self._held_out, targets = [], []
@@ -93,6 +99,8 @@ class FodTask:
         pair, features = self._pairs[number], self.features[number]
         if self._varies and pair.single_shell and rng.random() < self._recipe.data.from_fod:
             features = self._fods_alone(number)
+        elif self._varies and features.measured and (chance := self._recipe.data.wrong_snr) and rng.random() < chance:
+            features = self._higher_snr(number, rng.choice(_SNR_ERRORS))
         rows = _random_rows(pair.har, self._recipe.data.voxels, rng, white=lesioned)
         around, tissues = _random_neighbourhoods(features, rows, rng), pair.har[rows].coefficients
         jitter = _PROTOCOL_JITTER * rng.standard_normal(PROTOCOL_SCALARS, np.float32)

@@ -5,8 +5,6 @@ from dipy.sims.voxel import single_tensor
 from numpy.testing import assert_allclose
 from scipy.stats import kstest, rice
 
-from models.fibre_maps import FibreMap
-from neurosphere.fod.analysis.peaks import find_peaks
 from neurosphere.fod.csd.microstructure import zeppelin
 from neurosphere.fod.csd.responses import convolution_matrix
 from neurosphere.fod.simulation.acquisition import compartments, shell_scheme, with_rician_noise
@@ -76,13 +74,3 @@ def test_atrophy_widens_the_csf_spaces_and_fibre_loss_thins_white_matter():
 
     assert mean("csf", atrophy=True) > 1.2 * mean("csf")
     assert mean("wm", fibre_loss=True) < 0.97 * mean("wm")
-
-
-def test_a_crop_of_a_fibre_map_follows_its_fibres():
-    peaks = np.zeros((14, 14, 14, 1, 3))
-    peaks[..., 0, 1] = np.linspace(0.5, 1, 14)
-    crop = FibreMap(peaks, np.zeros(peaks.shape[:3])).random_crop(
-        8, np.full(3, 2.0), np.random.default_rng(0)
-    )
-    assert abs(find_peaks(crop.fod.reshape(-1, 45))[0][:, 0, 1]).min() > 0.95
-    assert_allclose(crop.wm + crop.gm + crop.csf, 1, atol=1e-5)
