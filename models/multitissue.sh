@@ -19,3 +19,13 @@ pairs mosaic few real hidden denoised
 train teacher "$folder"/{simulated,mosaic,few,real,hidden,denoised} --set "data.fractions=[0.48,0.08,0.03,0.17,0.14,0.1]" \
     --init "$folder/pretrained" --recipe "$here/real.toml" --steps 1800 --seed 1
 
+other=("$folder"/{simulated,real,hidden} --set "data.fractions=[0.7,0.22,0.08]" --recipe "$here/real.toml" --steps 1500
+    --set={network.csd=true,network.blocks=3,loss.exact=0,training.learning_rate=0.004})
+train csd-teacher "${other[@]}" --seed 2
+train fod-teacher "${other[@]}" --seed 3 --set network.signal=false
+
+pairs pieces distilled relabelled scattered air
+train multitissue "$folder"/{simulated,mosaic,scattered,few,real,hidden,denoised,air,distilled,relabelled} \
+    --set "data.fractions=[0.15,0.06,0.1,0.03,0.08,0.02,0.04,0.04,0.37,0.11]" --recipe "$here/real.toml" \
+    --set={loss.distilled=6,loss.density=3,loss.lesion=10,training.learning_rate=0.002} \
+    --init "$folder/teacher" --steps 11000 --seed 4

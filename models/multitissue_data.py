@@ -2,7 +2,7 @@
 
     python -m models.multitissue_data DMRI_FOLDER FOLDER KIND ...
 
-Each kind becomes a folder in FOLDER, and is kept if it exists. `distilled` needs the model FOLDER/teacher.
+Each kind becomes a folder in FOLDER, and is kept if it exists. multitissue.sh gives their order.
 """
 
 import argparse
@@ -14,15 +14,17 @@ from pathlib import Path
 
 import numpy as np
 from nibabel.affines import from_matvec
+from scipy.special import expit
 
-from models.real_scans import denoised, join_slices, noisier, other_contrast, random_pieces, rescan
+from models.real_scans import denoised, join_slices, noise_of, noisier, other_contrast, random_pieces, rescan
 from neurosphere.fod.csd.dhollander import estimate_responses
-from neurosphere.fod.csd.linear import shape_design
-from neurosphere.fod.csd.responses import Responses
+from neurosphere.fod.csd.linear import DEGREE, shape_design
+from neurosphere.fod.csd.responses import SQRT_4PI, Responses
 from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.deconvolution import Deconvolution, deconvolve_scan
 from neurosphere.fod.networks.store import TrainedFodModel, load_model
 from neurosphere.fod.preprocess.stage import preprocess
+from neurosphere.fod.simulation.fields import RandomFields
 from neurosphere.fod.simulation.subjects import random_subject
 from neurosphere.fod.training.pairs import Pair, open_pairs, write_pair
 from neurosphere.fod.training.preparation import AS_GIVEN, Protocol, input_volumes, make_pair, rows_for
@@ -50,6 +52,7 @@ SITES = [
     ("xa30/AP", (3.0, 3.0, 3.0), 1.0, 10),
     ("xa30/PA", (3.0, 3.0, 3.0), 0.5, 14),
 ]
+TEACHERS = ("teacher", "csd-teacher", "fod-teacher", "pretrained")
 SIZE, DENOISED = 11, 0.4
 
 
@@ -113,25 +116,49 @@ def hidden_pairs(folder: Path) -> Iterator[Pair]:
         yield Pair(subject, start.voxels(), target, design / np.linalg.norm(design, 2))
 
 
-def both_predictions(teacher: TrainedFodModel, voxels: Voxels) -> Tissues:
-    """The mean of the shapes from the signal and from the CSD fit, with the amounts from the signal."""
-    tissues, from_fod = (teacher.predict(each)[0] for each in (voxels, replace(voxels, measurements=None)))
-    own, other = (np.linalg.norm(each.wm[:, 1:], axis=1, keepdims=True) for each in (tissues, from_fod))
-    tissues.wm[:, 1:] = (tissues.wm[:, 1:] + from_fod.wm[:, 1:] * own / (other + 1e-12)) / 2
-    return tissues
-
-
-def distilled_pairs(folder: Path, teacher: TrainedFodModel) -> Iterator[Pair]:
-    """The target comes from all of a piece. The input may have less, and denoising must not change it."""
+def piece_pairs(folder: Path) -> Iterator[Pair]:
+    """Each piece as it is, and with fewer directions, more noise or denoising. None has its target yet."""
     rng = np.random.default_rng(2)
     for subject, scan, responses in pieces(folder, rng):
         voxels = fit_with(scan, responses).voxels()
-        target = both_predictions(teacher, voxels)
-        yield Pair(subject, voxels, target, distilled=True)
+        yield Pair(subject, voxels, voxels.lar, distilled=True)
         scan = scan.select(some_directions(scan, 0.2, 1, rng)) if rng.random() < 0.6 else scan
         scan = noisier(scan, rng) if rng.random() < 0.4 else scan
         scan = denoised(scan) if rng.random() < 0.6 else scan
-        yield Pair(subject, fit_with(scan, responses).voxels(), target, distilled=True)
+        yield Pair(subject, fit_with(scan, responses).voxels(), voxels.lar, distilled=True)
+
+
+def ensemble_prediction(teachers: list[TrainedFodModel], voxels: Voxels) -> Tissues:
+    """The mean of the teachers' shapes, with the first one's sharpness and amounts."""
+    first, *others = (each.predict(voxels)[0] for each in teachers)
+    sizes = [np.linalg.norm(each.wm[:, 1:], axis=1, keepdims=True) + 1e-12 for each in (first, *others)]
+    shape = np.mean(
+        [each.wm[:, 1:] / size for each, size in zip((first, *others), sizes, strict=True)], axis=0
+    )
+    first.wm[:, 1:] = shape * sizes[0] / np.linalg.norm(shape, axis=1, keepdims=True).clip(0.5)
+    return first
+
+
+def distilled_pairs(folder: Path) -> Iterator[Pair]:
+    """Both versions of a piece get the prediction from the whole one."""
+    teachers, pairs = [load_model(folder / name) for name in TEACHERS], open_pairs(folder / "pieces")
+    for whole, altered in zip(pairs[::2], pairs[1::2], strict=True):
+        target = ensemble_prediction(teachers, whole.voxels)
+        yield from (replace(each, har=target) for each in (whole, altered))
+
+
+def relabelled_pairs(folder: Path) -> Iterator[Pair]:
+    """Simulated subjects with the teachers' shapes, and their own amounts and sharpness."""
+    teachers = [load_model(folder / name) for name in TEACHERS]
+    pairs = (pair for pair in open_pairs(folder / "simulated") if pair.single_shell and not pair.exact)
+    for pair in islice(pairs, 100):
+        shape, target = (
+            ensemble_prediction(teachers, pair.voxels).wm[:, 1:],
+            Tissues(pair.har.coefficients.copy()),
+        )
+        size, true_size = (np.linalg.norm(each, axis=1, keepdims=True) for each in (shape, target.wm[:, 1:]))
+        target.wm[:, 1:] = shape * true_size / (size + 1e-12)
+        yield replace(pair, har=target, distilled=True)
 
 
 def mosaic_pairs() -> Iterator[Pair]:
@@ -140,16 +167,50 @@ def mosaic_pairs() -> Iterator[Pair]:
             yield simulated_pair(2, number, 9)
 
 
+def scattered_pairs() -> Iterator[Pair]:
+    """The hardest mosaics: noisy, at a low b-value, and with no neighbour to help."""
+    for number in count():
+        subject = random_subject(np.random.default_rng([3, number]), 4)
+        fod = subject.anatomy.fod[-1]
+        scattered = subject.anatomy.is_mosaic and not np.allclose(fod[::2, ::2], fod[1::2, 1::2])
+        if scattered and subject.bval <= 1300 and subject.snr < 25:
+            yield simulated_pair(3, number, 8)
+
+
+def scan_of(pair: Pair) -> tuple[Scan, Responses]:
+    voxels, measured = pair.voxels, pair.voxels.measurements
+    assert measured is not None
+    mask = voxels.index[1:-1, 1:-1, 1:-1] >= 0
+    scan = Scan(on_grid(measured.signals, mask), from_matvec(voxels.axes), measured.gradients, mask)
+    return scan, measured.responses
+
+
 def denoised_pairs(folder: Path) -> Iterator[Pair]:
     """Denoised after the target was fitted, so that the network learns not to take that for better data."""
     pairs = [*open_pairs(folder / "real")[::2], *open_pairs(folder / "simulated")[-140:]]
     for pair in (each for each in pairs if not each.exact):
-        voxels, measured = pair.voxels, pair.voxels.measurements
-        assert measured is not None
-        mask = voxels.index[1:-1, 1:-1, 1:-1] >= 0
-        scan = Scan(on_grid(measured.signals, mask), from_matvec(voxels.axes), measured.gradients, mask)
+        scan, responses = scan_of(pair)
         if len(scan.gradients.shells[1].volumes) >= 12:
-            yield replace(pair, voxels=fit_with(denoised(scan), measured.responses).voxels())
+            yield replace(pair, voxels=fit_with(denoised(scan), responses).voxels())
+
+
+def air_pairs(folder: Path) -> Iterator[Pair]:
+    """As a mask that takes in bone and air. Their noise floor does not decay, so MSMT-CSD reads it as WM."""
+    rng = np.random.default_rng(3)
+    for pair in [each for each in open_pairs(folder / "simulated")[200:270] if not each.exact]:
+        scan, responses = scan_of(pair)
+        level = RandomFields(scan.mask.shape, np.full(3, 2.5), rng).scalar(50)[..., None]
+        air = expit(rng.uniform(6, 30) * (level - np.quantile(level, rng.uniform(0.4, 0.7))))
+        density, lost = rng.uniform(0.05, 0.25) / SQRT_4PI, np.sqrt(air * (2 - air))
+        floor = density * responses.wm[1, 0]
+        # Several coils raise the floor above the noise, and so does denoising.
+        noise = min(noise_of(scan), floor / 2) * rng.uniform(0.3, 1) * lost
+        data = abs(rng.normal(np.hypot((1 - air) * scan.data, floor * air), noise)).astype(np.float32)
+        noise_fods = Tissues.of(0.15 * density * rng.normal(size=pair.har.wm.shape) * (DEGREE > 0))
+        noise_fods.density[:] = 1.3 * density
+        target = (1 - air[scan.mask]) * pair.har.coefficients + air[scan.mask] ** 4 * noise_fods.coefficients
+        voxels = fit_with(replace(scan, data=data), responses).voxels()
+        yield replace(pair, voxels=voxels, har=Tissues(target.astype(np.float32)))
 
 
 def main() -> None:
@@ -162,8 +223,12 @@ def main() -> None:
     kinds: dict[str, Callable[[], Iterator[Pair]]] = {
         "real": lambda: reference_pairs(options.data),
         "hidden": lambda: hidden_pairs(options.data),
-        "distilled": lambda: distilled_pairs(options.data, load_model(options.folder / "teacher")),
+        "pieces": lambda: piece_pairs(options.data),
+        "distilled": lambda: distilled_pairs(options.folder),
+        "relabelled": lambda: relabelled_pairs(options.folder),
         "mosaic": lambda: islice(mosaic_pairs(), 60),
+        "scattered": lambda: islice(scattered_pairs(), 70),
+        "air": lambda: air_pairs(options.folder),
         "few": lambda: (simulated_pair(1, number, 10, few_directions=True) for number in range(40)),
         "denoised": lambda: denoised_pairs(options.folder),
     }

@@ -39,6 +39,14 @@ def shells_of_grid(folder: Path) -> Scan:
     )
     b0 = data[..., bvals == 0]
     data = b0 * (data / b0).clip(max=1.5) ** (shells / bvals.clip(1)).astype(np.float32)
+    # Decay is not quite Gaussian, which would leave a step between the b-values of one shell.
+    means = data[scan.mask].mean(axis=0)
+    data *= np.float32(
+        [
+            means[shells == shell].mean() / means[bvals == bval].mean()
+            for shell, bval in zip(shells, bvals, strict=True)
+        ]
+    )
     kept = (shells > 0) | (bvals == 0)
     gradients = Gradients(scan.gradients.directions[kept], shells[kept].astype(float))
     return Scan(data[..., kept], scan.affine, gradients, scan.mask, scan.name)

@@ -22,7 +22,7 @@ RECIPE = {
     "split": {"validation": [f"sim-0-{number:04d}" for number in range(20)]},
 }
 BRANCHES = ("equivariant", "invariant", "anisotropic")
-SMALL = {"channels": 24, "hidden": 24, "blocks": 3, "branches": BRANCHES}
+SMALL = {"csd": True, "context": 128, "channels": 24, "hidden": 24, "blocks": 3, "branches": BRANCHES}
 NETWORKS = {
     "GSNO": SMALL,
     **{

@@ -99,18 +99,19 @@ def test_prepare_outlives_a_bad_subject(hcp, tmp_path):
     assert_refused(["prepare", study / "good", "--directions", 91], tmp_path / "out", "90 directions", "91")
 
 
-@pytest.mark.parametrize("signal", ["true", "false"])
-def test_training_from_scratch_learns_and_its_model_predicts(pairs, hcp, tmp_path, signal):
-    changes = "--set", f"network.signal={signal}", "--set", "training.learning_rate=0.01"
+@pytest.mark.parametrize("change", ["network.signal=true", "network.signal=false", "data.from_fod=0"])
+def test_training_from_scratch_learns_and_its_model_predicts(pairs, hcp, tmp_path, change):
+    changes = "--set", change, "--set", "training.learning_rate=0.01"
     run("train", pairs, *SMALL, *changes, "--steps", 60, "-o", tmp_path / "run")
     assert names(tmp_path / "run") == {*RESULT_FILES, RECORD}
     found = summary(tmp_path / "run")
     assert found["history"][-1]["acc_wm"] > max(0.6, found["history"][0]["acc_wm"] + 0.1)
     assert [len(found["split"][part]) for part in ("train", "validation", "test")] == [4, 1, 0]
-    run("predict", hcp / "stand-in-00", "--shell", 1000, "--model", tmp_path / "run", "-o", tmp_path / "out")
+    scan = hcp / "stand-in-00"
+    run("predict", scan, "--shell", 1000, "--lar", "--model", tmp_path / "run", "-o", tmp_path / "out")
     assert json.loads((tmp_path / "out/wmfod.json").read_bytes())["model"]["name"].startswith(str(tmp_path))
     again = ["predict", tmp_path / "out/lar_wmfod.nii.gz", "--from-fod", "--model", tmp_path / "run"]
-    assert invoke(*again, "-o", tmp_path / "again").exit_code == (1 if signal == "true" else 0)
+    assert invoke(*again, "-o", tmp_path / "again").exit_code == (1 if change == "data.from_fod=0" else 0)
 
 
 def test_a_killed_run_resumes_to_the_same_weights(pairs, tmp_path, monkeypatch):
@@ -152,6 +153,17 @@ def test_fine_tuning_starts_from_the_shipped_model(pairs, tmp_path):
     scores = json.loads((tmp_path / "scores.json").read_bytes())["model"]["summary"]
     assert found["history"][0]["acc_wm"] == pytest.approx(scores["wm"]["acc"]["mean"], abs=1e-4)
     assert_refused(["train", pairs, "--init", "shipped", *SMALL], tmp_path / "out", "network.", "shipped")
+
+
+def test_a_tuned_model_keeps_its_range_only_if_it_rehearsed(hcp, tmp_path):
+    words = "train", hcp.with_name("pairs") / "stand-in-00", "--init", "shipped", "--steps", 1
+    run(*words, "-o", tmp_path / "rehearsed")
+    run(*words, "--set", "data.rehearsal=0", "-o", tmp_path / "narrow")
+    shipped, rehearsed, narrow = (
+        load_model(each).coverage.ranges for each in (None, tmp_path / "rehearsed", tmp_path / "narrow")
+    )
+    assert rehearsed["bval"] == shipped["bval"] and rehearsed["directions"] == shipped["directions"]
+    assert narrow["bval"] == pytest.approx((1000, 1000), abs=20) and narrow["directions"] == (32, 32)
 
 
 def test_the_shipped_network_can_be_tuned_with_the_signal_hidden():

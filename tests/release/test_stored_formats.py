@@ -17,6 +17,8 @@ from neurosphere.fod.pipeline import enhance
 from neurosphere.fod.training.pairs import read_pair
 from neurosphere.parallel import Workers
 from neurosphere.training.checkpoints import TrainingState
+from neurosphere.training.files import read_stored, write_stored
+from neurosphere.training.migrations import FORMER_SHIPPED_CHECKSUM
 from neurosphere.training.runs import LEGACY_MODEL_FILE
 from tests.commands import bench, cortex, fod
 from tests.release.stored import FIRST, SECOND, STORED
@@ -75,6 +77,16 @@ def test_a_checkpoint_resumes_and_ends_where_its_release_did(stored, tmp_path):
     train_from_checkpoint(stored, tmp_path)
     known = expected(stored, "checkpoints.json")["checkpoint.safetensors"]
     assert history(tmp_path)[: len(known["history"])] == known["history"]
+    assert history(tmp_path)[-1] == pytest.approx(known["last"], abs=2e-5)
+
+
+def test_tuning_that_began_from_the_former_shipped_model_goes_on(tmp_path):
+    stored = read_stored(SECOND / "checkpoint.safetensors", "checkpoint", "fod")
+    stored.description["identity"]["starting model"] = FORMER_SHIPPED_CHECKSUM
+    write_stored(tmp_path / "checkpoint.safetensors", "checkpoint", "fod", stored.description, stored.arrays)
+    settings = "--steps", 6, "--set", "split.validation=0", "--set", "data.shares=[1.0]"
+    fod.run("train", SECOND / "pairs", "--init", "shipped", *settings, "-o", tmp_path)
+    known = expected(SECOND, "checkpoints.json")["checkpoint.safetensors"]
     assert history(tmp_path)[-1] == pytest.approx(known["last"], abs=2e-5)
 
 

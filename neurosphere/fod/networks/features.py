@@ -92,10 +92,14 @@ class Features:
         return self._noise * self._typical
 
     def with_higher_snr(self, factor: float) -> "Features":
-        """As if the SNR had been overestimated by ``factor``, as it is where errors are smooth in direction."""
+        """As if the SNR were read too high by ``factor``, as it is where errors are smooth in direction."""
         assert self.measured is not None
         other = copy(self)
-        other._noise, other.snr, other._resolution = self._noise / factor, self.snr * factor, self._resolution.copy()
+        other._noise, other.snr, other._resolution = (
+            self._noise / factor,
+            self.snr * factor,
+            self._resolution.copy(),
+        )
         other._read_protocol(self.measured)
         other._noise = self._noise  # the residuals still agree with it
         return other
@@ -114,7 +118,8 @@ class Features:
         present, source = around >= 0, self.measured.signals if self.measured else self.voxels.lar.wm
         rows = np.where(present, around, around[:, :1])
         if change:
-            values, places = change(source[rows]).reshape(rows.size, -1), np.arange(rows.size)
+            values = change(source[rows]).reshape(rows.size, -1)
+            places: np.ndarray = np.arange(rows.size)
         else:
             rows, places = np.unique(rows, return_inverse=True)
             values = source[rows]

@@ -81,7 +81,7 @@ def model_path(path: Path | None) -> Path | None:
 
 
 def load_model(path: Path | None, *, signal: bool = True, device: str = "cpu") -> TrainedFodModel:
-    """Load what `train` wrote, or the shipped model. Without ``signal`` it must be able to start from FODs."""
+    """Load what `train` wrote, or the shipped model. Without ``signal``, it must read FODs alone."""
     stored = read_model(
         model_path(path) or _WEIGHTS / f"{_SHIPPED if signal else 'from_fod'}.safetensors", TASK
     )

@@ -145,7 +145,10 @@ def _amount_error(found: Tissues, true: Tissues, oedema_weight: float, signal: T
 
 
 def _lobe_errors(values: Tensor, true_values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Smooth counts (V,) of missed and extra lobes, and `_peak_error`, from amplitudes (axes, V) whose largest is 1."""
+    """Smooth counts (V,) of missed and extra lobes, and the peak error.
+
+    The amplitudes are (axes, V), and the largest of each voxel is 1.
+    """
     _, nearest, cap, rim, cosines = (table.like(values) for table in _tables())
     true_size, true_at = _summits(true_values, nearest, PEAK_THRESHOLD, MOST_PEAKS)
     size, at = _summits(values.detach(), nearest, 0.08, MOST_PEAKS + 1)

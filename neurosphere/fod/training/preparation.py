@@ -69,7 +69,7 @@ def training_pairs(
     for protocol in protocols.values():  # to refuse it before the costly work
         input_volumes(scan, protocol)
     preprocessed = preprocess(scan, options, workers)
-    scan, warnings = preprocessed.to_scan(), preprocessed.warnings
+    scan, warnings = (preprocessed.acquired or preprocessed).to_scan(), preprocessed.warnings
     reference = deconvolve_scan(scan, AS_GIVEN, workers)
     parts = (
         scan.select(input_volumes(scan, each, number, at_most=True)) for number, each in protocols.items()

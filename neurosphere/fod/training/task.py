@@ -99,7 +99,12 @@ class FodTask:
         pair, features = self._pairs[number], self.features[number]
         if self._varies and pair.single_shell and rng.random() < self._recipe.data.from_fod:
             features = self._fods_alone(number)
-        elif self._varies and features.measured and (chance := self._recipe.data.wrong_snr) and rng.random() < chance:
+        elif (
+            self._varies
+            and features.measured
+            and (chance := self._recipe.data.wrong_snr)
+            and rng.random() < chance
+        ):
             features = self._higher_snr(number, rng.choice(_SNR_ERRORS))
         rows = _random_rows(pair.har, self._recipe.data.voxels, rng, white=lesioned)
         around, tissues = _random_neighbourhoods(features, rows, rng), pair.har[rows].coefficients

@@ -8,6 +8,7 @@ import pytest
 import torch
 from scipy.spatial.transform import Rotation
 
+from neurosphere.fod.csd.responses import tissue_matrix
 from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.networks.config import (
     EquivariantSizes,
@@ -20,6 +21,7 @@ from neurosphere.fod.networks.features import FOD_UNIT
 from neurosphere.fod.networks.inference import run_network, stack_inputs
 from neurosphere.fod.networks.network import FodNetwork
 from neurosphere.fod.networks.store import load_model
+from neurosphere.fod.training.lesions import random_lesion
 from neurosphere.fod.training.loss import tissue_loss
 from neurosphere.fod.training.pairs import read_pair
 from neurosphere.sphere import rotate
@@ -83,8 +85,9 @@ def test_a_3d_convolution_is_not_equivariant(voxels):
     assert equivariance_errors(build(FodNetSizes(channels=8)), voxels, Rotation.random(rng=1))[0] > 0.1
 
 
-@pytest.mark.parametrize("signal", [True, False], ids=["shipped", "from_fod"])
+@pytest.mark.parametrize("signal", [True, False], ids=["scan", "from_fod"])
 def test_a_voxels_result_does_not_depend_on_its_chunk(voxels, signal):
+    voxels = voxels if signal else replace(voxels, measurements=None)
     model, rows = load_model(None, signal=signal), np.random.default_rng(0).permutation(len(voxels))[:50]
     assert relative_error(model.predict(voxels, rows)[0].wm, model.predict(voxels)[0].wm[rows]) < 1e-5
 
@@ -96,6 +99,25 @@ def test_with_the_signal_hidden_it_needs_nothing_but_the_fods(voxels, signal):
     found, from_fods = (run_network(network, network.features(each))[0] for each in (voxels, bare))
     assert np.array_equal(found.wm, from_fods.wm) != signal
     assert np.array_equal(found.gm, voxels.lar.gm) != signal
+
+
+def test_with_the_signal_it_needs_no_fit(voxels):
+    model, blank = load_model(None), replace(voxels, lar=Tissues(np.zeros_like(voxels.lar.coefficients)))
+    assert not model.reads_csd
+    assert np.array_equal(model.predict(blank)[0].coefficients, model.predict(voxels)[0].coefficients)
+
+
+def test_a_lesion_takes_as_much_of_the_fibres_signal_as_of_their_density(voxels):
+    """Noise aside, so the signals are those of the fit."""
+    measured, rows = voxels.measurements, np.argsort(voxels.lar.fractions[:, 0])[-100:]
+    design = tissue_matrix(measured.gradients, measured.responses)
+    features = build(GsnoSizes(blocks=1)).features(voxels)
+    around, features._noise = features.around(rows), 0.0
+    for seed in range(6):
+        change, left = random_lesion(features, voxels.lar, around, np.random.default_rng(seed))
+        signals = change(voxels.lar[around].coefficients @ design.T)[:, 0]
+        assert Tissues(left).density.sum() < voxels.lar[rows].density.sum()
+        assert relative_error(signals, left @ design.T) < 0.1
 
 
 def test_the_default_network_is_the_shipped_one():
@@ -120,12 +142,13 @@ def fibres(*angles):
 def test_the_loss_tells_a_merged_crossing_from_an_invented_fibre():
     def terms(found, true):
         found, true = (torch.nn.functional.pad(each, (0, 2)) for each in (found, true))
-        return tissue_loss(found, torch.zeros(1), true, LossWeights(missed=1, extra=1))
+        return tissue_loss(found, torch.zeros(1), true, LossWeights(missed=1, extra=1, angle=1))
 
     right, merged = terms(fibres(0, 70), fibres(0, 70)), terms(fibres(35), fibres(0, 70))
     invented = terms(fibres(0, 70), fibres(0))
     assert max(right[name] for name in ("acc", "squared", "density", "missed", "extra")) < 0.02
     assert merged["missed"] > 0.8
+    assert right["angle"] < 0.1 and merged["angle"] == pytest.approx(2 * np.radians(35), rel=0.2)
     assert invented["extra"] > 0.9 > 0.1 > invented["missed"]
 
 
