@@ -125,12 +125,14 @@ def judge_patterns(
 ) -> np.ndarray:
     """Find the slices (slices, volumes), beside those ``outlying``, with stripes, noise or other anatomy."""
     found = np.zeros_like(outlying)
+    processes = [each for each in processes if len(each.volumes) >= 3]
+    whole = [residual_matrix(each.covariance, np.ones(len(each.volumes), dtype=bool)) for each in processes]
     for region in np.flatnonzero(slices.sizes >= 2 * FEWEST_VOXELS):
         sample = signals[slices.sample(region, 400)]
-        for process in processes:
+        for process, among_all in zip(processes, whole, strict=True):
             candidates = ~outlying[region, process.volumes]
-            if candidates.sum() >= 3:
-                badness = partial(_pattern_badness, sample[:, process.volumes] / np.float64(process.level))
+            badness = partial(_pattern_badness, sample[:, process.volumes] / np.float64(process.level))
+            if candidates.sum() >= 3 and not (candidates.all() and badness(*among_all).max() <= 1):
                 found[region, process.volumes] = candidates & ~reject(process.covariance, candidates, badness)
     return found
 
@@ -138,6 +140,8 @@ def judge_patterns(
 def _pattern_badness(values: np.ndarray, matrix: np.ndarray, variances: np.ndarray) -> np.ndarray:
     sizes = spread_of(matrix @ values.T)
     usual = max(float(_median(sizes / np.sqrt(variances))), 1) * np.sqrt(variances)
+    if (sizes <= _PATTERN_RATIO * usual).all():
+        return sizes / usual / _PATTERN_RATIO
     # However clean the scan, a few percent of the signal are harmless; strong anisotropy is hard to predict.
     anisotropy = _median(spread_of(values - _median(values)[:, None]))
     usual = usual.clip(np.maximum(0.06 * _median(values.ravel()), 0.4 * anisotropy))
