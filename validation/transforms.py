@@ -11,8 +11,10 @@ import ctypes
 import gc
 import platform
 import statistics
+import sys
 import time
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -99,7 +101,8 @@ def beside_torch_harmonics(watch: Stopwatch) -> Ratios:
                 ratios.append(their_ms / our_ms)
                 cells.append(f"{our_ms:.3g} ({ratios[-1]:.2f})")
             rows.append([f"{kind} {nlat}×{2 * nlat}", str(ours.lmax), str(batch), *cells])
-    print_table(["Grid", "lmax", "Maps", "Analysis", "with backward", "Synthesis", "with backward"], rows)
+    with redirect_stdout(sys.stderr):  # the record keeps only their summary
+        print_table(["Grid", "lmax", "Maps", "Analysis", "with backward", "Synthesis", "with backward"], rows)
     return {"torch-harmonics": ratios}
 
 
@@ -161,7 +164,7 @@ def ducc_row(grid: Grid, lmax: int, watch: Stopwatch, ratios: Ratios) -> list[st
 
 def beside_ducc(watch: Stopwatch) -> Ratios:
     ratios: Ratios = {}
-    for grid in Grid.gauss(120), Grid.healpix(9):  # so that no row counts loading the compiled loops
+    for grid in Grid.gauss(120), Grid.gauss(300), Grid.healpix(9):  # so that no row counts loading the loops
         transform = SphericalTransform(grid, grid.max_degree())
         transform(transform.synthesis(torch.ones(transform.n_coefficients, dtype=watch.dtype)))
     degrees = [2**power for power in range(3, 10)]
