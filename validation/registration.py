@@ -137,6 +137,7 @@ def compare_routes(subject: Path, hemi: str) -> dict[str, float]:
         "sphere": scores[0],
         "white": scores[1],
         "correlation": min(each.quality["registered_correlation"] for each in both),
+        "strain": max(each.quality["strain"] for each in both),
         "folded": sum(
             int((signed_volumes(each.sphere.vertices, each.sphere.faces) <= 0).sum()) for each in both
         ),

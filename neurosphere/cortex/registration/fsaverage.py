@@ -14,7 +14,7 @@ from neurosphere.cortex.registration.alignment import Registration, rough_rotati
 from neurosphere.cortex.registration.atlases import AtlasReader, HemisphereAtlas
 from neurosphere.cortex.registration.fields import Field
 from neurosphere.cortex.registration.folding import NSIDE
-from neurosphere.cortex.registration.misfit import find_failure, find_misfit, fit_template
+from neurosphere.cortex.registration.misfit import find_failure, find_misfit, find_strain, fit_template
 from neurosphere.cortex.registration.nonrigid import fit_warp
 from neurosphere.cortex.registration.targets import smooth_on_target
 from neurosphere.cortex.registration.template import fsaverage_template
@@ -50,7 +50,7 @@ class RegisteredSphere:
     quality : dict
         The figures that ``parcellation.json`` records.
     warnings : tuple of str
-        Of misfit tissue, the wrong hemisphere or a failed registration.
+        Of misfit tissue, an uncertain fold, the wrong hemisphere or a failed registration.
     failure : str or None
         The warning, if it means that the whole registration is wrong.
     """
@@ -249,11 +249,14 @@ def _register(
     if fit.warp.displacement is not None:
         sphere = Mesh(remove_folds(fit.warp.origins(vertices).numpy(), sphere.faces), sphere.faces)
     misfit, warnings = find_misfit(fit, hemisphere, vertices)
+    strain, doubts = find_strain(fit.warp, hemisphere.hemi)
+    warnings = warnings or doubts
     if failure := find_failure(fit, hemisphere):
         misfit, warnings = np.ones_like(misfit), (failure,)
     quality = {
         "template_correlation": float(fit.warp.match or 0),
         "registered_correlation": fit.correlation,
+        "strain": strain,
         "rotation_deg": float(np.degrees(Rotation.from_matrix(fit.warp.rotation.numpy()).magnitude())),
         "sulc_negated": fit.warp.negated,
         "sphere_remade": remade,

@@ -27,6 +27,7 @@ _OUTLIER_ERROR = 3.6  # squared error, in the template's variances; healthy cort
 _LEAST_KEPT = 0.2  # of the sphere; with less, there is nothing to register
 _SMALLEST_PATCH = 0.015  # of the sphere
 _LEAST_CORRELATION, _TYPICAL_CORRELATION = 0.5, 0.72  # after the warp
+_MOST_STRAIN = 0.62  # the logarithm of a ratio of areas; half of all hemispheres have under 0.4
 _SURE_MATCH, _LEAST_MATCH = 0.7, 0.45  # after the rotation
 
 
@@ -81,6 +82,28 @@ def find_misfit(
     )
     misfit = (1.2 * _field(patches).blur(2)(vertices)[0] - 0.1).clamp(0, 1)
     return misfit.numpy(), (Advice(warning, "lesion"),)
+
+
+def find_strain(warp: Registration, hemi: str) -> tuple[float, tuple[str, ...]]:
+    """Give the warp's greatest change of area against that of the cortex around it, and the warnings.
+
+    To match a sulcus with the template's next one, a warp must squeeze one fold and stretch another.
+    """
+    template, points = fsaverage_template(hemi), healpix_points(_NSIDE)
+    east = torch.linalg.cross(points, torch.tensor([[0.0, 0.0, 1.0]]))
+    east *= 0.02 / east.norm(dim=1, keepdim=True)
+    places, first, second = (
+        warp.places(points + step) for step in (0, east, torch.linalg.cross(points, east))
+    )
+    changes = torch.linalg.cross(first - places, second - places).norm(dim=1).clamp(min=1e-6).log()
+    field = _field((changes - changes.mean()) * (template.cortex(points)[0] > 0.9))
+    strains = Field(field.blur(6).coefficients - field.blur(30).coefficients)(points)[0].abs()
+    lobe = LOBES[int(template.lobes(points[strains.argmax(), None]).argmax())]
+    warning = (
+        f"The registration of the {HEMIS[hemi]} {lobe} is uncertain: its folds are unusual, and one may have "
+        "been matched with its neighbour. Check its labels against the sulci."
+    )
+    return float(strains.max()), (warning,) if strains.max() > _MOST_STRAIN else ()
 
 
 def find_failure(fit: TemplateFit, hemisphere: Hemisphere) -> str | None:
