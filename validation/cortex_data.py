@@ -76,10 +76,10 @@ def labelled(hemisphere: Hemisphere, atlas: str, labels: Labels) -> Hemisphere:
     return hemisphere
 
 
-def packed(group: str, atlas: str) -> list[Hemisphere]:
+def packed(group: str, atlas: str, names: str = "*") -> list[Hemisphere]:
     """The people of ``"mindboggle"`` or ``"individuals"`` who have the atlas. Twins count as one subject."""
     found, sphere = [], icosphere()
-    for path in sorted((real_data("cortex") / group).glob("*.npz")):
+    for path in sorted((real_data("cortex") / group).glob(f"{names}.npz")):
         arrays = np.load(path)
         for hemi in (hemi for hemi in HEMIS if f"{hemi}.{atlas}" in arrays):
             each = Hemisphere(

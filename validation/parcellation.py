@@ -142,6 +142,11 @@ def examine(atlas: str, cache: Cache) -> dict:
             figures["calibration error"].append(calibration_error(confidence[cortex], right))
             if name == "`native`" and "DKT" not in atlas:
                 figures["FreeSurfer's registration"].append(by_freesurfer(each, atlas))
+            if "DKT" in atlas:
+                areas = [
+                    measures(each, one)["area", "caudalanteriorcingulate"] for one in (labels, each.labels)
+                ]
+                figures["caudal anterior cingulate, over the reference's area"].append(areas[0] / areas[1])
             if name != "`native`" or "DKT" not in atlas:  # manual and automatic labels are not pooled
                 found = measures(each, labels)
                 for key, true in measures(each, each.labels).items():

@@ -15,9 +15,13 @@ from neurosphere.cortex import (
 from neurosphere.cortex.demo import fsaverage5
 from neurosphere.cortex.networks.labelling import parcellate
 from neurosphere.cortex.networks.store import choose_model
+from neurosphere.cortex.registration.alignment import Registration
+from neurosphere.cortex.registration.fields import Field, healpix_points
+from neurosphere.cortex.registration.misfit import find_strain
+from neurosphere.cortex.surfaces.resample import vote
 from neurosphere.cortex.surfaces.standard import fsaverage5_file
 from neurosphere.io.meshes.surfaces import read_mesh
-from validation.cortex_data import in_lobes
+from validation.cortex_data import MANUAL, atlas_on_fsaverage, icosphere, in_lobes, packed
 from validation.registration import add_lesion, degrees_between, dice_over
 
 AVERAGE, WHITE = fsaverage5("lh"), read_mesh(fsaverage5_file("lh", "white"))
@@ -47,6 +51,23 @@ def test_a_lesion_is_found_named_and_kept_from_the_rest(data):
     assert found.confidence[inside].mean() < found.confidence[~inside].mean() - 0.2
     changed.lesion = inside
     assert register_to_fsaverage(changed).warnings == ()
+
+
+def test_a_sulcus_is_not_matched_with_the_next_that_fits_as_well(data):
+    """By the folding alone, this person's pars opercularis lands a gyrus away, at a Dice under 0.3."""
+    person, atlas = packed("mindboggle", MANUAL, "MMRR-21-21")[0], atlas_on_fsaverage("lh", MANUAL)
+    found = vote(atlas.indices, icosphere(), register_to_fsaverage(person).sphere.vertices)
+    ours, manual = (each == atlas.names.index("parsopercularis") for each in (found, person.labels.indices))
+    assert 2 * (ours & manual).sum() / (ours.sum() + manual.sum()) > 0.5
+
+
+@pytest.mark.parametrize(("size", "warned"), [(0.2, False), (0.8, True)])
+def test_a_warp_that_squeezes_a_fold_hard_is_named(size, warned):
+    points, centre = healpix_points(32), torch.tensor([-0.6, 0.64, 0.48])
+    moves = size * (centre - points) * ((points @ centre - 1) / 0.05).exp()[:, None]
+    warp = Registration(Field(torch.zeros(2, 1)), torch.eye(3), Field.from_healpix(moves.T))
+    warnings = find_strain(warp, "lh")[1]
+    assert ("left frontal lobe is uncertain" in "".join(warnings)) == bool(warnings) == warned
 
 
 def test_noise_gets_a_warning_and_no_confidence():
