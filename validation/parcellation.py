@@ -228,7 +228,7 @@ def main() -> None:
     rounded = json.loads(json.dumps(results, default=float), parse_float=lambda text: round(float(text), 4))
     RECORD.parent.mkdir(exist_ok=True)
     RECORD.write_text(json.dumps(rounded, indent=1) + "\n")
-    report(results)
+    report(rounded)
 
 
 if __name__ == "__main__":
