@@ -170,6 +170,8 @@ def test_resample_registers_a_subject_and_says_what_it_assumes_of_a_sphere(subje
     (tmp_path / "lh.sulc").unlink()
     freesurfer.write_geometry(tmp_path / "mine", sphere.vertices[:, [1, 2, 0]], sphere.faces, "a test")
     options = "--sphere", tmp_path / "mine", *options[2:]
+    cortex.assert_refused(["resample", tmp_path / "lh.area", *options], tmp_path / "b.gii", "nothing shows")
+    options = *options[:3], tmp_path / "mine", "--force"
     assert "is assumed to be in register" in cortex.run("resample", tmp_path / "lh.area", *options, "-o", out)
 
 
