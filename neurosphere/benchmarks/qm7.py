@@ -14,6 +14,7 @@ from neurosphere.benchmarks.molecules import ELEMENTS, LMAX, NETWORKS, potential
 from neurosphere.benchmarks.runs import Bench, Budget, Measurement, check_models
 from neurosphere.benchmarks.sources import read_qm7
 from neurosphere.sphere import degrees
+from neurosphere.training.muon import Muon
 
 _ENERGY_UNIT = 20.0  # kcal/mol: about what counting atoms leaves unexplained
 _VALIDATION_FRACTION = 0.03
@@ -26,6 +27,12 @@ class Qm7Setup(Budget):
     molecules: int = Field(default=1433, ge=10)
     size: float = Field(default=1.0, ge=0.1, le=8)
     models: tuple[str, ...] = tuple(NETWORKS)
+    muon: bool = False
+
+    def optimiser_for(self, network: nn.Module, rate: float) -> torch.optim.Optimizer:
+        if self.muon:
+            return Muon(network.parameters(), rate, self.weight_decay)
+        return super().optimiser_for(network, rate)
 
 
 PRESETS = {

@@ -52,6 +52,9 @@ class Budget(Settings):
         shape = {"warmup": min(40, steps // 10), "decay": 0.7} if self.decay else {"warmup": 0, "decay": 1e-9}
         return Schedule.model_validate({"steps": steps, "learning_rate": rate, "seed": seed, **shape})
 
+    def optimiser_for(self, network: nn.Module, rate: float) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(network.parameters(), rate, weight_decay=self.weight_decay)
+
 
 def check_models(asked: Collection[str], known: Collection[str]) -> None:
     if not asked:
@@ -66,6 +69,8 @@ def _file_names(name: str) -> list[str]:
 
 def _continues(begun: dict[str, Any], asked: dict[str, Any]) -> bool:
     """Each model and seed is kept apart, so they may change. So may a setting that is newer than the run."""
+    if begun["settings"].get("muon", False) != asked["settings"].get("muon", False):
+        return False  # the checkpoints hold another optimiser's state
     binding = begun["settings"].keys() - {"models", "seeds"}
     before, now = (
         each | {"settings": {key: each["settings"].get(key) for key in binding}} for each in (begun, asked)
@@ -158,7 +163,7 @@ class Bench:
         def fit_network(label: str, rate: float, steps: int, seed: int) -> TrainingState:
             torch.manual_seed(seed)
             network, path = build(), self._path(label, "safetensors")
-            optimiser = torch.optim.AdamW(network.parameters(), rate, weight_decay=budget.weight_decay)
+            optimiser = budget.optimiser_for(network, rate)
             state = TrainingState("benchmark", {}, network, optimiser, FrequencyMonitor(0))
             if path.exists():
                 state.restore(path)

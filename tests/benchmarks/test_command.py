@@ -51,6 +51,18 @@ def test_a_killed_run_resumes_to_the_same_results(data, tmp_path, monkeypatch):
     assert results(tmp_path / "broken") == results(tmp_path / "whole") | {"seconds": None}
 
 
+def test_muon_takes_other_steps_and_no_checkpoint_of_adamw(data, tmp_path, monkeypatch):
+    command = ["qm7", "--preset", "smoke", "--data", data / "benchmarks", "--set", "models=[GSNO]", "-o"]
+    with monkeypatch.context() as patch:
+        patch.setattr(TrainingState, "save", lambda *_: sys.exit(137))
+        assert bench.invoke(*command, tmp_path / "adamw").exit_code == 137
+    assert "other settings" in bench.invoke(*command, tmp_path / "adamw", "--set", "muon=true").output
+    bench.run(*command, tmp_path / "adamw")
+    bench.run(*command, tmp_path / "muon", "--set", "muon=true")
+    first, second = (results(tmp_path / name)["metrics"]["GSNO"][0]["rmse"] for name in ("adamw", "muon"))
+    assert first != second
+
+
 def test_a_run_does_not_resume_on_other_data_nor_touch_other_files(data, tmp_path, monkeypatch):
     table, out = np.loadtxt(data / "benchmarks/earth/srtmp300.msl", max_rows=2145), tmp_path / "out"
     (out / "unfinished").mkdir(parents=True)
