@@ -1,132 +1,200 @@
-"""The GSNO paper's parcellation experiment on cortex/mindboggle, cross-validated by subject.
+"""The GSNO paper's parcellation experiment on cortex/mindboggle, scored on held-out left hemispheres.
 
-    NEUROSPHERE_DATA=... python -m validation.mindboggle FOLDER [--steps 200] [--folds 3] [--only METHOD ...]
+    NEUROSPHERE_DATA=... python -m validation.mindboggle FOLDER [METHOD:STEPS[:FOLD] ...]
 
-Every network gets the same number of steps of one hemisphere, from scratch but for five-subjects.
-The U-Net runs on every fold, and the others are scored on the left hemispheres of the first --compared
-folds. FOLDER keeps finished runs.
-Each hemisphere's scores go to validation/results/mindboggle.json.
+With no run named, it repeats those of the record. FOLDER keeps inputs, checkpoints and finished runs,
+whose scores all go to validation/results/mindboggle.json.
 """
 
 import json
+import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import torch
+from scipy import stats
+from scipy.spatial.transform import Rotation
 
 from neurosphere.cortex import Hemisphere
 from neurosphere.cortex.analysis.metrics import compare
+from neurosphere.cortex.training.examples import shared_sphere
 from neurosphere.cortex.training.run import settle_recipe, train
+from neurosphere.cortex.training.tables import joined_table
+from neurosphere.io.meshes.labels import Labels
 from neurosphere.parallel import silent
 from neurosphere.training.processes import ProcessGroup
 from neurosphere.training.runs import TrainingRun
 from neurosphere.training.settings import read_tables
+from validation import mindboggle_networks as paper
 from validation.common import parser_for, print_table
 from validation.cortex_data import MANUAL, Cache, packed
 
 RECORD = Path(__file__).with_name("results") / "mindboggle.json"
-#: The paper's networks at half their resolution and width, on left hemispheres, for a CPU's sake.
-PAPER = [
-    *("network.backbone=gsno", "network.registration=none", "network.prior=false", "network.white=false"),
-    *("network.channels=32", "augmentation.warp=0", "augmentation.maps=0", "training.learning_rate=0.02"),
-]
-METHODS = {
-    "unet": [],
-    "gsno": [*PAPER, "network.degrees=[36, 24, 20]"],
-    "equivariant": [*PAPER, "network.degrees=[40, 40, 20, 10, 20, 40]", "network.branches=[equivariant]"],
-    "five-subjects": ["training.init=aparc"],
-    "isotropic": ["network.order=0"],
-    "one-scale": ["network.widths=[16]", "network.blocks=4"],
-    "no-prior": ["network.prior=false"],
-    "no-white": ["network.white=false"],
-    "no-augmentation": ["augmentation.warp=0", "augmentation.maps=0"],
+FOLDS, VALIDATION_SUBJECTS = 5, 8
+
+
+class Variant(NamedTuple):
+    branches: tuple[str, ...] = ("equivariant", "invariant", "anisotropic")
+    inputs: int = paper.PAPER_INPUTS
+    hemis: tuple[str, ...] = ("lh",)
+    is_aligned: bool = False
+    is_augmented: bool = False
+
+
+VARIANTS = {
+    "equivariant": Variant(("equivariant",)),
+    "with-invariant": Variant(("equivariant", "invariant")),
+    "gsno": Variant(),
+    "gsno-aligned": Variant(is_aligned=True),
+    "gsno-augmented": Variant(inputs=paper.ALL_INPUTS, hemis=("lh", "rh"), is_augmented=True),
+    "equivariant-augmented": Variant(("equivariant",), paper.ALL_INPUTS, ("lh", "rh"), is_augmented=True),
 }
+#: The package's own design, by its starting model.
+REGISTERED = {"unet": "none", "five-subjects": "aparc"}
 
 
-def scores(
-    method: str, study: Sequence[Hemisphere], test: set[str], steps: int, folder: Path, cache: Cache
-) -> dict:
-    changes = ["training.init=none", *METHODS[method], "split.validation=0"]
-    recipe = settle_recipe(read_tables(None, changes, steps=steps), method)
-    study = [each for each in study if recipe.network.backbone == "unet" or each.hemi == "lh"]
-    training = [each for each in study if each.subject not in test]
+class Fold(NamedTuple):
+    """Only ``training`` has right hemispheres. The seed of a fold's runs is its ``number`` less one."""
+
+    number: int
+    training: list[Hemisphere]
+    validation: list[Hemisphere]
+    test: list[Hemisphere]
+
+
+def fold_of(study: Sequence[Hemisphere], number: int) -> Fold:
+    subjects = np.random.default_rng(0).permutation(sorted({each.subject for each in study}))
+    test = list(np.array_split(subjects, FOLDS)[number - 1])
+    validation = [name for name in subjects if name not in test][-VALIDATION_SUBJECTS:]
+    held_out = (
+        [each for each in study if each.subject in part and each.hemi == "lh"] for part in (validation, test)
+    )
+    return Fold(number, [each for each in study if each.subject not in test + validation], *held_out)
+
+
+def scores(found: Sequence[Labels], fold: Fold) -> dict[str, dict[str, float]]:
+    results = {
+        each.sources["sphere"]: compare(labels, each.labels)
+        for labels, each in zip(found, fold.test, strict=True)
+    }
+    return {
+        name: {"dice": round(one.dice, 4), "accuracy": round(one.accuracy, 4)}
+        for name, one in results.items()
+    }
+
+
+def run_unregistered(variant: Variant, steps: int, fold: Fold, folder: Path, cache: Cache) -> dict:
+    table, angles = joined_table([each.labels for each in fold.training if each.hemi == "lh"]), []
+
+    def sample(hemisphere: Hemisphere) -> paper.Sample:
+        rotation = None
+        if variant.is_aligned:  # the rigid part of the registration, which sees no label
+            registered, _ = cache.points(hemisphere, shared_sphere(paper.NSIDE, "fsaverage"))
+            angles.append(rotation := Rotation.align_vectors(hemisphere.sphere.vertices, registered)[0])
+        return paper.sample_of(hemisphere, table, folder.with_name("cache"), rotation)
+
+    def draw(rng: np.random.Generator) -> paper.Sample:
+        row = rng.integers(len(training))
+        if variant.is_augmented:
+            return paper.sample_of(people[row], table, folder.with_name("cache"), rng=rng)
+        return training[row]
+
+    people = [each for each in fold.training if each.hemi in variant.hemis]
+    training = [sample(each) for each in people]
+    task = paper.PaperTask(draw, [sample(each) for each in fold.validation])
+    torch.manual_seed(seed := fold.number - 1)
+    network = paper.PaperNetwork(variant.inputs, variant.branches, len(table.regions))
+    history = paper.train_network(network, task, steps, seed, folder / "checkpoint.safetensors")
+    found = {
+        "parameters": sum(each.numel() for each in network.parameters()),
+        "validation": {each["step"]: each["dice"] for each in history},
+        "training dice": paper.grid_dice(network, training[:VALIDATION_SUBJECTS]),
+        "test": scores([network.labels(sample(each), each.sphere, table) for each in fold.test], fold),
+    }
+    if angles:
+        rotations = Rotation.concatenate(angles)
+        found["median angle"] = round(
+            np.degrees(np.median((rotations * rotations.mean().inv()).magnitude())), 1
+        )
+    return found
+
+
+def run_registered(method: str, steps: int, fold: Fold, folder: Path, cache: Cache) -> dict:
+    changes = [f"training.init={REGISTERED[method]}", "split.validation=0"]
+    recipe = settle_recipe(read_tables(None, changes, steps=steps, seed=fold.number - 1), method)
+    training = [each for each in fold.training if each.hemi == "lh"]
     if method == "five-subjects":
-        five = np.random.default_rng(0).choice(sorted({each.subject for each in training}), 5, replace=False)
-        training = [each for each in training if each.subject in five]
+        training = [training[row] for row in np.random.default_rng(0).choice(len(training), 5, replace=False)]
     model, summary = train(
         training, "DKT", recipe, TrainingRun(folder, ProcessGroup("cpu")), silent, cache.example
     )
-    found = {}
-    for each in (each for each in study if each.subject in test and (method == "unet" or each.hemi == "lh")):
-        labels, confidence = cache.labelling(each, model)
-        extras = {"confidence": float(confidence[labels.indices > 0].mean())}
-        if method in ("unet", "five-subjects"):
-            prior = compare(cache.labelling(each, model, prior=True)[0], each.labels)
-            extras |= {"prior dice": prior.dice, "prior accuracy": prior.accuracy}
-        result = compare(labels, each.labels)
-        figures = {"dice": result.dice, "accuracy": result.accuracy, **extras}
-        found[each.sources["sphere"]] = {key: round(value, 4) for key, value in figures.items()}
-    return {"parameters": summary["parameters"], "steps": steps, "hemispheres": found}
-
-
-def report(results: dict[str, list[dict]]) -> None:
-    pooled = {
-        method: {name: one for fold in folds for name, one in fold["hemispheres"].items()}
-        for method, folds in results.items()
-    }
-    ours = pooled["unet"]
-    for method in [each for each in ("unet", "five-subjects") if each in pooled]:
-        pooled[f"{method}, its prior alone"] = {
-            name: {key: one[f"prior {key}"] for key in ("dice", "accuracy")}
-            for name, one in pooled[method].items()
-        }
-    rows = []
-    for method, found in pooled.items():
-        dice, accuracy = (
-            100 * np.array([one[key] for one in found.values()]) for key in ("dice", "accuracy")
-        )
-        change = dice - [100 * ours[name]["dice"] for name in found]
-        cells = [f"{each.mean():.2f} ± {each.std(ddof=1):.2f}" for each in (dice, accuracy, change)]
-        rows.append(
-            [
-                method,
-                results.get(method, [{}])[0].get("parameters", ""),
-                len(found),
-                *cells,
-                f"{dice.min():.1f}",
-            ]
-        )
-    print_table(
-        ["", "Parameters", "Hemispheres", "Dice, %", "Accuracy, %", "Dice less the U-Net's", "Worst"], rows
+    test, prior = (
+        scores([cache.labelling(each, model, prior=alone)[0] for each in fold.test], fold)
+        for alone in (False, True)
     )
-    confidence, dice = np.array([[one["confidence"], one["dice"]] for one in ours.values()]).T
-    residuals = dice - np.polyval(np.polyfit(confidence, dice, 1), confidence)
-    correlation = np.corrcoef(confidence, dice)[0, 1]
-    print(f"Mean confidence against Dice: r = {correlation:.2f}, residual SD {residuals.std():.4f}")
+    return {"parameters": summary["parameters"], "test": test, "prior": prior}
+
+
+def difference(test: dict[str, dict], baseline: dict[str, dict]) -> str:
+    """Of Dice, over the hemispheres that both have, with Student's 95% interval."""
+    changes = [100 * (one["dice"] - baseline[name]["dice"]) for name, one in test.items() if name in baseline]
+    if not any(changes):
+        return ""
+    low, high = stats.ttest_1samp(changes, 0).confidence_interval()
+    return f"{np.mean(changes):+.2f} ({low:+.2f} to {high:+.2f})"
+
+
+def report(runs: dict[str, dict]) -> None:
+    """A row for each method and budget, over its folds, paired with the first row."""
+    rows: dict[tuple[str, str], list[dict]] = {}
+    for name, run in runs.items():
+        method, steps, _ = name.split(":")
+        if "prior" in run:
+            rows.setdefault((f"{method}, its prior", ""), []).append({"test": run["prior"]})
+        rows.setdefault((method, steps), []).append(run)
+    tests = [{name: one for run in folds for name, one in run["test"].items()} for folds in rows.values()]
+    table = []
+    for ((method, steps), folds), test in zip(rows.items(), tests, strict=True):
+        dice, accuracy = (100 * np.array([one[key] for one in test.values()]) for key in ("dice", "accuracy"))
+        on_grid = ["", ""]
+        if method in VARIANTS:
+            ends = [(run["training dice"], run["validation"][steps]) for run in folds]
+            on_grid = [f"{100 * each:.1f}" for each in np.mean(ends, axis=0)]
+        parameters = f"{folds[0]['parameters']:,}" if steps else ""
+        figures = f"{dice.mean():.2f}", f"{accuracy.mean():.2f}", difference(test, tests[0])
+        table.append([method, steps, parameters, *on_grid, *figures])
+    headings = "Training Dice", "Validation", "Test", "Accuracy", "Paired difference"
+    print_table(["", "Steps", "Parameters", *headings], table)
 
 
 def main() -> None:
     parser = parser_for(__doc__, model=False)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--steps", type=int, default=200)
-    parser.add_argument("--folds", type=int, default=3)
-    parser.add_argument("--compared", type=int, default=1)
-    parser.add_argument("--only", nargs="+", choices=METHODS, default=list(METHODS))
+    parser.add_argument("runs", nargs="*", help=f"the methods are {', '.join([*VARIANTS, *REGISTERED])}")
     options, study = parser.parse_args(), packed("mindboggle", MANUAL)
-    subjects = np.random.default_rng(0).permutation(sorted({each.subject for each in study}))
-    cache, results = Cache(options.folder / "cache"), {}
-    for number, test in enumerate(np.array_split(subjects, options.folds)):
-        for method in METHODS:
-            folder = options.folder / f"{method}-{options.steps}-steps-fold-{number + 1}-of-{options.folds}"
-            due = method in options.only and (method == "unet" or number < options.compared)
-            if due and not (folder / "scores.json").exists():
-                found = scores(method, study, set(test), options.steps, folder, cache)
-                (folder / "scores.json").write_text(json.dumps(found))
-            if (folder / "scores.json").exists():
-                results.setdefault(method, []).append(json.loads((folder / "scores.json").read_text()))
-    RECORD.parent.mkdir(exist_ok=True)
-    RECORD.write_text(json.dumps(results) + "\n")
-    report(results)
+    cache = Cache(options.folder / "cache")
+    torch.set_flush_denormal(True)
+    for name in options.runs or json.loads(RECORD.read_bytes()):
+        method, steps, number = f"{name}:1".split(":")[:3]
+        if not (result := options.folder / f"{method}_{steps}_{number}" / "scores.json").exists():
+            start, job = time.process_time(), (int(steps), fold_of(study, int(number)), result.parent, cache)
+            found = (
+                run_registered(method, *job)
+                if method in REGISTERED
+                else run_unregistered(VARIANTS[method], *job)
+            )
+            result.write_text(json.dumps(found))
+            print(f"{name} took {time.process_time() - start:.0f} CPU-seconds", flush=True)
+    finished = [
+        path
+        for method in (*VARIANTS, *REGISTERED)
+        for path in sorted(options.folder.glob(f"{method}_*/scores.json"))
+    ]
+    runs = {path.parent.name.replace("_", ":"): json.loads(path.read_bytes()) for path in finished}
+    RECORD.write_text(json.dumps(runs) + "\n")
+    report(runs)
 
 
 if __name__ == "__main__":

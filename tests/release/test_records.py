@@ -55,19 +55,6 @@ def frequency(record):
         yield row
 
 
-def frequency_readings(record):
-    cases = (
-        "zero, ordinary",
-        "zero, fitted",
-        "zero, sampled",
-        "trigonometric, ordinary",
-        "trigonometric, fitted",
-    )
-    for name, losses in record.items():
-        if name != "Least squares":
-            yield [name, str(len(losses[cases[0]])), *(loss(losses[case]) for case in cases)]
-
-
 def omega0(record):
     for case in record:
         scores = (f"{fit['r2']:.2f}" + "†" * fit["warned"] for fit in (case["chosen"], *case["sweep"]))
@@ -140,13 +127,8 @@ def cortex(record, *columns):
 
 
 def cross_validation(record):
-    """The manual has its own names for the rows, and its own order."""
-    rows = {name: figures for name, _, *figures, _ in reported(mindboggle, record, 0)}
-    rows["unet"][-1] = ""
-    ablations = "isotropic", "one-scale", "no-prior", "no-white", "no-augmentation", "five-subjects"
-    prior = ", its prior alone"
-    for name in "unet", f"unet{prior}", "gsno", "equivariant", *ablations, f"five-subjects{prior}":
-        yield [ANY, ANY, *rows[name]]
+    """The manual has its own names for the rows."""
+    return ([ANY, *figures] for _, *figures in reported(mindboggle, record, 0))
 
 
 def spheres(record):
@@ -177,11 +159,10 @@ TABLES = {
         "Destrieux",
         lambda each: reported(parcellation, each, 3),
     ),
-    "mindboggle": ("cortex-experiments.md", "Hemispheres", cross_validation),
+    "mindboggle": ("cortex-experiments.md", "Training Dice", cross_validation),
     "spheres": ("cortex-registration.md", "Over all hemispheres", spheres),
     "earth": ("benchmarks.md", "SNR of the Laplacian", earth),
     "frequency": ("benchmarks.md", "Target, start", frequency),
-    "frequency_readings": ("benchmarks.md", "Reading", frequency_readings),
     "omega0": ("operators.md", "Chosen ω₀", omega0),
     "mnist": ("benchmarks.md", "Upright, %", mnist),
     "qm7": ("benchmarks.md", "RMSE, kcal/mol", qm7),
@@ -213,6 +194,22 @@ def test_the_manual_holds_each_table_that_a_script_printed(name):
     manual = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").glob("*.md"))
     for table in RECORDS[name]["tables"]:
         assert markdown_table(**table) in manual
+
+
+def test_the_quoted_folds_of_qm7_are_their_records():
+    page = (ROOT / "docs/benchmarks.md").read_text(encoding="utf-8")
+    by_muon = RECORDS["qm7_muon"]["metrics"]["GSNO"]
+    for folds in by_muon, RECORDS["qm7"]["metrics"]["GSNO"][: len(by_muon)]:
+        assert ", ".join(f"{fold['rmse']:.2f}" for fold in folds) in page
+
+
+def test_the_quoted_readings_of_the_frequency_protocol_are_their_record():
+    page, record = (ROOT / "docs/benchmarks.md").read_text(encoding="utf-8"), RECORDS["frequency_readings"]
+    stated, longer = (
+        loss(next(each for name, each in record.items() if name.startswith(start))["trigonometric, ordinary"])
+        for start in ("As stated", "1,000 times")
+    )
+    assert f"experiment 4 ends at {stated}, and after 1,000 times the epochs at {longer}," in page
 
 
 @pytest.mark.parametrize("name", RECORDS)
