@@ -98,22 +98,22 @@ def some_directions(scan: Scan, least: float, most: float, rng: np.random.Genera
     return input_volumes(scan, Protocol((shell.bval,), directions), rng.integers(100))
 
 
+def hidden_direction_pair(subject: str, scan: Scan, shown: np.ndarray, start: Deconvolution) -> Pair:
+    """With no reference, the fit ``start`` of the volumes ``shown`` must predict the signal of the others."""
+    b0, shell = scan.gradients.shells
+    hidden = scan.select(np.append(np.setdiff1d(shell.volumes, shown), b0.volumes[0]))
+    design, lar = shape_design(hidden.gradients, start.responses.wm)[:-1], start.tissues
+    shapes = hidden.data[start.mask][:, :-1] @ np.linalg.pinv(design, rtol=1e-3).T
+    target = Tissues.of(np.column_stack([lar.density, shapes]).astype(np.float32), lar.gm, lar.csf)
+    return Pair(subject, start.voxels(), target, design / np.linalg.norm(design, 2))
+
+
 def hidden_pairs(folder: Path) -> Iterator[Pair]:
-    """With no reference, the volumes that are shown must predict the signal of the others."""
     rng = np.random.default_rng(1)
     for subject, scan, responses in pieces(folder, rng):
-        shown = some_directions(scan, 0.5, 0.75, rng)
-        part = scan.select(shown)
+        part = scan.select(shown := some_directions(scan, 0.5, 0.75, rng))
         start = fit_with(denoised(part) if rng.random() < DENOISED else part, responses)
-        hidden = scan.select(
-            np.append(
-                np.setdiff1d(scan.gradients.shells[1].volumes, shown), scan.gradients.shells[0].volumes[0]
-            )
-        )
-        design, lar = shape_design(hidden.gradients, responses.wm)[:-1], start.tissues
-        shapes = hidden.data[start.mask][:, :-1] @ np.linalg.pinv(design, rtol=1e-3).T
-        target = Tissues.of(np.column_stack([lar.density, shapes]).astype(np.float32), lar.gm, lar.csf)
-        yield Pair(subject, start.voxels(), target, design / np.linalg.norm(design, 2))
+        yield hidden_direction_pair(subject, scan, shown, start)
 
 
 def piece_pairs(folder: Path) -> Iterator[Pair]:

@@ -7,6 +7,7 @@ of one head agree.
 """
 
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -62,6 +63,9 @@ class Case:
         found = acc(prediction.fod, self.reference)[self.brain]
         fifths = np.array_split(np.argsort(expected), 5)
         return spearmanr(expected, found)[0], [(expected[rows].mean(), found[rows].mean()) for rows in fifths]
+
+
+read_case = cache(Case)
 
 
 @dataclass(frozen=True)

@@ -29,10 +29,10 @@ def tiled_block(scan: Scan, voxels: int) -> Scan:
     return replace(scan, data=np.tile(scan.data, (*counts, 1)), mask=np.tile(scan.mask, counts))
 
 
-def predict(scan: Scan, folder: Path, threads: int, model: str = "multitissue") -> tuple[int, float, float]:
+def predict(scan: Scan, folder: Path, threads: int) -> tuple[int, float, float]:
     """The voxels fitted, the command's wall time in seconds, and its peak memory in GiB."""
     write_scan(scan, folder)
-    wall, memory = timed_command("fod", ["predict", folder, "--model", model, "-o", folder / "out"], threads)
+    wall, memory = timed_command("fod", ["predict", folder, "-o", folder / "out"], threads)
     return json.loads((folder / "out/wmfod.json").read_bytes())["mask_voxels"], wall, memory
 
 
@@ -64,9 +64,9 @@ def main() -> None:
             ]
         ]
         for name, each in ("tiled `cube`", scan), ("`philips-32`", read_scan(cube.parent / "philips-32")):
-            count, wall, memory = predict(each, Path(scratch, str(len(rows))), options.threads, "multitissue")
+            count, wall, memory = predict(each, Path(scratch, str(len(rows))), options.threads)
             ratio = f"{peer * count / wall:.1f}" if each is scan else ""
-            rows.append([f"`multitissue`, {name}", *cells(count, wall), ratio, f"{memory:.2f}"])
+            rows.append([f"`predict`, {name}", *cells(count, wall), ratio, f"{memory:.2f}"])
     print_table(["", "Voxels", "Wall, s", "µs a voxel", "Times as fast", "Peak memory, GiB"], rows)
 
 

@@ -14,7 +14,7 @@ from neurosphere.fod.pipeline import enhance
 from neurosphere.fod.training.preparation import Protocol, input_volumes
 from neurosphere.io import read_scan
 from neurosphere.parallel import ALL_CORES
-from validation.accuracy import CASES, Case
+from validation.accuracy import CASES, read_case
 from validation.common import parser_for, print_table, real_data
 
 PROTOCOLS = {
@@ -29,7 +29,7 @@ PROTOCOLS = {
 
 def protocol_scores(folder: Path, protocol: Protocol, model: TrainedFodModel) -> tuple[float, float]:
     """The white-matter ACC of the subset's own CSD fit, and of the prediction from it."""
-    case, scan = Case(folder), read_scan(folder / "multi_shell")
+    case, scan = read_case(folder), read_scan(folder / "multi_shell")
     start = deconvolve_scan(scan.select(input_volumes(scan, protocol)))
     fods = start.tissues.wm, enhance(start.voxels(), model, ALL_CORES).fod
     before, after = (float(acc(each, case.reference)[case.wm].mean()) for each in fods)
@@ -38,7 +38,7 @@ def protocol_scores(folder: Path, protocol: Protocol, model: TrainedFodModel) ->
 
 def fraction_errors(folder: Path, model: TrainedFodModel) -> tuple[np.ndarray, np.ndarray]:
     """The mean absolute error of the WM, GM and CSF fractions against MSMT-CSD, before and after."""
-    case, true = Case(folder), deconvolve_scan(read_scan(folder / "multi_shell")).tissues.fractions
+    case, true = read_case(folder), deconvolve_scan(read_scan(folder / "multi_shell")).tissues.fractions
     fits = case.voxels.lar, case.predict(model).tissues
     before, after = (abs(each.fractions - true)[case.brain].mean(axis=0) for each in fits)
     return before, after

@@ -153,9 +153,7 @@ def test_bad_files_are_refused(subject, tmp_path):
     out, surf = tmp_path / "out", subject / "surf"
     cortex.assert_refused(["predict", tmp_path / "nobody"], out, "nobody does not exist")
     cortex.assert_refused(["predict", subject, "--atlas", "x"], out, "'x'", "aparc.a2009s")
-    cortex.assert_refused(
-        ["predict", subject, "--model", fod_models._WEIGHTS / "multitissue.safetensors"], out, "task 'fod'"
-    )
+    cortex.assert_refused(["predict", subject, "--model", fod_models._SHIPPED_FILE], out, "task 'fod'")
     cortex.assert_refused(["predict", subject, "--sphere", surf / "lh.white"], out, "--hemi")
     write_vertex_map(surf / "rh.sulc", np.full(10242, np.nan))
     cortex.assert_refused(["predict", subject], out, surf / "rh.sulc", "not finite")

@@ -69,6 +69,7 @@ class LossWeights(Settings):
     oedema: Weight = 1.0
     angle: Weight = 0.7
     apodisation: float = Field(default=0.0, ge=0, le=0.05)
+    trackable: Weight = 0.0
     exact: Weight = 0.6
     lesion: Weight = 8.0
 

@@ -18,8 +18,8 @@ from neurosphere.training.files import MODEL_FILE, read_model, write_model
 from neurosphere.training.settings import Settings, check_settings
 
 TASK = "fod"
-_WEIGHTS = Path(__file__).with_name("weights")
 _SHIPPED = Path("multitissue")
+_SHIPPED_FILE = Path(__file__).with_name("weights") / f"{_SHIPPED}.safetensors"
 _SHIPPED_NAME = f"shipped ({_SHIPPED})"
 
 
@@ -77,18 +77,16 @@ class TrainedFodModel:
 def model_path(path: Path | None) -> Path | None:
     """The shipped model's bare name stands for its file, unless a model of the user's has that path."""
     shipped = path == _SHIPPED and not (_SHIPPED.is_file() or (_SHIPPED / MODEL_FILE).exists())
-    return _WEIGHTS / f"{path}.safetensors" if shipped else path
+    return _SHIPPED_FILE if shipped else path
 
 
 def load_model(path: Path | None, *, signal: bool = True, device: str = "cpu") -> TrainedFodModel:
     """Load what `train` wrote, or the shipped model. Without ``signal``, it must read FODs alone."""
-    stored = read_model(
-        model_path(path) or _WEIGHTS / f"{_SHIPPED if signal else 'from_fod'}.safetensors", TASK
-    )
+    stored = read_model(model_path(path) or _SHIPPED_FILE, TASK)
     found = check_settings(_FodDescription, stored.description, f"{stored.path} is corrupt")
     if (architecture := found.architecture).signal and not (signal or found.coverage.from_fod):
         raise ValueError(f"{path} reads the signal, so it cannot start from FODs; give it the scan instead.")
     kind: Any = LegacyFodNetwork if isinstance(architecture, LegacyFodArchitecture) else FodNetwork
     network = stored.network(lambda: kind(architecture), device)
-    name = f"shipped ({stored.path.stem})" if stored.path.parent == _WEIGHTS else str(stored.path)
+    name = _SHIPPED_NAME if stored.path == _SHIPPED_FILE else str(stored.path)
     return TrainedFodModel(network, found.coverage, found.training, name, stored.checksum)

@@ -24,6 +24,7 @@ from neurosphere.fod.networks.features import FOD_UNIT
 from neurosphere.sphere._tensors import Constant
 
 _AXES = 300
+_UNTRACKED = 0.04 / FOD_UNIT  # an amplitude well under the 0.1 at which tckgen enters a voxel
 _EIGENVALUES = Constant(DEGREE * (DEGREE + 1.0))
 _CAP_DEGREES, _RIM_DEGREES = 17.0, (24.0, 32.0)
 
@@ -111,9 +112,13 @@ def tissue_loss(
         * (care * functional.smooth_l1_loss(size, true_size, beta=0.3, reduction="none")).mean(),
         "density": weights.density * _amount_error(found, true, weights.oedema, signal),
     }
+    basis = _tables()[0].like(fod)
+    if weights.trackable:
+        highest, true_highest = ((each.wm @ basis.T).amax(dim=1) for each in (found, true))
+        excess = (true_highest < _UNTRACKED) * functional.relu(highest - _UNTRACKED)
+        terms["trackable"] = weights.trackable * excess.mean()
     if distilled:
         return terms | {"acc": weights.distilled * terms["acc"]}
-    basis = _tables()[0].like(fod)
     values, true_values = basis @ lobed.T, basis @ target.T
     relative = values / values.amax(dim=0).clamp(min=1e-4)
     missed, extra, angle = _lobe_errors(relative, true_values / true_values.amax(dim=0).clamp(min=1e-4))

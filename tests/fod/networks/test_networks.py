@@ -24,6 +24,7 @@ from neurosphere.fod.networks.store import load_model
 from neurosphere.fod.training.lesions import random_lesion
 from neurosphere.fod.training.loss import tissue_loss
 from neurosphere.fod.training.pairs import read_pair
+from neurosphere.nn.fused import ALL_BRANCHES
 from neurosphere.sphere import rotate
 from neurosphere.sphere.harmonics import degrees, real_harmonics
 from tests.equivariance import relative_error
@@ -63,7 +64,9 @@ def equivariance_errors(network, voxels, rotation, *, offsets_too=True):
 
 @pytest.fixture(scope="module", params=["shipped", "all branches, no signal"])
 def network(request):
-    sizes = GsnoSizes(signal=False, blocks=3, branches=("equivariant", "invariant", "anisotropic"))
+    sizes = GsnoSizes(
+        signal=False, csd=True, channels=32, hidden=32, context=128, blocks=3, branches=ALL_BRANCHES
+    )
     return load_model(None).network if request.param == "shipped" else build(sizes)
 
 
@@ -150,6 +153,14 @@ def test_the_loss_tells_a_merged_crossing_from_an_invented_fibre():
     assert merged["missed"] > 0.8
     assert right["angle"] < 0.1 and merged["angle"] == pytest.approx(2 * np.radians(35), rel=0.2)
     assert invented["extra"] > 0.9 > 0.1 > invented["missed"]
+
+
+def test_the_loss_minds_trackable_lobes_only_where_there_are_no_fibres():
+    def term(found, true):
+        found, true = (torch.nn.functional.pad(size * fibres(0), (0, 2), value=0.3) for size in (found, true))
+        return tissue_loss(found, torch.zeros(1), true, LossWeights(trackable=1))["trackable"]
+
+    assert term(0.2, 0.001) > 0.3 and term(0.01, 0.001) == term(1, 0.2) == 0
 
 
 def test_the_network_cannot_run_away(voxels):

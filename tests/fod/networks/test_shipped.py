@@ -26,6 +26,7 @@ def test_it_resolves_wide_crossings_and_leaves_isotropic_tissue_empty(model, pha
     for angle in 60, 70, 80, 90:
         shortfall = 0 if has_neighbours or angle < 80 else 0.06 if snr == 10 else 0.015
         assert ours.resolved[angle] >= ss3t.resolved[angle] - shortfall, angle
+    assert ours.resolved[50] >= ss3t.resolved[50]
     assert max(ours.fibrous.values()) < (0.02 if snr == 10 else 0.005)
 
 
@@ -49,8 +50,8 @@ def test_two_scans_of_one_head_agree_better(model, data):
 @pytest.mark.parametrize("name", accuracy.CASES)
 @pytest.mark.parametrize("signal", [True, False], ids=["scan", "from_fod"])
 def test_it_beats_blurring_and_its_confidence_foretells_its_error(data, name, signal):
-    case = accuracy.Case(data / "dmri" / name)
-    prediction = case.predict(load_model(None, signal=signal))
+    case = accuracy.read_case(data / "dmri" / name)
+    prediction = case.predict(load_model(None, signal=signal), signal=signal)
     assert case.scores(prediction.fod)[0] > case.scores(case.blurred())[0]
     rank, fifths = case.calibration(prediction)
     assert rank > 0.5
@@ -68,10 +69,11 @@ def test_it_uses_two_shells_together_and_takes_six_directions(model, data):
 
 @pytest.mark.parametrize("name", accuracy.CASES)
 def test_lesions_have_the_density_that_msmt_csd_gives_them(data, model, name):
-    scores = lesions.lesion_scores(data / "dmri" / name, model)
-    for lesion, ((msmt, _), _, (ours, _)) in scores.items():
+    scores = lesions.lesion_scores(lesions.Site.read(data / "dmri" / name), model)
+    for lesion, ((msmt, _), (ss3t, _), (from_fod, _), (ours, _)) in scores.items():
         assert ours == pytest.approx(msmt, abs=0.07), lesion
-    _, (ss3t, _), (ours, _) = scores["100% GM signal"]
+        assert from_fod == pytest.approx(msmt, abs=max(0.07, abs(ss3t - msmt) + 0.02)), lesion
+    _, (ss3t, _), _, (ours, _) = scores["100% GM signal"]
     assert ours < min(0.1, 0.5 * ss3t)
 
 

@@ -10,21 +10,29 @@ from numpy.testing import assert_allclose
 from models.multitissue_data import hidden_direction_pair
 from neurosphere.fod.csd.responses import SQRT_4PI
 from neurosphere.fod.csd.tissues import Tissues
+from neurosphere.fod.deconvolution import deconvolve_scan
 from neurosphere.fod.networks.config import LossWeights
 from neurosphere.fod.simulation.phantom import demo_phantom
 from neurosphere.fod.training.loss import Targets, batch_loss, tissue_loss
 from neurosphere.fod.training.pairs import read_pair, write_pair
-from neurosphere.fod.training.preparation import Protocol, input_volumes
+from neurosphere.fod.training.preparation import AS_GIVEN, Protocol, input_volumes
 from neurosphere.fod.training.simulated import simulated_pair
+
+
+def one_scan(tissues, hidden, distilled):
+    no_twins = torch.zeros(0, tissues.shape[1])
+    return Targets(tissues, [hidden], [distilled], torch.tensor([False]), torch.tensor([True]), no_twins)
 
 
 def test_hidden_directions_favour_the_true_fibres(tmp_path):
     scan, truth = demo_phantom()
-    write_pair(tmp_path, hidden_direction_pair("phantom", scan, input_volumes(scan, Protocol((1000,), 20))))
+    shown = input_volumes(scan, Protocol((1000,), 20))
+    start = deconvolve_scan(scan.select(shown), AS_GIVEN)
+    write_pair(tmp_path, hidden_direction_pair("phantom", scan, shown, start))
     pair, wm = read_pair(tmp_path), truth.wm[scan.mask] > 0.7
     assert (pair.hidden.shape, pair.voxels.measurements.signals.shape[1]) == ((10, 44), 21)
-    targets = Targets(
-        torch.tensor(pair.har[wm].coefficients)[None], [torch.tensor(pair.hidden).float()], [False]
+    targets = one_scan(
+        torch.tensor(pair.har[wm].coefficients)[None], torch.tensor(pair.hidden).float(), False
     )
 
     def loss(fods):
@@ -41,7 +49,7 @@ def test_only_a_measured_reference_teaches_confidence(tmp_path, distilled):
     pair = read_pair(tmp_path)
     true, found = (torch.tensor(each.coefficients)[None] * SQRT_4PI for each in (pair.har, pair.voxels.lar))
     confidence = torch.zeros(found.shape[:2], requires_grad=True)
-    batch_loss(found, confidence, Targets(true, [None], [pair.distilled]), LossWeights()).backward()
+    batch_loss(found, confidence, one_scan(true, None, pair.distilled), LossWeights()).backward()
     assert bool(confidence.grad.any()) != distilled
 
 
@@ -65,7 +73,7 @@ def test_too_little_density_costs_more_than_too_much_only_in_oedema(csf, ratio):
         return rows
 
     under, over = (
-        tissue_loss(tissues(found), torch.zeros(1), tissues(0.4), LossWeights())["density"]
+        tissue_loss(tissues(found), torch.zeros(1), tissues(0.4), LossWeights(oedema=5))["density"]
         for found in (0.2, 0.6)
     )
     assert float(under / over) == pytest.approx(ratio, rel=1e-4)
@@ -77,3 +85,19 @@ def test_simulated_targets_are_finite_and_about_as_large_as_the_inputs_fit(numbe
     assert np.isfinite(pair.har.coefficients).all()
     assert pair.har.amounts.min() >= 0
     assert np.median(pair.har.total / pair.voxels.lar.total) == pytest.approx(1, abs=0.25)
+
+
+def test_the_lesion_term_sees_only_the_ratio_of_twins():
+    true = torch.rand(2, 30, 47)
+    true[1] = 0.6 * true[0]
+    targets = Targets(true, [None] * 2, [True] * 2, *torch.ones(2, 2, dtype=torch.bool), torch.ones(2, 30))
+
+    def term(healthy, lesioned):
+        found = true * torch.tensor([healthy, lesioned])[:, None, None]
+        with_it, without = (
+            batch_loss(found, torch.zeros(2, 30), targets, LossWeights(lesion=w)) for w in (2, 0)
+        )
+        return float(with_it - without)
+
+    assert term(1.3, 1.3) == pytest.approx(0, abs=1e-5)
+    assert term(1.0, 1.5) == pytest.approx(0.3, abs=0.03)
