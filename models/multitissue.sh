@@ -25,7 +25,12 @@ train csd-teacher "${other[@]}" --seed 2
 train fod-teacher "${other[@]}" --seed 3 --set network.signal=false
 
 pairs pieces distilled relabelled scattered air
-train multitissue "$folder"/{simulated,mosaic,scattered,few,real,hidden,denoised,air,distilled,relabelled} \
-    --set "data.fractions=[0.15,0.06,0.1,0.03,0.08,0.02,0.04,0.04,0.37,0.11]" --recipe "$here/real.toml" \
-    --set={loss.distilled=6,loss.density=3,loss.lesion=10,training.learning_rate=0.002} \
-    --init "$folder/teacher" --steps 11000 --seed 4
+every=("$folder"/{simulated,mosaic,scattered,few,real,hidden,denoised,air,distilled,relabelled}
+    --recipe "$here/real.toml" --set={loss.distilled=6,loss.density=3,loss.lesion=10})
+train student "${every[@]}" --set "data.fractions=[0.15,0.06,0.1,0.03,0.08,0.02,0.04,0.04,0.37,0.11]" \
+    --init "$folder/teacher" --steps 11000 --seed 4 --set training.learning_rate=0.002
+
+pairs sorted
+train multitissue "$folder/sorted" "${every[@]}" --set "data.fractions=[0.2,0.1,0.04,0.05,0.03,0.06,0.01,0.03,0.04,0.37,0.07]" \
+    --init "$folder/student" --steps 1800 --seed 5 --set={training.learning_rate=0.001,data.from_fod=0.15} \
+    --set={loss.trackable=4,loss.angle=0.3,loss.missed=0.15,loss.exact=1.5}

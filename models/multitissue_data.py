@@ -177,6 +177,18 @@ def scattered_pairs() -> Iterator[Pair]:
             yield simulated_pair(3, number, 8)
 
 
+def sorted_pairs(folder: Path) -> Iterator[Pair]:
+    """Scattered voxels in order of their anisotropy, so that neighbours look alike but are of no help."""
+    for pair in open_pairs(folder / "scattered"):
+        order = np.argsort(np.linalg.norm(pair.har.wm[:, 1:6], axis=1) + (pair.har.fractions[:, 0] > 0.8))
+        voxels, measured = pair.voxels, pair.voxels.measurements
+        assert measured is not None
+        measured = replace(measured, signals=measured.signals[order])
+        yield replace(
+            pair, voxels=replace(voxels, lar=voxels.lar[order], measurements=measured), har=pair.har[order]
+        )
+
+
 def scan_of(pair: Pair) -> tuple[Scan, Responses]:
     voxels, measured = pair.voxels, pair.voxels.measurements
     assert measured is not None
@@ -228,6 +240,7 @@ def main() -> None:
         "relabelled": lambda: relabelled_pairs(options.folder),
         "mosaic": lambda: islice(mosaic_pairs(), 60),
         "scattered": lambda: islice(scattered_pairs(), 70),
+        "sorted": lambda: sorted_pairs(options.folder),
         "air": lambda: air_pairs(options.folder),
         "few": lambda: (simulated_pair(1, number, 10, few_directions=True) for number in range(40)),
         "denoised": lambda: denoised_pairs(options.folder),
