@@ -2,7 +2,7 @@
 # Make the shipped FOD model from nothing:  models/multitissue.sh DMRI_FOLDER FOLDER
 #
 # DMRI_FOLDER holds the scans that docs/model-card.md names. Run it in the checkout's root. After a kill, the
-# same command goes on. FOLDER/multitissue/model.safetensors is the file that ships.
+# same command goes on. FOLDER/multitissue.safetensors is the file that ships.
 set -euo pipefail
 data=$1 folder=$2 here=$(dirname "$0")
 export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
@@ -31,6 +31,8 @@ train student "${every[@]}" --set "data.fractions=[0.15,0.06,0.1,0.03,0.08,0.02,
     --init "$folder/teacher" --steps 11000 --seed 4 --set training.learning_rate=0.002
 
 pairs sorted
-train multitissue "$folder/sorted" "${every[@]}" --set "data.fractions=[0.2,0.1,0.04,0.05,0.03,0.06,0.01,0.03,0.04,0.37,0.07]" \
-    --init "$folder/student" --steps 1800 --seed 5 --set={training.learning_rate=0.001,data.from_fod=0.15} \
-    --set={loss.trackable=4,loss.angle=0.3,loss.missed=0.15,loss.exact=1.5}
+last=("$folder/sorted" "${every[@]}" --init "$folder/student" --seed 5 --set={training.learning_rate=0.001,loss.trackable=4}
+    --set "data.fractions=[0.2,0.1,0.04,0.05,0.03,0.06,0.01,0.03,0.04,0.37,0.07]")
+train smooth "${last[@]}" --steps 1800 --set={data.from_fod=0.15,loss.angle=0.3,loss.missed=0.15,loss.exact=1.5}
+train sharp "${last[@]}" --steps 1500 --set={loss.missed=0.45,loss.exact=1.2,loss.distilled_lobes=1.3}
+python -m models.average "$folder"/{smooth,sharp} -o "$folder/multitissue.safetensors"

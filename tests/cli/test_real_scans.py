@@ -15,35 +15,49 @@ from neurosphere.fod.preprocess.masking import brain_mask
 from neurosphere.io import read_scan, write_image
 from tests.commands import run, stored
 
-# Guards against a worse model; docs/accuracy.md has the figures.
+# ACC and the peak error may be 0.004 and 0.3° worse than 0.2.0's. Tighter bounds would choose the weights.
 LIMITS = {
     "cube": {
-        "acc_wm": 0.79,
+        "acc_wm": 0.7861,
         "acc_brain": 0.70,
-        "peak_error_deg": 17.0,
+        "peak_error_deg": 17.05,
         "extra_peaks": 0.40,
         "afd_error": 0.25,
     },
     "column": {
-        "acc_wm": 0.895,
+        "acc_wm": 0.8922,
         "acc_brain": 0.60,
-        "peak_error_deg": 11.4,
+        "peak_error_deg": 10.72,
         "extra_peaks": 0.19,
         "afd_error": 0.30,
     },
 }
+# The limits that the shipped model misses, each with SS3T-CSD's blurred or plain score; see docs/accuracy.md.
+MISSED = {}
 
 
-@pytest.mark.parametrize("case", LIMITS)
-def test_accuracy_by_an_independent_scorer(data, mrtrix, tmp_path, case):
-    folder = data / "dmri" / case
-    assert "Warning" not in run("predict", folder / "single_shell", "-o", tmp_path)
-    scorer = [sys.executable, data.parent / "tools/score_fod.py", tmp_path / "wmfod.nii.gz", folder]
-    scores = json.loads(subprocess.check_output(scorer))
-    for name, limit in LIMITS[case].items():
-        assert scores[name] >= limit if name.startswith("acc") else scores[name] <= limit, name
+@pytest.fixture(scope="module", params=LIMITS)
+def scored(request, data, mrtrix, tmp_path_factory):
+    folder, out = data / "dmri" / request.param, tmp_path_factory.mktemp("scored")
+    assert "Warning" not in run("predict", folder / "single_shell", "-o", out)
+    scorer = [sys.executable, data.parent / "tools/score_fod.py", out / "wmfod.nii.gz", folder]
+    return folder, out, json.loads(subprocess.check_output(scorer))
 
-    run("evaluate", tmp_path, folder / "reference", "-o", tmp_path / "scores.json")
+
+@pytest.mark.parametrize("name", LIMITS["cube"])
+def test_accuracy_by_an_independent_scorer(scored, name):
+    folder, _, scores = scored
+    limit = LIMITS[folder.name][name]
+    holds = scores[name] >= limit if name.startswith("acc") else scores[name] <= limit
+    if baseline := MISSED.get((folder.name, name)):
+        assert not holds and scores[name] < baseline
+        pytest.xfail(f"{scores[name]} misses the limit of {limit}")
+    assert holds, scores[name]
+
+
+def test_evaluate_agrees_with_that_scorer(scored, tmp_path):
+    folder, out, scores = scored
+    run("evaluate", out, folder / "reference", "-o", tmp_path / "scores.json")
     ours = json.loads((tmp_path / "scores.json").read_bytes())["prediction"]["summary"]
     for name, region, measure, tolerance in [
         ("acc_wm", "wm", "acc", 1e-4),

@@ -66,6 +66,7 @@ class LossWeights(Settings):
     missed: Weight = 0.2
     extra: Weight = 0.01
     distilled: Weight = 3.0
+    distilled_lobes: Weight = 0.0
     oedema: Weight = 1.0
     angle: Weight = 0.7
     apodisation: float = Field(default=0.0, ge=0, le=0.05)

@@ -24,6 +24,7 @@ from neurosphere.fod.networks.features import FOD_UNIT
 from neurosphere.sphere._tensors import Constant
 
 _AXES = 300
+_DISTILLED_THRESHOLD = 0.22  # a mean of several models lowers each lobe that they disagree on
 _UNTRACKED = 0.04 / FOD_UNIT  # an amplitude well under the 0.1 at which tckgen enters a voxel
 _EIGENVALUES = Constant(DEGREE * (DEGREE + 1.0))
 _CAP_DEGREES, _RIM_DEGREES = 17.0, (24.0, 32.0)
@@ -90,7 +91,7 @@ def tissue_loss(
 ) -> dict[str, Tensor]:
     """The terms to sum, for ``tissues`` and their ``reference`` (V, 47) and ACC logits (V,).
 
-    A ``distilled`` reference has had its lobes weighed already, and agreeing with it earns no confidence.
+    Agreeing with a ``distilled`` reference earns no confidence.
     """
     found, true = Tissues(tissues), Tissues(reference)
     # The FOD's shape is judged apart from its density.
@@ -118,10 +119,16 @@ def tissue_loss(
         excess = (true_highest < _UNTRACKED) * functional.relu(highest - _UNTRACKED)
         terms["trackable"] = weights.trackable * excess.mean()
     if distilled:
-        return terms | {"acc": weights.distilled * terms["acc"]}
+        terms["acc"] = weights.distilled * terms["acc"]
+        if not weights.distilled_lobes:
+            return terms
     values, true_values = basis @ lobed.T, basis @ target.T
     relative = values / values.amax(dim=0).clamp(min=1e-4)
-    missed, extra, angle = _lobe_errors(relative, true_values / true_values.amax(dim=0).clamp(min=1e-4))
+    true_relative = true_values / true_values.amax(dim=0).clamp(min=1e-4)
+    if distilled:
+        missed, *_ = _lobe_errors(relative, true_relative, _DISTILLED_THRESHOLD)
+        return terms | {"missed": weights.distilled_lobes * (fraction * missed).mean()}
+    missed, extra, angle = _lobe_errors(relative, true_relative, PEAK_THRESHOLD)
     return terms | {
         "negative": weights.negative
         * (care * functional.relu(-relative - 0.03).clamp(max=1).mean(dim=0)).mean(),
@@ -149,13 +156,13 @@ def _amount_error(found: Tissues, true: Tissues, oedema_weight: float, signal: T
     return (care * (wm + 0.2 * signal * (gm + csf))).mean()
 
 
-def _lobe_errors(values: Tensor, true_values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _lobe_errors(values: Tensor, true_values: Tensor, threshold: float) -> tuple[Tensor, Tensor, Tensor]:
     """Smooth counts (V,) of missed and extra lobes, and the peak error.
 
     The amplitudes are (axes, V), and the largest of each voxel is 1.
     """
     _, nearest, cap, rim, cosines = (table.like(values) for table in _tables())
-    true_size, true_at = _summits(true_values, nearest, PEAK_THRESHOLD, MOST_PEAKS)
+    true_size, true_at = _summits(true_values, nearest, threshold, MOST_PEAKS)
     size, at = _summits(values.detach(), nearest, 0.08, MOST_PEAKS + 1)
     values = values.T.contiguous()
 
