@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from neurosphere.fod.analysis.metrics import acc
+from neurosphere.fod.csd.directions import spread_axes
 from neurosphere.io import read_scan, write_scan
 from tests.commands import assert_refused, run, stored
 
@@ -98,7 +99,9 @@ def test_an_overflow_stays_bounded(cube, tmp_path, options):
 
 
 def test_peaks_are_those_of_sh2peaks(clean, mrtrix, tmp_path):
-    mrtrix("sh2peaks", clean / "wmfod.nii.gz", tmp_path / "peaks.nii")
+    x, y, z = spread_axes(300).T  # its own 60 seeds miss more of the faint peaks
+    np.savetxt(seeds := tmp_path / "seeds.txt", np.column_stack([np.arctan2(y, x), np.arccos(z)]))
+    mrtrix("sh2peaks", clean / "wmfod.nii.gz", tmp_path / "peaks.nii", "-seeds", seeds)
     dense = stored(clean / "wmfod.nii.gz")[..., 0] > 0.15
     ours, theirs = (
         np.nan_to_num(stored(path))[dense].reshape(-1, 3, 3)

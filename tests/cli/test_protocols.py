@@ -30,9 +30,9 @@ def test_all_shells_are_used_by_every_entry(scan, tmp_path):
     assert "Warning" not in run("predict", tmp_path / "in", "-o", tmp_path)
     sidecar = json.loads((tmp_path / "wmfod.json").read_bytes())
     assert (sidecar["algorithm"], sidecar["shells"]) == ("msmt", [1000, 2000])
-    assert "45 volumes at b=2000 s/mm² and 6 at b=0 were fitted by multi-shell" in (
-        tmp_path / "report.html"
-    ).read_text(encoding="utf-8")
+    assert "45 volumes at b=2000 s/mm² and 6 at b=0 were used" in (tmp_path / "report.html").read_text(
+        encoding="utf-8"
+    )
 
     gtab = gradient_table(scan.gradients.bvals, bvecs=scan.gradients.directions)
     fit = FodModel(gtab, affine=scan.affine, frame="scanner").fit(scan.data, scan.mask)

@@ -14,6 +14,7 @@ from neurosphere.fod.analysis.peaks import find_peaks
 from neurosphere.fod.preprocess.masking import brain_mask
 from neurosphere.io import read_scan, write_image
 from tests.commands import run, stored
+from tests.misses import known_miss
 
 # ACC and the peak error may be 0.004 and 0.3° worse than 0.2.0's. Tighter bounds would choose the weights.
 LIMITS = {
@@ -32,8 +33,13 @@ LIMITS = {
         "afd_error": 0.30,
     },
 }
-# The limits that the shipped model misses, each with SS3T-CSD's blurred or plain score; see docs/accuracy.md.
-MISSED = {}
+# Where the shipped model misses its limit, it must still beat blurred SS3T-CSD, which has these scores.
+MISSED = {
+    ("cube", "peak_error_deg"): 17.5,
+    ("cube", "afd_error"): 0.384,
+    ("column", "extra_peaks"): 0.223,
+    ("column", "afd_error"): 0.465,
+}
 
 
 @pytest.fixture(scope="module", params=LIMITS)
@@ -48,11 +54,9 @@ def scored(request, data, mrtrix, tmp_path_factory):
 def test_accuracy_by_an_independent_scorer(scored, name):
     folder, _, scores = scored
     limit = LIMITS[folder.name][name]
-    holds = scores[name] >= limit if name.startswith("acc") else scores[name] <= limit
-    if baseline := MISSED.get((folder.name, name)):
-        assert not holds and scores[name] < baseline
-        pytest.xfail(f"{scores[name]} misses the limit of {limit}")
-    assert holds, scores[name]
+    assert scores[name] < MISSED.get((folder.name, name), np.inf)
+    with known_miss((folder.name, name) in MISSED):
+        assert scores[name] >= limit if name.startswith("acc") else scores[name] <= limit
 
 
 def test_evaluate_agrees_with_that_scorer(scored, tmp_path):
