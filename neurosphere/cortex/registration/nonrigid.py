@@ -21,7 +21,8 @@ from neurosphere.sphere import degrees, n_coefficients, real_harmonics
 # The blur in degrees, the HEALPix nside, and the warp's highest degree.
 _START, _SEARCH, _FINE = (8.0, 8, 10), (4.0, 12, 12), ((2.0, 16, 32), (1.0, 32, 40))
 _STIFFNESS, _SHAPE_STIFFNESS, _SMOOTHNESS = 1.3, 1.0, 2.1
-_CHANNEL_WEIGHTS = np.array([[1.0], [0.5]])  # sulc, curv
+# With a white surface its shape places the lobes, and the folding is left to match the details.
+_CURV_WEIGHT, _DETAILED_CURV_WEIGHT = 0.3, 0.5  # beside sulc's 1
 _TREND = 20.0  # degrees; what varies more slowly tells more of the program that made sulc than of the folds
 _SHAPE_WEIGHT = 0.25  # beside the folding, which alone may fit the template's next sulcus as well
 _ITERATIONS, _SHAPE_ITERATIONS, _RESTART_ITERATIONS = 20, 30, 15
@@ -113,8 +114,8 @@ def fit_warp(folding: Field, inclusion: Field, white: Field | None, template: Fs
         return (template.cortex(points).clamp(_WALL_WEIGHT, 1) * included).numpy()
 
     def energy(blur: float, nside: int, lmax: int) -> Energy:
-        loss = _folding_loss(template, blur, nside, weights(blur, nside))
-        image = _folds(folding, blur).image[0].numpy()
+        loss = _folding_loss(template, blur, nside, weights(blur, nside), white is not None)
+        image = _folds(folding, blur, white is not None).image[0].numpy()
         return Energy([Mismatch(image, rotation.numpy(), nside, lmax, loss), *shape], rest)
 
     if white is None:
@@ -161,16 +162,20 @@ def _basis(nside: int, lmax: int) -> np.ndarray:
     return real_harmonics(healpix_points(nside).double().numpy(), lmax).astype(np.float32)
 
 
-def _folds(maps: Field, blur: float) -> Field:
-    """Blurred, and without their trend."""
-    return Field(maps.coefficients - maps.blur(_TREND).coefficients).blur(blur)
+def _folds(maps: Field, blur: float, detailed: bool) -> Field:
+    """Blurred and, if ``detailed``, without their trend."""
+    return (Field(maps.coefficients - maps.blur(_TREND).coefficients) if detailed else maps).blur(blur)
 
 
-def _folding_loss(template: Fsaverage, blur: float, nside: int, weights: np.ndarray) -> Loss:
+def _folding_loss(template: Fsaverage, blur: float, nside: int, weights: np.ndarray, detailed: bool) -> Loss:
     """The mean squared error, in the template's variances: steady folds count most."""
     points = healpix_points(nside)
-    target, variance = _folds(template.mean, blur)(points).numpy(), template.variance.blur(blur + 2)(points)
-    weights = weights * _CHANNEL_WEIGHTS / (variance.numpy().clip(0.02) + 0.1) / len(points)
+    target, variance = (
+        _folds(template.mean, blur, detailed)(points).numpy(),
+        template.variance.blur(blur + 2)(points),
+    )
+    channels = np.array([[1.0], [_DETAILED_CURV_WEIGHT if detailed else _CURV_WEIGHT]])
+    weights = weights * channels / (variance.numpy().clip(0.02) + 0.1) / len(points)
 
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
         weighted = weights * (errors := values - target)
