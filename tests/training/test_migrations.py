@@ -10,7 +10,10 @@ from neurosphere.training.settings import read_tables
 
 
 def test_an_old_fod_recipe_keeps_its_sizes_unless_it_starts_from_a_model():
-    tables = {"network": {"kind": "multitissue", "blocks": 5}, "data": {"shares": [0.7, 0.3]}}
+    tables = {
+        "network": {"kind": "multitissue", "blocks": GsnoSizes().blocks},
+        "data": {"shares": [0.7, 0.3]},
+    }
     recipe, _ = fod.settle_recipe(tables, None, "recipe")
     assert (recipe.network, recipe.data.fractions) == (GsnoSizes(channels=24, hidden=24), (0.7, 0.3))
     assert fod.settle_recipe(tables, "shipped", "recipe")[0].network == GsnoSizes()
