@@ -35,13 +35,19 @@ def diffuse(
 
 
 @_kernel
+def _normal(points: np.ndarray, a: int, b: int, c: int) -> tuple[float, float, float]:
+    """Of the triangle with these corners, as long as twice its area."""
+    ux, uy, uz = points[b, 0] - points[a, 0], points[b, 1] - points[a, 1], points[b, 2] - points[a, 2]
+    vx, vy, vz = points[c, 0] - points[a, 0], points[c, 1] - points[a, 1], points[c, 2] - points[a, 2]
+    return uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx
+
+
+@_kernel
 def add_normals(points: np.ndarray, faces: np.ndarray, out: np.ndarray) -> None:
     """Add each triangle's normal, as long as twice its area, to its corners."""
     for face in range(len(faces)):
         a, b, c = faces[face, 0], faces[face, 1], faces[face, 2]
-        ux, uy, uz = points[b, 0] - points[a, 0], points[b, 1] - points[a, 1], points[b, 2] - points[a, 2]
-        vx, vy, vz = points[c, 0] - points[a, 0], points[c, 1] - points[a, 1], points[c, 2] - points[a, 2]
-        x, y, z = uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx
+        x, y, z = _normal(points, a, b, c)
         for corner in (a, b, c):
             out[corner, 0] += x
             out[corner, 1] += y
@@ -53,9 +59,7 @@ def fill_volumes(points: np.ndarray, faces: np.ndarray, out: np.ndarray) -> None
     """The signed volume of the tetrahedron from the origin to each triangle."""
     for face in range(len(faces)):
         a, b, c = faces[face, 0], faces[face, 1], faces[face, 2]
-        ux, uy, uz = points[b, 0] - points[a, 0], points[b, 1] - points[a, 1], points[b, 2] - points[a, 2]
-        vx, vy, vz = points[c, 0] - points[a, 0], points[c, 1] - points[a, 1], points[c, 2] - points[a, 2]
-        x, y, z = uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx
+        x, y, z = _normal(points, a, b, c)
         out[face] = (points[a, 0] * x + points[a, 1] * y + points[a, 2] * z) / 6
 
 
