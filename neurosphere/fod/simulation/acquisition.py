@@ -16,6 +16,7 @@ from neurosphere.fod.simulation.fields import RandomFields, unit
 from neurosphere.io.diffusion.gradients import Gradients
 
 _DENOISING_BLOCK = 7
+_EIGENVALUES = np.arange(0, 11, 2) * np.arange(1, 12, 2)
 
 
 def shell_scheme(shells: dict[float, int], b0_volumes: int, rng: np.random.Generator) -> Gradients:
@@ -29,11 +30,15 @@ def shell_scheme(shells: dict[float, int], b0_volumes: int, rng: np.random.Gener
 
 @dataclass(frozen=True, eq=False)
 class Compartments:
-    """Noise-free signals (X, Y, Z, volumes): of the fibres there are, and of a voxel full of GM or of CSF."""
+    """Noise-free signals (X, Y, Z, volumes): of the fibres there are, and of a voxel full of GM or of CSF.
+
+    ``callosum`` (shells, 6) is the response of the same fibres at their densest and straightest.
+    """
 
     fibres: np.ndarray
     gm: np.ndarray
     csf: np.ndarray
+    callosum: np.ndarray
 
     def signals(self, anatomy: SimulatedAnatomy) -> np.ndarray:
         """What WM, GM and CSF each add to the signal, (3, X, Y, Z, volumes)."""
@@ -51,18 +56,18 @@ def compartments(
         field = 0.8 * fields.scalar(25) + 0.6 * fields.scalar(7)
         return (mean * np.exp(spread * field))[..., None]
 
-    def fibres(parallel: float, perpendicular: float) -> np.ndarray:
-        return anatomy.fod @ convolution_matrix(gradients, zeppelin(bvals, parallel, perpendicular)).T
-
     if infant:  # unmyelinated: much water between few axons
-        axons = varying(rng.uniform(0.15, 0.35), 0.25).clip(0, 0.7)
-        wm = axons * fibres(rng.uniform(1.8, 2.3), 0) + (1 - axons) * fibres(2.0, rng.uniform(1.0, 1.5))
+        usual, spread, outside = rng.uniform(0.15, 0.35), 0.25, zeppelin(bvals, 2.0, rng.uniform(1.0, 1.5))
     elif rng.random() < 0.12:
-        wm = fibres(rng.uniform(1.4, 1.9), rng.uniform(0.2, 0.45))
+        usual, spread, outside = 0, 0, zeppelin(bvals, rng.uniform(1.4, 1.9), rng.uniform(0.2, 0.45))
     else:
-        axons = varying(rng.uniform(0.42, 0.7), 0.1).clip(0, 0.9)
-        outside = fibres(rng.uniform(1.3, 2.1), rng.uniform(0.5, 0.9))
-        wm = axons * fibres(rng.uniform(1.8, 2.5), 0) + (1 - axons) * outside
+        usual, spread = rng.uniform(0.42, 0.7), 0.1
+        outside = zeppelin(bvals, rng.uniform(1.3, 2.1), rng.uniform(0.5, 0.9))
+    inside, axons = zeppelin(bvals, rng.uniform(1.8, 2.5), 0), varying(usual, spread).clip(0, 0.9)
+    within, between = (anatomy.fod @ convolution_matrix(gradients, each).T for each in (inside, outside))
+    wm = axons * within + (1 - axons) * between
+    densest, dispersion = usual * rng.uniform(1, 1.25), np.exp(-rng.uniform(0.005, 0.03) * _EIGENVALUES)
+    callosum = (densest * inside + (1 - densest) * outside) * dispersion
     sticks = zeppelin(bvals, 1.9, 0)[rows, 0] / SQRT_4PI
 
     def grey(neurites: float, diffusivity: float) -> np.ndarray:
@@ -82,7 +87,8 @@ def compartments(
     ]
     csf = np.exp(-1e-3 * bvals[rows] * varying(rng.uniform(2.8, 3.3), 0.06))
     gm = (0.8 if infant else 1) * (deep * nuclei + (1 - deep) * cortex)
-    return Compartments(varying(1, 0.08) * wm, gm, varying(1 + contrast * rng.uniform(2.5, 5), 0.16) * csf)
+    csf = varying(1 + contrast * rng.uniform(2.5, 5), 0.16) * csf
+    return Compartments(varying(1, 0.08) * wm, gm, csf, callosum)
 
 
 def with_rician_noise(signal: np.ndarray, sigma: float | np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -115,7 +121,7 @@ def measure(
         data = with_rician_noise(np.hypot(clean, floor), sigma, rng)
     else:
         data = clean + sigma * rng.standard_normal(signal.shape, dtype=np.float32)
-    if rng.random() < 0.35:
+    if rng.random() < 0.3:
         data = denoise(data, float(sigma.mean()))
     tissues = tissues * bias
     if rng.random() < 0.6:

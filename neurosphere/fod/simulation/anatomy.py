@@ -1,4 +1,8 @@
-"""A random piece of brain: folded cortex, ventricles, deep nuclei, and bundles that bend, fan and cross."""
+"""A random piece of brain: folded cortex, ventricles, deep nuclei, and bundles that bend, fan and cross.
+
+Bends and fans are as strong as it takes for neighbouring FODs to differ as much as in real multi-shell scans.
+On smoother tissue a network learns to trust its neighbours' fine detail, and invents peaks in real brains.
+"""
 
 from dataclasses import dataclass
 
@@ -53,23 +57,25 @@ def random_anatomy(
     fibre_loss: bool = False,
     atrophy: bool = False,
 ) -> SimulatedAnatomy:
-    """Draw tissue for a grid of ``shape``. One draw in eight is as clean as a textbook phantom.
+    """Draw tissue for a grid of ``shape``. One draw in twelve is as clean as a textbook phantom.
 
     With ``fibre_loss`` one bundle has degenerated along part of its course; ``atrophy`` widens CSF spaces.
     """
     fields = RandomFields(tuple(_CELLS * size for size in shape), voxel_size / _CELLS, rng)
-    disorder = 0.0 if rng.random() < 0.125 else rng.uniform(0.6, 1.4)
+    disorder = 0.0 if rng.random() < 1 / 12 else rng.uniform(0.5, 1.4)
     layout = _layout(fields, disorder, rng.uniform(0.5, 2) if atrophy else 0)
     axes = _bundle_axes(rng)
-    territory = np.stack([fields.scalar(rng.uniform(18, 50), axis) for axis in axes])
+    territory = np.stack([fields.scalar(rng.uniform(14, 42), axis) for axis in axes])
     grain = np.stack([fields.scalar(rng.uniform(5, 9), axis) for axis in axes])
     claims = log_uniform(rng, 0.6, 1.6) * np.exp(0.5 * fields.scalar(45)) * territory
     claims += rng.uniform(0.3, 0.8) * disorder * grain
     # One compact tract, like the corpus callosum, gives the single fibres that response estimation needs.
     tract = fields.scalar(35, axes[0])
-    claims[0] += 7 * expit(
-        8 * (tract - np.quantile(tract[layout.bundles > 0.9 * layout.bundles.max()], 0.85))
-    )
+    compact = expit(8 * (tract - np.quantile(tract[layout.bundles > 0.9 * layout.bundles.max()], 0.9)))
+    claims[0] += 7 * compact
+    # Fibres mostly cross and fan within a sheet.
+    claims[2:] -= rng.uniform(0, 1.5)
+    sheet = unit(np.cross(*axes[:2]) + 0.4 * fields.vector(50))
     fractions = softmax(claims, axis=0)
     if fibre_loss:
         lost = rng.integers(3)
@@ -78,7 +84,7 @@ def random_anatomy(
 
     fod = np.zeros((*shape, N_COEFFS))
     for axis, fraction in zip(axes, fractions, strict=True):
-        course = _course(fields, axis, layout, disorder * (1.2 - 0.7 * fraction[..., None] ** 2))
+        course = _course(fields, axis, sheet, layout, disorder * (1 - 0.7 * compact[..., None]))
         # Fibres are most orderly where their bundle has the voxel to itself.
         blur = spread * np.exp(0.4 * fields.scalar(20)) * (1.6 - fraction)
         fod += _fibres(course, fraction * layout.bundles, blur)
@@ -88,7 +94,7 @@ def random_anatomy(
         course, radial.clip(0, 0.7 * layout.cortex), np.full(fields.shape, rng.uniform(0.01, 0.05))
     )
     # Stray fibres and cell processes run every way.
-    stray = disorder * rng.uniform(0, 0.15) * np.exp(0.4 * _voxel_means(fields.scalar(20)))
+    stray = disorder * rng.uniform(0, 0.1) * np.exp(0.4 * _voxel_means(fields.scalar(20)))
     stray *= 1 - _voxel_means(fractions.max(axis=0)) ** 2
     fod *= 1 - stray[..., None]
     fod[..., 0] += stray * _voxel_means(layout.bundles + 0.5 * layout.cortex) / SQRT_4PI
@@ -101,7 +107,7 @@ def random_anatomy(
 def _layout(fields: RandomFields, disorder: float, shrinkage: float) -> _Layout:
     """``shrinkage`` is how far the tissue has withdrawn from the CSF, in mm."""
     rng = fields.rng
-    sulci, sulcal_normal = _signed_distance(fields, fields.scalar(rng.uniform(28, 50)))
+    sulci, sulcal_normal = _signed_distance(fields, fields.scalar(rng.uniform(24, 46)))
     # Sulci end where the deep white matter begins.
     depth = np.abs(sulci) + 6 * np.logaddexp(0, 3 * (fields.scalar(70) + rng.uniform(-1.2, 0.5))) / 3
     depth -= shrinkage + rng.uniform(0.1, 1.1) * np.exp(0.7 * fields.scalar(25))
@@ -111,7 +117,7 @@ def _layout(fields: RandomFields, disorder: float, shrinkage: float) -> _Layout:
     csf = np.maximum(fields.inside(-depth), fields.inside(-ventricle))
     below_cortex = depth - rng.uniform(2, 3.2) * np.exp(0.15 * fields.scalar(25))
     white = fields.inside(below_cortex / (1 + disorder))
-    nuclei = fields.inside(rng.uniform(1, 6) * (fields.scalar(rng.uniform(25, 55)) - rng.uniform(-0.2, 1.8)))
+    nuclei = fields.inside(rng.uniform(1, 6) * (fields.scalar(rng.uniform(25, 55)) - rng.uniform(0, 2.2)))
     cells = disorder * (0.06 + 0.04 * fields.scalar(15) + 0.2 * np.exp(-below_cortex.clip(0) / 2))
     bundles = white * (1 - nuclei * expit(rng.uniform(0.5, 2.5) + fields.scalar(20))) * (1 - cells.clip(0, 1))
     by_wall = ventricle < below_cortex
@@ -138,16 +144,18 @@ def _bundle_axes(rng: np.random.Generator) -> np.ndarray:
     return unit(np.vstack([frame, rng.normal(size=(rng.integers(0, 5), 3))]))
 
 
-def _course(fields: RandomFields, axis: np.ndarray, layout: _Layout, disorder: np.ndarray) -> np.ndarray:
-    """A bundle's direction in each cell."""
+def _course(
+    fields: RandomFields, axis: np.ndarray, sheet: np.ndarray, layout: _Layout, disorder: np.ndarray
+) -> np.ndarray:
+    """A bundle's direction in each cell. It fans at right angles to the normal ``sheet``."""
     rng = fields.rng
-    course = unit(axis + rng.uniform(0.1, 0.45) * fields.vector(rng.uniform(40, 100)))
+    course = unit(axis + rng.uniform(0.17, 0.7) * fields.vector(rng.uniform(25, 65)))
     across = (course * layout.normal).sum(axis=-1, keepdims=True)
     course = unit(course - rng.uniform(0.3, 0.95) * layout.hold[..., None] * across * layout.normal)
     # Fibres carry on, so their direction changes faster across a bundle than along it.
     wobble = rng.uniform(0.06, 0.22) * fields.vector(rng.uniform(7, 18), axis)
     wobble += rng.uniform(0, 0.08) * fields.vector(rng.uniform(6, 15))
-    fan = rng.uniform(0, 0.3) * rng.normal(size=(*fields.shape, 1)) * unit(fields.vector(80))
+    fan = rng.uniform(0.1, 0.45) * rng.normal(size=(*fields.shape, 1)) * unit(np.cross(course, sheet))
     return unit(course + disorder * (wobble + fan))
 
 

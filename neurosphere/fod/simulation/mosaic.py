@@ -56,8 +56,8 @@ def textbook_compartments(
 ) -> Compartments:
     """Gaussian diffusion in each tissue. White matter's signal is 1 at b=0."""
     bvals = np.array([shell.bval for shell in gradients.shells])
-    fibre = convolution_matrix(gradients, zeppelin(bvals, rng.uniform(1.3, 2.0), rng.uniform(0.15, 0.45)))
+    fibre = zeppelin(bvals, rng.uniform(1.3, 2.0), rng.uniform(0.15, 0.45))
     contrast = max(rng.uniform(-0.4, 1), 0)
     gm = (1 + 0.7 * contrast) * np.exp(-1e-3 * rng.uniform(0.7, 1.1) * gradients.bvals)
     csf = (1 + 3 * contrast) * np.exp(-1e-3 * rng.uniform(2.7, 3.3) * gradients.bvals)
-    return Compartments(anatomy.fod @ fibre.T, gm, csf)
+    return Compartments(anatomy.fod @ convolution_matrix(gradients, fibre).T, gm, csf, fibre)

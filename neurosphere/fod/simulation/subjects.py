@@ -18,8 +18,8 @@ SNR = (6.0, 70.0)
 VOXEL_SIZE = (1.25, 3.0)
 _B0_SIGNAL = 1000
 # The chance of each, for one subject.
-_MOSAIC, _FIBRE_LOSS, _ATROPHY, _INFANT = 0.12, 0.2, 0.1, 0.05
-_LESIONS = dict(zip(LESIONS, (0.4, 0.3, 0.08), strict=True))
+_MOSAIC, _FIBRE_LOSS, _ATROPHY, _INFANT = 0.08, 0.15, 0.1, 0.04
+_LESIONS = dict(zip(LESIONS, (0.2, 0.12, 0.05), strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +28,7 @@ class SimulatedSubject:
 
     ``signals`` (4, X, Y, Z, volumes) is what WM, GM, CSF and a lesion's cells each add to the scan before
     its noise. ``gm_brightness`` (X, Y, Z) is pure GM's signal at b=0, where that of WM is about 1.
+    ``callosum`` (shells, 6) is the fibre response that the whole head would give, in the same units.
     """
 
     scan: Scan
@@ -36,20 +37,24 @@ class SimulatedSubject:
     snr: float
     signals: np.ndarray
     gm_brightness: np.ndarray
+    callosum: np.ndarray
 
 
 def simulated_name(seed: int, number: int) -> str:
     return f"sim-{seed}-{number:04d}"
 
 
-def random_subject(rng: np.random.Generator, size: int = 14) -> SimulatedSubject:
-    """Draw tissue, disease, a protocol and a noise level for a cube of ``size`` voxels a side."""
+def random_subject(rng: np.random.Generator, size: int = 14, *, mosaic: bool = False) -> SimulatedSubject:
+    """Draw tissue, disease, a protocol and a noise level for a cube of ``size`` voxels a side.
+
+    Some are mosaics, and with ``mosaic`` all are.
+    """
     shape, voxel_size = (size,) * 3, np.full(3, rng.triangular(VOXEL_SIZE[0], 2.3, VOXEL_SIZE[1] + 0.1))
     if rng.random() < 0.15:
         voxel_size *= np.array([0.8, 0.8, 1.2]) ** rng.uniform(0.5, 2.4)  # thick slices
     bval, gradients = _random_protocol(rng)
     snr = float(np.exp(rng.triangular(*np.log([SNR[0], 14, SNR[1]]))))
-    if rng.random() < _MOSAIC:
+    if rng.random() < _MOSAIC or mosaic:
         anatomy = random_mosaic(shape, voxel_size, rng)
         pure = textbook_compartments(anatomy, gradients, rng)
         signals = _without_cells(pure.signals(anatomy))
@@ -64,7 +69,8 @@ def random_subject(rng: np.random.Generator, size: int = 14) -> SimulatedSubject
         data, signals = measure(signals, voxel_size, snr, rng)
     data, signals = ((_B0_SIGNAL * each).astype(np.float32) for each in (data, signals))
     scan = Scan(data, np.diag([*voxel_size, 1]), gradients, np.ones(shape, dtype=bool), "simulation")
-    return SimulatedSubject(scan, anatomy, bval, snr, signals, np.broadcast_to(pure.gm[..., 0], shape))
+    brightness = np.broadcast_to(pure.gm[..., 0], shape)
+    return SimulatedSubject(scan, anatomy, bval, snr, signals, brightness, pure.callosum)
 
 
 def _without_cells(healthy: np.ndarray) -> np.ndarray:
@@ -76,8 +82,10 @@ def _random_protocol(rng: np.random.Generator) -> tuple[float, Gradients]:
     bval = round(rng.uniform(BVALS[0], 1300) if rng.random() < 0.7 else rng.uniform(1300, BVALS[1]), -1)
     count = round(log_uniform(rng, *DIRECTIONS))
     if bval < 1500:
-        others = [rng.uniform(1800, 2200) if rng.random() < 0.75 else bval / 2, rng.uniform(2500, 3100)]
+        others = [rng.uniform(1800, 2200) if rng.random() < 0.55 else bval / 2, rng.uniform(2400, 3100)]
     else:
         others = [rng.uniform(700, 1100), rng.uniform(2800, 3100) if bval < 2400 else rng.uniform(1600, 2000)]
-    shells = {bval: count} | {round(other, -1): int(rng.choice([30, 45, 60, 90])) for other in others}
+    # A site that is sparing with one shell is so with all, and gives the higher ones more directions.
+    counts = (count * (np.array(others) / bval) ** 0.7 * rng.uniform(0.5, 1.4, 2)).clip(15, DIRECTIONS[1])
+    shells = {bval: count} | {round(other, -1): int(each) for other, each in zip(others, counts, strict=True)}
     return bval, shell_scheme(shells, 10, rng)

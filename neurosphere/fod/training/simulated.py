@@ -1,7 +1,7 @@
 """Training pairs from simulated subjects."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from neurosphere.fod.simulation.lesions import PARTS
 from neurosphere.fod.simulation.subjects import SimulatedSubject, random_subject, simulated_name
 from neurosphere.fod.training.pairs import Pair
 from neurosphere.fod.training.preparation import AS_GIVEN, rows_for
+from neurosphere.io.diffusion.gradients import Gradients
+from neurosphere.io.diffusion.scans import Scan
 from neurosphere.parallel import Workers
 
 _SEVERAL_SHELLS, _FEW_DIRECTIONS, _LOST_VOLUMES = 0.2, 0.1, 0.1
@@ -26,14 +28,42 @@ _REHEARSAL_SEED, _MOST_REHEARSED = 2**31, 120
 _ALONE = Workers(1)
 
 
-def simulated_pair(seed: int, number: int, size: int, *, few_directions: bool = False) -> Pair:
+@dataclass(frozen=True, eq=False)
+class _Head:
+    """The rest of a subject's head, whose corpus callosum gives a sharper response than a small cube does.
+
+    Without it only phantoms would have responses as sharp as real scans, and a network would trust those
+    as it trusts a phantom. The estimate takes the ``weight`` of the ``callosum``, and has its ``brightness``.
+    """
+
+    callosum: Responses
+    gradients: Gradients
+    weight: float
+    brightness: float
+
+    @classmethod
+    def drawn(cls, subject: SimulatedSubject, rng: np.random.Generator) -> "_Head":
+        weight = 0 if subject.anatomy.is_mosaic else float(np.clip(rng.uniform(-0.2, 1.8), 0, 1))
+        callosum = Responses(subject.callosum, *[subject.callosum[:, :1]] * 2)
+        return cls(callosum, subject.scan.gradients, weight, 1 - weight * max(rng.uniform(-0.3, 0.45), 0))
+
+    def responses(self, scan: Scan) -> Responses:
+        own, _ = estimate_responses(scan, np.ones(scan.data.shape[:3], bool), workers=_ALONE)
+        callosum = rows_for(self.callosum, self.gradients, scan.gradients).wm * own.wm[0, 0] / SQRT_4PI
+        return replace(own, wm=self.brightness * (own.wm + self.weight * (callosum - own.wm)))
+
+
+def simulated_pair(
+    seed: int, number: int, size: int, *, few_directions: bool = False, mosaic: bool = False
+) -> Pair:
     """Simulate one subject, the same for the same arguments, and prepare it as a real one would be."""
     rng = np.random.default_rng([seed, number])
-    subject = random_subject(rng, size)
-    reference = deconvolve_scan(subject.scan, AS_GIVEN, _ALONE)
+    subject = random_subject(rng, size, mosaic=mosaic)
+    head = _Head.drawn(subject, rng)
+    reference = _fit(subject.scan, head.responses(subject.scan))
     volumes = _random_volumes(subject, rng, few_directions)
-    start = _input_fit(volumes, reference, rng)
-    target = _target(subject, reference.tissues.wm, start.responses, volumes)
+    start = _input_fit(volumes, reference, head, rng)
+    target = _target(subject, reference.tissues.wm, start.responses, volumes, head)
     return Pair(simulated_name(seed, number), start.voxels(), target, exact=subject.anatomy.is_mosaic)
 
 
@@ -50,7 +80,7 @@ def rehearsal_pairs(recipe: FodRecipe, workers: Workers) -> list[Pair]:
 
 
 def _target(
-    subject: SimulatedSubject, fitted: np.ndarray, responses: Responses, volumes: np.ndarray
+    subject: SimulatedSubject, fitted: np.ndarray, responses: Responses, volumes: np.ndarray, head: _Head
 ) -> Tissues:
     """The shapes of the ``fitted`` FODs, with noise-free amounts in units of the input's ``responses``.
 
@@ -62,7 +92,7 @@ def _target(
         subject.signals.reshape(len(PARTS), len(fitted), -1),
     )
     b0, shell = (volumes[each.volumes] for each in gradients.select(volumes).shells[:2])
-    exact = _exact_responses(subject)
+    exact = _exact_responses(subject, head)
     healthy = msmt_csd(wm + gm, gradients, exact, workers=_ALONE)
     exact = rows_for(exact, gradients, gradients.select(volumes))
     fibres = wm[:, shell].mean(axis=1) / responses.wm[1, 0]
@@ -84,10 +114,10 @@ def _target(
     return Tissues.of(*(each.astype(np.float32) for each in (fods, grey, water)))
 
 
-def _exact_responses(subject: SimulatedSubject) -> Responses:
+def _exact_responses(subject: SimulatedSubject, head: _Head) -> Responses:
     """From the noise-free scan. GM's is that of its cortex, since a crop's estimate often holds some CSF."""
     scan, (wm, gm, *_) = replace(subject.scan, data=subject.signals.sum(axis=0)), subject.signals
-    found, _ = estimate_responses(scan, np.ones(scan.data.shape[:3], bool), workers=_ALONE)
+    found = head.responses(scan)
     weights = (gm / (wm + gm + 1e-9))[..., 0] ** 4 * (1 - 0.8 * subject.anatomy.deep) + 1e-9
     cortex = np.average(wm + gm, axis=(0, 1, 2), weights=weights)
     return replace(
@@ -118,15 +148,19 @@ def _random_volumes(subject: SimulatedSubject, rng: np.random.Generator, few_dir
     return np.sort(np.concatenate(volumes))
 
 
-def _input_fit(volumes: np.ndarray, whole: Deconvolution, rng: np.random.Generator) -> Deconvolution:
+def _input_fit(
+    volumes: np.ndarray, whole: Deconvolution, head: _Head, rng: np.random.Generator
+) -> Deconvolution:
     """Deconvolve with the input's own responses or, as with a group's, with better ones."""
     scan = whole.scan.select(volumes)
     if rng.random() < 0.4:
         responses = rows_for(whole.responses, whole.scan.gradients, scan.gradients)
     else:
-        responses, _ = estimate_responses(scan, whole.mask, workers=_ALONE)
-    if rng.random() < 0.3:
-        responses = with_impure_gm(responses, rng)
+        responses = head.responses(scan)
+    return _fit(scan, with_impure_gm(responses, rng) if rng.random() < 0.3 else responses)
+
+
+def _fit(scan: Scan, responses: Responses) -> Deconvolution:
     return deconvolve_scan(scan, replace(AS_GIVEN, responses=responses, response_scaling="none"), _ALONE)
 
 

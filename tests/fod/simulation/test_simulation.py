@@ -12,6 +12,7 @@ from neurosphere.fod.simulation.anatomy import random_anatomy
 from neurosphere.fod.simulation.fields import RandomFields
 from neurosphere.fod.simulation.lesions import LESIONS, lesion_extent, with_lesion
 from neurosphere.fod.simulation.subjects import random_subject
+from neurosphere.io import read_image
 from neurosphere.sphere.harmonics import real_harmonics
 
 
@@ -38,6 +39,39 @@ def test_any_subject_is_physical_and_within_the_stated_ranges(seed):
     shell = subject.scan.single_shell(subject.bval).gradients.shells[1]
     assert 700 <= shell.bval <= 3000
     assert 12 <= len(shell.volumes) <= 90
+
+
+def likeness(fods, wm, distance):
+    """The correlation of degrees 2 and 4 between voxels of white matter in one slice."""
+    fods = np.where(wm[..., None], fods / fods[..., :1].clip(1e-9), np.nan)
+    pairs = [np.moveaxis(fods, axis, 0) for axis in (0, 1)]
+    first, second = (
+        np.vstack([each[part].reshape(-1, 45) for each in pairs]) for part in np.s_[distance:, :-distance]
+    )
+    both = np.isfinite(first + second).all(axis=1)
+    return [
+        np.corrcoef(first[both, part].ravel(), second[both, part].ravel())[0, 1] for part in np.s_[1:6, 6:15]
+    ]
+
+
+def test_fibres_change_course_about_as_fast_as_in_a_real_brain(data):
+    folder = data / "dmri/slices/reference"
+    real = likeness(read_image(folder / "wmfod.nii.gz")[0], read_image(folder / "wm_mask.nii.gz")[0] > 0, 2)
+    drawn = [random_anatomy((10, 10, 4), np.full(3, 2.0), np.random.default_rng(n)) for n in range(30)]
+    fods, wm = (np.concatenate([getattr(each, name) for each in drawn], axis=2) for name in ("fod", "wm"))
+    assert_allclose(likeness(fods, wm > 0.7, 2), real, atol=0.15)
+
+
+def test_the_corpus_callosum_is_as_sharp_as_real_responses_are():
+    """At b=1000, degree 2 is -0.38 to -0.41 of degree 0 in `slices`, `philips` and `philips-32`."""
+    subjects = (random_subject(np.random.default_rng(seed), 4) for seed in range(40))
+    sharpness = [
+        response[1] / response[0] * 1000 / shell.bval
+        for subject in subjects
+        for shell, response in zip(subject.scan.gradients.shells, subject.callosum, strict=True)
+        if 850 < shell.bval < 1150
+    ]
+    assert np.quantile(sharpness, 0.1) < -0.41 and np.quantile(sharpness, 0.9) > -0.38
 
 
 @pytest.mark.parametrize("kind", LESIONS)
