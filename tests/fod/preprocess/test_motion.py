@@ -16,6 +16,7 @@ from neurosphere.fod.simulation.subjects import random_subject
 from neurosphere.io import Gradients, read_scan
 from neurosphere.parallel import Workers
 from tests.fod.heads import AFFINE, RADII, SHAPE, centred, poses, random_walk, scan_head, table
+from validation import groups
 from validation.damage import simulated_scan, simulated_tissue
 
 TABLE = table()
@@ -283,6 +284,12 @@ def test_the_contrast_between_bundles_in_a_crop_is_no_displacement():
     scan = simulated_scan(simulated_tissue(102), 60, np.random.default_rng([100, 60, 2]))
     for each in scan, random_subject(np.random.default_rng(4), 9).scan:
         assert not estimate_motion(each).unaligned.any()
+
+
+@pytest.mark.parametrize("seed", [0, 6, 7])
+def test_sliding_across_identical_slices_is_no_displacement(seed):
+    scan, _ = groups.subject(groups.Group(), np.random.default_rng(seed))
+    assert not estimate_motion(scan.single_shell(1000)).unaligned.any()
 
 
 @pytest.mark.parametrize("case", ["cube", "column", "slices"])

@@ -29,6 +29,7 @@ _STILL_IF_IN_DOUBT = 0.5
 _DISPLACED = 0.7  # from the rest of a crop
 _MENDED = 0.65  # of a displaced volume's unexplained variance, the most that is left once it is moved
 _TINY, _TINY_UNEXPLAINED = 1500, 0.35  # in fewer voxels, some shift mends any shell with so much unexplained
+_LEAST_UNEXPLAINED = 0.02  # a volume that fits better than this only slides where the tissue is uniform
 _LEAST_EDDY = 0.05
 _ERRORS = 4  # standard errors
 _NO_OUTLINE = 0.8  # of the image, filled with brain
@@ -140,14 +141,16 @@ def _displaced_in_crop(shell: ShellSeries, level: Level) -> np.ndarray:
         return shell.volumes[:0]
     alignment = shell.load(level, 2 * DETAIL)
     before = 1 - alignment.compare().correlations() ** 2
-    if len(shell.head.voxels) < _TINY and np.median(before) > _TINY_UNEXPLAINED:
+    is_tiny = len(shell.head.voxels) < _TINY
+    if is_tiny and np.median(before) > _TINY_UNEXPLAINED:
         return shell.volumes[:0]
     alignment.fit(RIGID, degree=2)
     transforms = alignment.transforms
     distances = rms_displacement(
         transforms @ np.linalg.pinv(np.median(transforms, axis=0)), shell.head.moments
     )
-    if not (far := distances > _DISPLACED * shell.head.voxel_size.min()).any():
+    far = (distances > _DISPLACED * shell.head.voxel_size.min()) & (before > _LEAST_UNEXPLAINED)
+    if not far.any() or (is_tiny and far.mean() > 0.5):  # then the fit has wandered, and its median with it
         return shell.volumes[:0]
     # The contrast between bundles can pull a volume as far, but moving it then mends little.
     mended = 1 - alignment.compare().correlations() ** 2 < _MENDED * before
