@@ -2,7 +2,7 @@
 # Make the shipped FOD model from nothing:  models/multitissue.sh DMRI_FOLDER FOLDER
 #
 # DMRI_FOLDER holds the scans that docs/model-card.md names. Run it in the checkout's root. After a kill, the
-# same command goes on. FOLDER/multitissue.safetensors is the file that ships.
+# same command goes on. FOLDER/multitissue/model.safetensors is the file that ships.
 set -euo pipefail
 data=$1 folder=$2 here=$(dirname "$0")
 export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
@@ -12,27 +12,26 @@ train() {
     [ -e "$folder/$1/model.safetensors" ] || neurosphere-fod train "${@:2}" -o "$folder/$1" --threads 1 --device cpu
 }
 
-neurosphere-fod simulate --subjects 600 --size 11 -o "$folder/simulated" --threads 1
-train pretrained "$folder/simulated" --recipe "$here/simulation.toml"
+neurosphere-fod simulate --subjects 440 --size 11 -o "$folder/simulated" --threads 1
+pairs real mosaic scattered sorted few denoised air
+known=("$folder"/{simulated,real,mosaic,scattered,sorted,few,denoised,air})
+train pretrained "${known[@]}" --recipe "$here/multitissue.toml" \
+    --set "data.fractions=[0.64,0.1,0.05,0.04,0.04,0.03,0.06,0.04]" --steps 5000
 
-pairs mosaic few real hidden denoised
-train teacher "$folder"/{simulated,mosaic,few,real,hidden,denoised} --set "data.fractions=[0.48,0.08,0.03,0.17,0.14,0.1]" \
-    --init "$folder/pretrained" --recipe "$here/real.toml" --steps 1800 --seed 1
+both=("$folder"/{simulated,real} --recipe "$here/teacher.toml" --set "data.fractions=[0.75,0.25]")
+train signal-teacher "${both[@]}" --seed 1
+train fod-teacher "${both[@]}" --seed 2 --set={network.csd=true,network.signal=false}
+train simulated-fod-teacher "$folder/simulated" --recipe "$here/teacher.toml" --seed 3 \
+    --set={network.csd=true,network.signal=false}
 
-other=("$folder"/{simulated,real,hidden} --set "data.fractions=[0.7,0.22,0.08]" --recipe "$here/real.toml" --steps 1500
-    --set={network.csd=true,network.blocks=3,loss.exact=0,training.learning_rate=0.004})
-train csd-teacher "${other[@]}" --seed 2
-train fod-teacher "${other[@]}" --seed 3 --set network.signal=false
+pairs pieces distilled distilled-air relabelled
+train student "${known[@]}" "$folder"/{distilled,distilled-air,relabelled} --recipe "$here/multitissue.toml" \
+    --set "data.fractions=[0.13,0.05,0.05,0.07,0.08,0.03,0.05,0.02,0.38,0.05,0.09]" --steps 10000 \
+    --init "$folder/pretrained" --seed 4 \
+    --set={training.learning_rate=0.0025,loss.missed=0.4,loss.oedema=1.5,loss.distilled_lobes=0.25}
 
-pairs pieces distilled relabelled scattered air
-every=("$folder"/{simulated,mosaic,scattered,few,real,hidden,denoised,air,distilled,relabelled}
-    --recipe "$here/real.toml" --set={loss.distilled=6,loss.density=3,loss.lesion=10})
-train student "${every[@]}" --set "data.fractions=[0.15,0.06,0.1,0.03,0.08,0.02,0.04,0.04,0.37,0.11]" \
-    --init "$folder/teacher" --steps 11000 --seed 4 --set training.learning_rate=0.002
-
-pairs sorted
-last=("$folder/sorted" "${every[@]}" --init "$folder/student" --seed 5 --set={training.learning_rate=0.001,loss.trackable=4}
-    --set "data.fractions=[0.2,0.1,0.04,0.05,0.03,0.06,0.01,0.03,0.04,0.37,0.07]")
-train smooth "${last[@]}" --steps 1800 --set={data.from_fod=0.15,loss.angle=0.3,loss.missed=0.15,loss.exact=1.5}
-train sharp "${last[@]}" --steps 1500 --set={loss.missed=0.45,loss.exact=1.2,loss.distilled_lobes=1.3}
-python -m models.average "$folder"/{smooth,sharp} -o "$folder/multitissue.safetensors"
+pairs wet
+train multitissue "${known[@]}" "$folder"/{distilled,distilled-air,relabelled,wet} --recipe "$here/multitissue.toml" \
+    --set "data.fractions=[0.09,0.06,0.05,0.07,0.08,0.03,0.05,0.02,0.33,0.05,0.05,0.12]" --steps 2500 \
+    --init "$folder/student" --seed 5 --set={training.learning_rate=0.0012,training.decay=0.9} \
+    --set={loss.missed=0.25,loss.exact=1.1,loss.oedema=1.5,loss.distilled_lobes=0.15}

@@ -6,7 +6,7 @@ Each kind becomes a folder in FOLDER, and is kept if it exists. multitissue.sh g
 """
 
 import argparse
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import count, islice
@@ -14,12 +14,14 @@ from pathlib import Path
 
 import numpy as np
 from nibabel.affines import from_matvec
+from scipy.optimize import nnls
 from scipy.special import expit
 
 from models.real_scans import denoised, join_slices, noise_of, noisier, other_contrast, random_pieces, rescan
 from neurosphere.fod.csd.dhollander import estimate_responses
-from neurosphere.fod.csd.linear import DEGREE, shape_design
-from neurosphere.fod.csd.responses import SQRT_4PI, Responses
+from neurosphere.fod.csd.linear import DEGREE
+from neurosphere.fod.csd.microstructure import typical_responses
+from neurosphere.fod.csd.responses import SQRT_4PI, Responses, shell_numbers
 from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.deconvolution import Deconvolution, deconvolve_scan
 from neurosphere.fod.networks.store import TrainedFodModel, load_model
@@ -52,8 +54,11 @@ SITES = [
     ("xa30/AP", (3.0, 3.0, 3.0), 1.0, 10),
     ("xa30/PA", (3.0, 3.0, 3.0), 0.5, 14),
 ]
-TEACHERS = ("teacher", "csd-teacher", "fod-teacher", "pretrained")
-SIZE, DENOISED = 11, 0.4
+# The first gives the amounts. It is shown the least oedema, so it takes the least of the wet cortex for that.
+TEACHERS = ("signal-teacher", "pretrained", "fod-teacher", "simulated-fod-teacher")
+SIZE = 11
+# Real high degrees are less certain than simulated ones.
+APODISATION = np.exp(-0.005 * DEGREE[1:] * (DEGREE[1:] + 1))
 
 
 def fit_with(scan: Scan, responses: Responses) -> Deconvolution:
@@ -61,12 +66,16 @@ def fit_with(scan: Scan, responses: Responses) -> Deconvolution:
 
 
 def reference_pairs(folder: Path) -> Iterator[Pair]:
-    """Parts of the multi-shell scan, as other sites would have it, against the fit of all of it."""
-    original, rng = join_slices(folder / "slices"), np.random.default_rng(0)
+    """Parts of the multi-shell scan, as other sites would have it, against the fit of all of it.
+
+    Every other site has the first acquisition alone, whose fit is noisier and has more peaks.
+    """
+    originals = join_slices(folder / "slices"), read_scan(folder / "slices/multi_shell")
+    rng = np.random.default_rng(0)
     protocols = [PROTOCOLS[number] for number in rng.permutation(2 * len(PROTOCOLS)) // 2]
-    for site, edge in enumerate([2, 2, 2, 2, 2.3, 2.3, 2.5, 2.5, 2.8, 3]):
-        scan = other_contrast(rescan(original, (edge, edge, 2)), rng)
-        scan = denoised(scan) if site % 3 == 1 else scan
+    for site, edge in enumerate([2, 2, 2, 2, 2, 2, 2.3, 2.3, 2.6, 2.6]):
+        scan = other_contrast(rescan(originals[site % 2], (edge, edge, 2)), rng)
+        scan = denoised(scan) if site % 3 == 2 else scan
         reference = deconvolve_scan(scan, AS_GIVEN)
         for protocol in protocols[3 * site : 3 * site + 3]:
             part = scan.select(input_volumes(scan, protocol, rng.integers(100)))
@@ -98,24 +107,6 @@ def some_directions(scan: Scan, least: float, most: float, rng: np.random.Genera
     return input_volumes(scan, Protocol((shell.bval,), directions), rng.integers(100))
 
 
-def hidden_direction_pair(subject: str, scan: Scan, shown: np.ndarray, start: Deconvolution) -> Pair:
-    """With no reference, the fit ``start`` of the volumes ``shown`` must predict the signal of the others."""
-    b0, shell = scan.gradients.shells
-    hidden = scan.select(np.append(np.setdiff1d(shell.volumes, shown), b0.volumes[0]))
-    design, lar = shape_design(hidden.gradients, start.responses.wm)[:-1], start.tissues
-    shapes = hidden.data[start.mask][:, :-1] @ np.linalg.pinv(design, rtol=1e-3).T
-    target = Tissues.of(np.column_stack([lar.density, shapes]).astype(np.float32), lar.gm, lar.csf)
-    return Pair(subject, start.voxels(), target, design / np.linalg.norm(design, 2))
-
-
-def hidden_pairs(folder: Path) -> Iterator[Pair]:
-    rng = np.random.default_rng(1)
-    for subject, scan, responses in pieces(folder, rng):
-        part = scan.select(shown := some_directions(scan, 0.5, 0.75, rng))
-        start = fit_with(denoised(part) if rng.random() < DENOISED else part, responses)
-        yield hidden_direction_pair(subject, scan, shown, start)
-
-
 def piece_pairs(folder: Path) -> Iterator[Pair]:
     """Each piece as it is, and with fewer directions, more noise or denoising. None has its target yet."""
     rng = np.random.default_rng(2)
@@ -129,10 +120,10 @@ def piece_pairs(folder: Path) -> Iterator[Pair]:
 
 
 def ensemble_prediction(teachers: list[TrainedFodModel], voxels: Voxels) -> Tissues:
-    """The mean of the teachers' shapes, with the first one's sharpness and amounts."""
+    """The mean of the teachers' shapes, apodised, with the first one's sharpness and amounts."""
     first, *others = (each.predict(voxels)[0] for each in teachers)
     sizes = [np.linalg.norm(each.wm[:, 1:], axis=1, keepdims=True) + 1e-12 for each in (first, *others)]
-    shape = np.mean(
+    shape = APODISATION * np.mean(
         [each.wm[:, 1:] / size for each, size in zip((first, *others), sizes, strict=True)], axis=0
     )
     first.wm[:, 1:] = shape * sizes[0] / np.linalg.norm(shape, axis=1, keepdims=True).clip(0.5)
@@ -161,20 +152,14 @@ def relabelled_pairs(folder: Path) -> Iterator[Pair]:
         yield replace(pair, har=target, distilled=True)
 
 
-def mosaic_pairs() -> Iterator[Pair]:
-    for number in count():
-        if random_subject(np.random.default_rng([2, number]), 4).anatomy.is_mosaic:
-            yield simulated_pair(2, number, 9)
-
-
 def scattered_pairs() -> Iterator[Pair]:
-    """The hardest mosaics: noisy, at a low b-value, and with no neighbour to help."""
+    """The hardest mosaics: at a low b-value, and with no neighbour to help."""
     for number in count():
-        subject = random_subject(np.random.default_rng([3, number]), 4)
+        subject = random_subject(np.random.default_rng([3, number]), 4, mosaic=True)
         fod = subject.anatomy.fod[-1]
-        scattered = subject.anatomy.is_mosaic and not np.allclose(fod[::2, ::2], fod[1::2, 1::2])
-        if scattered and subject.bval <= 1300 and subject.snr < 25:
-            yield simulated_pair(3, number, 8)
+        scattered = not np.allclose(fod[::2, ::2], fod[1::2, 1::2])
+        if scattered and subject.bval <= 1300 and subject.snr < 45:
+            yield simulated_pair(3, number, 8, mosaic=True)
 
 
 def sorted_pairs(folder: Path) -> Iterator[Pair]:
@@ -199,30 +184,66 @@ def scan_of(pair: Pair) -> tuple[Scan, Responses]:
 
 def denoised_pairs(folder: Path) -> Iterator[Pair]:
     """Denoised after the target was fitted, so that the network learns not to take that for better data."""
-    pairs = [*open_pairs(folder / "real")[::2], *open_pairs(folder / "simulated")[-140:]]
+    pairs = [*open_pairs(folder / "real")[::2], *open_pairs(folder / "simulated")[-110:]]
     for pair in (each for each in pairs if not each.exact):
         scan, responses = scan_of(pair)
         if len(scan.gradients.shells[1].volumes) >= 12:
             yield replace(pair, voxels=fit_with(denoised(scan), responses).voxels())
 
 
-def air_pairs(folder: Path) -> Iterator[Pair]:
-    """As a mask that takes in bone and air. Their noise floor does not decay, so MSMT-CSD reads it as WM."""
+def air_pairs(pairs: Sequence[Pair], number: int) -> Iterator[Pair]:
+    """As a mask that takes in bone, air and fluid. MSMT-CSD reads their noise floor as WM."""
     rng = np.random.default_rng(3)
-    for pair in [each for each in open_pairs(folder / "simulated")[200:270] if not each.exact]:
+    for pair in islice((each for each in pairs if each.single_shell and not each.exact), number):
         scan, responses = scan_of(pair)
-        level = RandomFields(scan.mask.shape, np.full(3, 2.5), rng).scalar(50)[..., None]
-        air = expit(rng.uniform(6, 30) * (level - np.quantile(level, rng.uniform(0.4, 0.7))))
-        density, lost = rng.uniform(0.05, 0.25) / SQRT_4PI, np.sqrt(air * (2 - air))
-        floor = density * responses.wm[1, 0]
+        fields = RandomFields(scan.mask.shape, np.full(3, 2.5), rng)
+        level = fields.scalar(50)[..., None]
+        air = expit(rng.uniform(4, 20) * (level - np.quantile(level, rng.uniform(0.4, 0.7))))
+        fluid = air * (0.15 * fields.scalar(20)[..., None] - 0.03).clip(0) / SQRT_4PI
+        floor, lost = rng.uniform(0.05, 0.25) * responses.wm[1, 0] / SQRT_4PI, np.sqrt(air * (2 - air))
         # Several coils raise the floor above the noise, and so does denoising.
         noise = min(noise_of(scan), floor / 2) * rng.uniform(0.3, 1) * lost
-        data = abs(rng.normal(np.hypot((1 - air) * scan.data, floor * air), noise)).astype(np.float32)
-        noise_fods = Tissues.of(0.15 * density * rng.normal(size=pair.har.wm.shape) * (DEGREE > 0))
-        noise_fods.density[:] = 1.3 * density
-        target = (1 - air[scan.mask]) * pair.har.coefficients + air[scan.mask] ** 4 * noise_fods.coefficients
+        floor = floor * np.exp(0.2 * fields.scalar(40))[..., None] * lost
+        signal = (1 - air) * scan.data + fluid * responses.csf[shell_numbers(scan.gradients), 0]
+        data = abs(rng.normal(np.hypot(signal, floor), noise)).astype(np.float32)
+        left = Tissues((1 - air[scan.mask]) * pair.har.coefficients)
+        left.csf[:] += fluid[scan.mask][:, 0]
+        target = with_floor(left, floor[scan.mask], responses, scan.gradients.shells[1].bval)
         voxels = fit_with(replace(scan, data=data), responses).voxels()
-        yield replace(pair, voxels=voxels, har=Tissues(target.astype(np.float32)))
+        yield replace(pair, voxels=voxels, har=target)
+
+
+def wet_pairs(pairs: Sequence[Pair]) -> Iterator[Pair]:
+    """Wide sulci under a coil. With water added only to white matter, all wet tissue would pass for that."""
+    rng = np.random.default_rng(4)
+    for pair in pairs:
+        scan, responses = scan_of(pair)
+        fields = RandomFields(scan.mask.shape, np.full(3, 2.5), rng)
+        cortex = on_grid(expit(12 * (0.45 - pair.har.fractions[:, 0])), scan.mask)
+        water = (cortex * (0.4 + 0.3 * fields.scalar(12)).clip(0, 0.9))[..., None]
+        gain = np.exp(rng.uniform(0.1, 0.4) * fields.scalar(60))[..., None]
+        fluid = responses.csf[shell_numbers(scan.gradients), 0] / SQRT_4PI
+        noise = noise_of(scan) * np.sqrt(water * (2 - water))
+        data = gain * abs(rng.normal((1 - water) * scan.data + water * fluid, noise))
+        target = Tissues((1 - water[scan.mask]) * pair.har.coefficients)
+        target.csf[:] += water[scan.mask][:, 0] / SQRT_4PI
+        voxels = fit_with(replace(scan, data=data.astype(np.float32)), responses).voxels()
+        yield replace(pair, voxels=voxels, har=Tissues(np.float32(gain[scan.mask] * target.coefficients)))
+
+
+def with_floor(tissues: Tissues, floor: np.ndarray, responses: Responses, bval: float) -> Tissues:
+    """The amounts that best explain three shells' means, once they lie on a noise ``floor`` (voxels, 1)."""
+    typical = typical_responses(np.array([0, bval, 2000, 3000]), 1).by_tissue()
+    means = np.column_stack(
+        [
+            typical[name][:, 0] * each[0, 0] / typical[name][0, 0]
+            for name, each in responses.by_tissue().items()
+        ]
+    )
+    weights, signals = np.sqrt([10, 30, 30, 50]), np.hypot(tissues.amounts @ means.T, floor)
+    wm, gm, csf = np.transpose([nnls(weights[:, None] * means, weights * each)[0] for each in signals])
+    fods = np.column_stack([wm + 1e-6, tissues.wm[:, 1:]])
+    return Tissues.of(*(each.astype(np.float32) for each in (fods, gm, csf)))
 
 
 def main() -> None:
@@ -234,14 +255,15 @@ def main() -> None:
     limit_threads(1)
     kinds: dict[str, Callable[[], Iterator[Pair]]] = {
         "real": lambda: reference_pairs(options.data),
-        "hidden": lambda: hidden_pairs(options.data),
         "pieces": lambda: piece_pairs(options.data),
         "distilled": lambda: distilled_pairs(options.folder),
         "relabelled": lambda: relabelled_pairs(options.folder),
-        "mosaic": lambda: islice(mosaic_pairs(), 60),
+        "mosaic": lambda: (simulated_pair(2, number, 8, mosaic=True) for number in range(70)),
         "scattered": lambda: islice(scattered_pairs(), 70),
         "sorted": lambda: sorted_pairs(options.folder),
-        "air": lambda: air_pairs(options.folder),
+        "air": lambda: air_pairs(open_pairs(options.folder / "simulated")[150:], 70),
+        "distilled-air": lambda: air_pairs(open_pairs(options.folder / "distilled")[:160:3], 50),
+        "wet": lambda: wet_pairs(open_pairs(options.folder / "distilled")[1::3]),
         "few": lambda: (simulated_pair(1, number, 10, few_directions=True) for number in range(40)),
         "denoised": lambda: denoised_pairs(options.folder),
     }

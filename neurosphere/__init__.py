@@ -1,3 +1,3 @@
 """Spherical neural operators for brain imaging."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

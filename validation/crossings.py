@@ -33,6 +33,7 @@ FIBRE = (1.7e-3, 0.3e-3, 0.3e-3)  # mm²/s
 ISOTROPIC = {"gm": (0.8e-3, 1.3), "csf": (3e-3, 2.5)}  # diffusivity, and b=0 signal over white matter's
 TRACKING_CUTOFF = 0.1  # tckgen's default
 _SLABS = (0, *ANGLES, *ISOTROPIC)
+_SHOWN = (40, 50, 60, 70, 90)
 _PATCH, _SIDE = 4, 16
 
 
@@ -119,10 +120,10 @@ def main() -> None:
         for snr in options.snr:
             both = outcomes(noisy_scan(signal, gradients, snr), fibres, model)
             for method, found in zip(("SS3T-CSD", "neurosphere"), both, strict=True):
-                cells = [f"{found.resolved[angle]:.0%}, {found.error[angle]:.1f}°" for angle in ANGLES]
+                cells = [f"{found.resolved[angle]:.0%}, {found.error[angle]:.1f}°" for angle in _SHOWN]
                 drawn = [f"{fraction:.1%}" for fraction in found.fibrous.values()]
                 rows.append([f"SNR {snr:g}, {method}", f"{found.error[0]:.1f}°", *cells, *drawn])
-        print_table([layout, "One fibre", *(f"{angle}°" for angle in ANGLES), "GM", "CSF"], rows)
+        print_table([layout, "One fibre", *(f"{angle}°" for angle in _SHOWN), "GM", "CSF"], rows)
     print(f"MSMT-CSD of 3 × 90 directions at SNR 30 resolves {narrow_by_msmt():.0%} of the 40° crossings.")
 
 

@@ -236,9 +236,11 @@ def main() -> None:
         print(*real_scans(), sep="\n\n", end="\n\n")
         print_table(["Damage", "Clean", "As it is", "Repaired"], repairs(options.model))
     else:
-        print_table(
-            ["Damage", *(f"{count} directions" for count in DIRECTIONS)], rates(options.scans, options.seed)
-        )
+        rows = list(rates(options.scans, options.seed))
+        always = [row for row in rows[1:] if set(row[1:]) == {"100%"}]
+        rest = [f"The other {len(always)} kinds below", *["100%"] * len(DIRECTIONS)]
+        header = ["Damage", *(f"{count} directions" for count in DIRECTIONS)]
+        print_table(header, [*(row for row in rows if row not in always), rest])
 
 
 if __name__ == "__main__":

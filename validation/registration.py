@@ -185,7 +185,8 @@ def time_commands(data: Path, threads: int) -> None:
         for hemi in HEMIS:
             shutil.copy(data / f"native/surf/{hemi}.white", folder)
         for title, subject in ("With its spheres", data / "native"), ("White surfaces alone", folder):
-            wall, memory = timed_command("cortex", ["predict", subject, "-o", folder / title], threads)
+            command = ["predict", subject, "-o", folder / title, "--force"]
+            wall, memory = np.median([timed_command("cortex", command, threads) for _ in range(3)], axis=0)
             rows.append([title, f"{wall:.1f}", f"{memory:.2f}"])
     print_table([f"{threads} thread(s)", "Whole command, s", "Peak memory, GiB"], rows)
 

@@ -114,7 +114,7 @@ def _fod_2(description: Tables, arrays: Arrays) -> Arrays:
     if description["kind"] == "checkpoint":
         description["identity"] = migrate_recipe(description["identity"], "fod")
         description["identity"]["network"] |= _READS_CSD
-        description["identity"]["loss"] |= {"angle": 0.0, "exact": 0.0}
+        description["identity"]["loss"] |= {"exact": 0.0}
     elif "kind" in (old := description["architecture"]):
         description["architecture"] = migrate_recipe({"network": old}, "fod")["network"] | _READS_CSD
     backbone = r"\b(embed|neighbourhood|trust|blocks|convolutions|joint|heads)\."

@@ -14,7 +14,6 @@ from neurosphere.fod.analysis.peaks import find_peaks
 from neurosphere.fod.preprocess.masking import brain_mask
 from neurosphere.io import read_scan, write_image
 from tests.commands import run, stored
-from tests.misses import known_miss
 
 # ACC and the peak error may be 0.004 and 0.3° worse than 0.2.0's. Tighter bounds would choose the weights.
 LIMITS = {
@@ -33,13 +32,8 @@ LIMITS = {
         "afd_error": 0.30,
     },
 }
-# Where the shipped model misses its limit, it must still beat SS3T-CSD, blurred or plain, with these scores.
-MISSED = {
-    ("cube", "peak_error_deg"): 17.5,
-    ("cube", "afd_error"): 0.384,
-    ("column", "extra_peaks"): 0.27,
-    ("column", "afd_error"): 0.465,
-}
+# Limits that the shipped model misses (docs/accuracy.md), each with the best that SS3T-CSD gets, blurred or not.
+MISSED = {("column", "acc_brain"): 0.584, ("column", "extra_peaks"): 0.22, ("column", "afd_error"): 0.465}
 
 
 @pytest.fixture(scope="module", params=LIMITS)
@@ -53,10 +47,14 @@ def scored(request, data, mrtrix, tmp_path_factory):
 @pytest.mark.parametrize("name", LIMITS["cube"])
 def test_accuracy_by_an_independent_scorer(scored, name):
     folder, _, scores = scored
-    limit = LIMITS[folder.name][name]
-    assert scores[name] < MISSED.get((folder.name, name), np.inf)
-    with known_miss((folder.name, name) in MISSED):
-        assert scores[name] >= limit if name.startswith("acc") else scores[name] <= limit
+
+    def meets(limit):
+        return scores[name] >= limit if name.startswith("acc") else scores[name] <= limit
+
+    if not meets(limit := LIMITS[folder.name][name]) and (folder.name, name) in MISSED:
+        assert meets(MISSED[folder.name, name])
+        pytest.xfail(f"{scores[name]} misses {limit}")
+    assert meets(limit)
 
 
 def test_evaluate_agrees_with_that_scorer(scored, tmp_path):

@@ -63,7 +63,7 @@ def test_simulation_depends_on_the_seed_alone_and_keeps_what_exists(pairs, tmp_p
 
 def test_with_no_recipe_it_trains_the_shipped_network_on_pairs_of_any_shells(tmp_path):
     run("simulate", "--subjects", 3, "--size", 11, "-o", tmp_path / "pairs")
-    assert [read_pair(each).single_shell for each in find_pairs(tmp_path / "pairs")] == [True, True, False]
+    assert [read_pair(each).single_shell for each in find_pairs(tmp_path / "pairs")] == [True, False, True]
     words = ["train", tmp_path / "pairs", "--steps", 2, "--set"]
     run(*words, "split.validation=['sim-0-0001']", "-o", tmp_path / "out")
     assert summary(tmp_path / "out")["split"]["train"] == ["sim-0-0000", "sim-0-0002"]

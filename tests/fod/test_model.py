@@ -21,7 +21,6 @@ from neurosphere.fod.simulation.phantom import demo_phantom
 from neurosphere.io import read_image, read_scan
 from neurosphere.sphere import from_dipy, rotate
 from neurosphere.sphere.conversion import to_dipy
-from tests.misses import known_miss
 from tests.release.stored import ONE_SHELL_MODEL
 
 SCAN, TRUTH = demo_phantom()
@@ -74,8 +73,8 @@ def test_indexing(fit, index):
 
 def test_the_predicted_signal_is_the_scan_less_its_noise(fit):
     measured = SCAN.data[WM]
-    residual = fit[WM].predict(S0=measured[:, 0].mean()) - measured
-    assert 0.03 < residual.std() / measured[:, 0].mean() < 0.075  # the noise is 0.05
+    residual = fit[WM].predict(S0=measured[:, 0]) - measured
+    assert 0.045 < residual.std() / measured[:, 0].mean() < 0.065  # the noise is 0.05, also in S0
     with pytest.raises(ValueError, match="b=1000 only, got b=2000"):
         fit.predict(gtab=gradient_table(2 * GTAB.bvals, bvecs=GTAB.bvecs))
 
@@ -204,7 +203,4 @@ def test_with_an_affine_a_flipped_table_is_corrected_unless_its_frame_is_stated(
 @pytest.mark.parametrize("size", [1.25, 3])
 def test_assuming_voxels_of_2_mm_costs_next_to_nothing(fit, size):
     found = FodModel(GTAB, voxel_size=size, normalise=True).fit(SCAN.data, SCAN.mask)
-    agreement = acc(found.shm_coeff, fit.shm_coeff)[WM]
-    assert agreement.mean() > 0.999
-    with known_miss(True):
-        assert agreement.min() > 0.999
+    assert acc(found.shm_coeff, fit.shm_coeff)[WM].min() > 0.999

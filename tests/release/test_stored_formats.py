@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -21,7 +22,7 @@ from neurosphere.training.files import read_stored, write_stored
 from neurosphere.training.migrations import FORMER_SHIPPED_CHECKSUM
 from neurosphere.training.runs import LEGACY_MODEL_FILE
 from tests.commands import bench, cortex, fod
-from tests.release.stored import FIRST, SECOND, STORED
+from tests.release.stored import FIRST, SECOND, STORED, THIRD
 
 
 def holding(name):
@@ -41,6 +42,14 @@ def test_a_model_gives_what_it_gave_on_a_pair(stored):
     found = enhance(pair.voxels, load_model(stored / "fod.safetensors"), Workers(1))
     assert_allclose(found.fod.mean(axis=0), expected(stored)["mean_fod"], atol=1e-5)
     assert_allclose(pair.har.coefficients.mean(axis=0), expected(stored)["mean_answer"], atol=1e-6)
+
+
+@pytest.mark.parametrize("start", ["signal", "fod"])
+def test_a_model_that_needs_no_exact_fit_gives_what_it_gave(start):
+    voxels = read_pair(SECOND / "pairs/sim-0-0000").voxels
+    voxels = voxels if start == "signal" else replace(voxels, measurements=None)
+    found = enhance(voxels, load_model(THIRD / "fod.safetensors"), Workers(1))
+    assert_allclose(found.tissues.coefficients.mean(axis=0), expected(THIRD)[start], atol=1e-5)
 
 
 def test_a_pair_keeps_its_shells_and_what_is_known_of_its_target():
@@ -69,7 +78,7 @@ def history(folder):
 
 def train_from_checkpoint(stored, folder):
     shutil.copy(stored / "checkpoint.safetensors", folder)
-    return fod.run("train", stored / "pairs", "--recipe", stored / "recipe.toml", "-o", folder)
+    return fod.run("train", min(stored, SECOND) / "pairs", "--recipe", stored / "recipe.toml", "-o", folder)
 
 
 @holding("checkpoints.json")

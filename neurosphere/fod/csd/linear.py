@@ -18,15 +18,16 @@ _AXES, _ITERATIONS, _PENALTY = 128, 10, 12.0
 _USUAL_SNR = 20
 
 
-def shell_members(gradients: Gradients) -> np.ndarray:
-    """(volumes, shells), whether each volume is in each shell."""
-    return shell_numbers(gradients)[:, None] == np.arange(len(gradients.shells))
+def shell_means(gradients: Gradients) -> np.ndarray:
+    """From a signal to its mean in each shell, (volumes, shells)."""
+    members = shell_numbers(gradients)[:, None] == np.arange(len(gradients.shells))
+    return members / members.sum(axis=0)
 
 
 def shape_design(gradients: Gradients, wm: np.ndarray) -> np.ndarray:
     """From degrees 2 to 8 to the signal (volumes, 44), less each shell's mean, which GM and CSF add to."""
-    members, design = shell_members(gradients), convolution_matrix(gradients, wm)[:, 1:]
-    return design - members @ (members.T @ design / members.sum(axis=0)[:, None])
+    design = convolution_matrix(gradients, wm)[:, 1:]
+    return design - (shell_means(gradients).T @ design)[shell_numbers(gradients)]
 
 
 def wiener_filter(design: np.ndarray, noise: float) -> np.ndarray:
@@ -62,9 +63,9 @@ def quick_csd(
     signals: np.ndarray, gradients: Gradients, responses: Responses, *, workers: Workers = ALL_CORES
 ) -> Tissues:
     """A `RoughFit` of ``signals`` (voxels, volumes), with the GM and CSF that explain their means."""
-    wm, members = responses.wm[:, 0], shell_members(gradients)
+    wm = responses.wm[:, 0]
     rough = RoughFit(shape_design(gradients, responses.wm) / wm[0], 1 / SQRT_4PI / _USUAL_SNR)
-    to_means = members / members.sum(axis=0) / wm
+    to_means = shell_means(gradients) / wm
     gm, csf = (each[:, 0] / wm for each in (responses.gm, responses.csf))
     fit = Tissues(np.empty((len(signals), len(DEGREE) + 2), dtype=np.float32))
 

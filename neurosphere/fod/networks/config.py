@@ -63,13 +63,11 @@ class LossWeights(Settings):
     sharpness: Weight = 0.3
     density: Weight = 2.0
     negative: Weight = 1.0
-    missed: Weight = 0.2
-    extra: Weight = 0.01
+    missed: Weight = 0.55
+    extra: Weight = 0.05
     distilled: Weight = 3.0
     distilled_lobes: Weight = 0.0
     oedema: Weight = 1.0
-    angle: Weight = 0.7
-    apodisation: float = Field(default=0.0, ge=0, le=0.05)
     trackable: Weight = 0.0
     exact: Weight = 0.6
     lesion: Weight = 8.0
@@ -82,7 +80,6 @@ class VoxelSampling(Settings):
     voxels: int = Field(default=31, ge=1, le=16384)
     lesions: float = Field(default=0.25, ge=0, le=0.5)
     from_fod: float = Field(default=0.2, ge=0, le=1)
-    wrong_snr: float = Field(default=0.65, ge=0, le=1)
     rehearsal: float = Field(default=0.4, ge=0, lt=1)
     fractions: tuple[Annotated[float, Field(gt=0)], ...] | None = None
 

@@ -4,10 +4,18 @@ import numpy as np
 
 from neurosphere.fod.csd.responses import SQRT_4PI
 from neurosphere.fod.networks.features import FOD_UNIT, SCALARS, Described, Features, within_largest
+from neurosphere.fod.voxels import STEPS, Voxels
 
 
 class CsdFeatures(Features):
     """Each voxel's FODs are divided by the WM and GM that CSD found in it."""
+
+    def __init__(self, voxels: Voxels, *, signal: bool, steps: np.ndarray = STEPS) -> None:
+        super().__init__(voxels, signal=signal, steps=steps)
+        self._protocol[0] = np.log(abs(np.linalg.det(voxels.axes)) / 8)
+
+    def _own(self, fods: np.ndarray, values: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        return fods
 
     def _totals(self, rows: slice) -> np.ndarray:
         return SQRT_4PI * self.voxels.lar[rows].total
@@ -39,9 +47,3 @@ class CsdFeatures(Features):
             2 * np.log((low * scale / self._typical).clip(0.2, 4)),
         ]
         return within_largest(fods), np.stack(scalars, axis=1, dtype=np.float32), scale
-
-    def _read_units(self) -> None:
-        """All three tissues keep the voxel's scale."""
-
-    def _mark_hidden_signal(self) -> None:
-        """Such a network always has the signal, or never."""

@@ -27,6 +27,8 @@ def run_network(
 ) -> tuple[Tissues, np.ndarray]:
     """Give the tissues and expected ACC of ``rows`` or of all. Without a signal, GM and CSF are the fit's."""
     rows = np.arange(len(features.voxels)) if rows is None else rows
+    if 4 * len(rows) > len(features.voxels):
+        features.describe_all(workers)
     tissues = Tissues(features.voxels.lar[rows].coefficients.astype(np.float32, copy=False))
     confidence, device = np.empty(len(rows), np.float32), next(network.parameters()).device
     # However many threads there are, only a few chunks of a GPU's size exist at a time.

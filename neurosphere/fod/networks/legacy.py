@@ -108,7 +108,6 @@ class _OneShellFeatures(CsdFeatures):
     def _read_protocol(self, measured: Measurements) -> None:
         if len(measured.gradients.shells) > 2:
             raise ValueError("this network reads one shell, but was given several; use the shipped one.")
-        voxel_volume = self._protocol[0]
         super()._read_protocol(measured)
         (b0, shell), (wm, gm, csf) = measured.gradients.shells, measured.responses.by_tissue().values()
         design = convolution_matrix(measured.gradients, wm) / self._noise
@@ -125,4 +124,4 @@ class _OneShellFeatures(CsdFeatures):
             3 * np.log(gm[1, 0] / wm[1, 0]),
             1.5 * np.log(csf[0, 0] / wm[0, 0] / 3),
         ]
-        self._protocol = np.array([voxel_volume, *np.clip(protocol, -3, 3)], np.float32)
+        self._protocol = np.clip([0, *protocol], -3, 3).astype(np.float32)

@@ -17,6 +17,7 @@ from neurosphere.fod.networks.gsno import (
     perceptron,
     spectral,
 )
+from neurosphere.fod.networks.signal_features import SignalFeatures
 from neurosphere.fod.voxels import Voxels
 from neurosphere.nn.operators import EquivariantOperator
 
@@ -64,7 +65,7 @@ class FodNetwork(nn.Module):
             self.head.weight.copy_(0.3 * self.head.weight if channels > 1 else torch.ones(()))
 
     def features(self, voxels: Voxels) -> Features:
-        kind = CsdFeatures if self.architecture.csd else Features
+        kind = CsdFeatures if self.architecture.csd else SignalFeatures
         return kind(voxels, signal=self.architecture.signal, steps=self.backbone.steps)
 
     def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor]:

@@ -1,4 +1,4 @@
-"""A lesion put into any pair as its batch is drawn, so that healthy scans teach disease too."""
+"""A lesion or more noise put into any pair as its batch is drawn, so that healthy scans teach both."""
 
 from collections.abc import Callable
 
@@ -7,8 +7,9 @@ import numpy as np
 from neurosphere.fod.csd.responses import N_COEFFS, SQRT_4PI, shell_numbers
 from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.networks.features import Features
+from neurosphere.fod.simulation.acquisition import with_rician_noise
 
-_FIBRES_IN_GM = 0.08  # about what MSMT-CSD finds in pure GM's signal
+_FIBRES_IN_GM = 0.06  # in pure GM's signal there are none, and MSMT-CSD finds up to 0.1
 
 
 def random_lesion(
@@ -42,6 +43,15 @@ def random_lesion(
         return np.where(extent > 0, abs((1 - extent) * signals + extent * pure + noise), signals)
 
     return change, tissues.coefficients
+
+
+def more_noise(
+    features: Features, rng: np.random.Generator
+) -> tuple[Features, Callable[[np.ndarray], np.ndarray]]:
+    """The features of a noisier scan of the same tissue, and the change that makes it."""
+    factor = rng.uniform(1.2, 2.2)
+    sigma = float(features.sigma * np.sqrt(factor**2 - 1))
+    return features.with_more_noise(factor), lambda signals: with_rician_noise(signals, sigma, rng)
 
 
 def _inside(features: Features, har: Tissues, around: np.ndarray, rng: np.random.Generator) -> np.ndarray:

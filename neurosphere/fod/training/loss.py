@@ -16,7 +16,6 @@ from torch.nn import functional
 
 from neurosphere.fod.analysis.metrics import MATCH_DEGREES
 from neurosphere.fod.analysis.peaks import MOST_PEAKS, PEAK_THRESHOLD, search_grid
-from neurosphere.fod.csd.linear import DEGREE
 from neurosphere.fod.csd.responses import N_COEFFS, SQRT_4PI
 from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.networks.config import LossWeights
@@ -26,14 +25,14 @@ from neurosphere.sphere._tensors import Constant
 _AXES = 300
 _DISTILLED_THRESHOLD = 0.22  # a mean of several models lowers each lobe that they disagree on
 _UNTRACKED = 0.04 / FOD_UNIT  # an amplitude well under the 0.1 at which tckgen enters a voxel
-_EIGENVALUES = Constant(DEGREE * (DEGREE + 1.0))
 _CAP_DEGREES, _RIM_DEGREES = 17.0, (24.0, 32.0)
 
 
 class Targets(NamedTuple):
     """``tissues`` (scans, voxels, 47), what each scan's `Pair` says of them, and if its ``signal`` shows.
 
-    The first scans are twins, without and with a lesion, and ``twins`` (scans, voxels) has their scales.
+    The first scans are twins, without and with a lesion or more noise. ``twins`` (scans, voxels) has their
+    scales.
     """
 
     tissues: Tensor
@@ -101,9 +100,6 @@ def tissue_loss(
     fraction = target[:, 0] / (target[:, 0] + true.gm + 0.2 * true.csf).clamp(min=1e-6)
     fibrous = (target[:, 0] * FOD_UNIT * SQRT_4PI > 0.003).float()
     care = fibrous * (0.25 + fraction)
-    # Real brains' high degrees are less certain than simulated ones, so they must come out smaller.
-    lobed, damping = fod, weights.apodisation * (not distilled) * ~torch.as_tensor(exact, device=fod.device)
-    fod = fod * torch.exp(damping[..., None] * _EIGENVALUES.like(fod))
     acc = functional.cosine_similarity(fod[:, 1:], target[:, 1:], dim=1, eps=1e-5)
     size, true_size = (torch.log(each[:, 1:].norm(dim=1) + 0.01) for each in (fod, target))
     terms = {
@@ -122,18 +118,17 @@ def tissue_loss(
         terms["acc"] = weights.distilled * terms["acc"]
         if not weights.distilled_lobes:
             return terms
-    values, true_values = basis @ lobed.T, basis @ target.T
+    values, true_values = basis @ fod.T, basis @ target.T
     relative = values / values.amax(dim=0).clamp(min=1e-4)
     true_relative = true_values / true_values.amax(dim=0).clamp(min=1e-4)
     if distilled:
-        missed, *_ = _lobe_errors(relative, true_relative, _DISTILLED_THRESHOLD)
+        missed, _ = _lobe_errors(relative, true_relative, _DISTILLED_THRESHOLD)
         return terms | {"missed": weights.distilled_lobes * (fraction * missed).mean()}
-    missed, extra, angle = _lobe_errors(relative, true_relative, PEAK_THRESHOLD)
+    missed, extra = _lobe_errors(relative, true_relative, PEAK_THRESHOLD)
     return terms | {
         "negative": weights.negative
         * (care * functional.relu(-relative - 0.03).clamp(max=1).mean(dim=0)).mean(),
         "missed": ((weights.missed + weights.exact * exact) * fraction * missed).mean(),
-        "angle": weights.angle * (fraction * angle).mean(),
         "extra": weights.extra * (fraction * extra).mean(),
         "confidence": 0.1
         * functional.binary_cross_entropy_with_logits(confidence, (1 + acc.detach()) / 2, weight=fibrous),
@@ -156,14 +151,14 @@ def _amount_error(found: Tissues, true: Tissues, oedema_weight: float, signal: T
     return (care * (wm + 0.2 * signal * (gm + csf))).mean()
 
 
-def _lobe_errors(values: Tensor, true_values: Tensor, threshold: float) -> tuple[Tensor, Tensor, Tensor]:
-    """Smooth counts (V,) of missed and extra lobes, and the peak error.
+def _lobe_errors(values: Tensor, true_values: Tensor, threshold: float) -> tuple[Tensor, Tensor]:
+    """Smooth counts (V,) of missed and extra lobes.
 
     The amplitudes are (axes, V), and the largest of each voxel is 1.
     """
     _, nearest, cap, rim, cosines = (table.like(values) for table in _tables())
     true_size, true_at = _summits(true_values, nearest, threshold, MOST_PEAKS)
-    size, at = _summits(values.detach(), nearest, 0.08, MOST_PEAKS + 1)
+    size, at = _summits(values.detach(), nearest, 0.15, MOST_PEAKS + 1)
     values = values.T.contiguous()
 
     def lobe_at(where: Tensor) -> Tensor:
@@ -176,25 +171,9 @@ def _lobe_errors(values: Tensor, true_values: Tensor, threshold: float) -> tuple
             (top - edge.amax(dim=-1) + 0.03) / 0.06
         )
 
-    between = cosines[at[:, :, None], true_at[:, None]]
-    closeness = (between * (true_size > 0)[:, None]).amax(dim=-1)
-    unmatched = (closeness < np.cos(np.radians(MATCH_DEGREES))) & (size > 0.15)
-    counts = torch.sigmoid((values.gather(1, at) - PEAK_THRESHOLD) / 0.05) * (size > 0)
-    return (
-        (true_size * (1 - lobe_at(true_at))).sum(dim=1),
-        (unmatched * lobe_at(at)).sum(dim=1),
-        (true_size * _peak_error(between, counts)).sum(dim=1),
-    )
-
-
-def _peak_error(cosines: Tensor, counts: Tensor) -> Tensor:
-    """The expected angle in radians from each true peak to the nearest lobe that is high enough to count.
-
-    ``cosines`` is (V, lobes, true peaks), and ``counts`` (V, lobes) the chance that each lobe does.
-    """
-    angles, order = torch.arccos(cosines.clamp(max=1)).sort(dim=1)
-    none_so_far = (1 - counts[..., None].expand(order.shape).gather(1, order)).cumprod(dim=1)
-    return angles[:, 0] + (none_so_far[:, :-1] * angles.diff(dim=1)).sum(dim=1)
+    closeness = (cosines[at[:, :, None], true_at[:, None]] * (true_size > 0)[:, None]).amax(dim=-1)
+    unmatched = (closeness < np.cos(np.radians(MATCH_DEGREES))) & (size > 0)
+    return (true_size * (1 - lobe_at(true_at))).sum(dim=1), (unmatched * lobe_at(at)).sum(dim=1)
 
 
 def _summits(values: Tensor, nearest: Tensor, threshold: float, most: int) -> tuple[Tensor, Tensor]:

@@ -17,14 +17,15 @@ from neurosphere.fod.networks.config import FodRecipe
 from neurosphere.fod.networks.features import PROTOCOL_SCALARS, SCALARS, Features, Inputs
 from neurosphere.fod.networks.inference import run_network, stack_inputs
 from neurosphere.fod.networks.network import FodNetwork
-from neurosphere.fod.training.lesions import random_lesion
+from neurosphere.fod.training.lesions import more_noise, random_lesion
 from neurosphere.fod.training.loss import Targets, batch_loss
 from neurosphere.fod.training.pairs import Pair
 from neurosphere.parallel import Workers
 
 _VALIDATION_PAIRS, _VALIDATION_VOXELS = 40, 2400
 _CANDIDATES = 3
-_SNR_ERRORS = (1.3, 1.7, 2.2)
+_MOST_DESCRIBED = 1_500_000  # voxels, whose descriptions take 320 MiB
+_NOISIER_TWINS = 0.25  # a loss of SNR must not read as one of fibres
 # Told the protocol exactly, a network tells its few real scanners from the simulator by it, and its densities
 # then change with the SNR.
 _PROTOCOL_JITTER = 0.2
@@ -54,8 +55,8 @@ class FodTask:
         self.hides_signal = (
             self._varies and recipe.data.from_fod > 0 and any(each.single_shell for each in pairs)
         )
-        self._fods_alone = cache(lambda n: network.features(replace(pairs[n].voxels, measurements=None)))
-        self._higher_snr = cache(lambda n, factor: self.features[n].with_higher_snr(factor))
+        self._is_small = sum(len(each.voxels) for each in pairs) <= _MOST_DESCRIBED
+        self._network, self._drawn_features = network, cache(self._features)
         held_out = [pair for pair in held_out if pair.hidden is None and not pair.distilled] or held_out
         held_out = held_out[:: -(-len(held_out) // _VALIDATION_PAIRS)]
         self._held_out, targets = [], []
@@ -66,7 +67,7 @@ class FodTask:
         self._targets = Tissues(np.vstack(targets))
 
     def batch(self, rng: np.random.Generator) -> tuple[list[Inputs], Targets]:
-        """The first scans come healthy and then, as the next, with a lesion."""
+        """The first scans come healthy and then, as the next, with a lesion or more noise."""
         data = self._recipe.data
         twins = int(data.lesions * data.scans) if self._varies else 0
         chosen = rng.choice(len(self._pairs), data.scans - twins, p=self._chances)
@@ -95,26 +96,30 @@ class FodTask:
             figures |= {f"{name}_wm": value for name, value in compare(fods[wm], true[wm]).items()}
         return figures, fods - true
 
-    def _draw(self, number: int, lesioned: bool, rng: np.random.Generator) -> Iterator[_Drawn]:
-        pair, features = self._pairs[number], self.features[number]
-        if self._varies and pair.single_shell and rng.random() < self._recipe.data.from_fod:
-            features = self._fods_alone(number)
-        elif (
-            self._varies
-            and features.measured
-            and (chance := self._recipe.data.wrong_snr)
-            and rng.random() < chance
-        ):
-            features = self._higher_snr(number, rng.choice(_SNR_ERRORS))
-        rows = _random_rows(pair.har, self._recipe.data.voxels, rng, white=lesioned)
+    def _features(self, number: int, hidden: bool) -> Features:
+        features = self.features[number]
+        if hidden:
+            features = self._network.features(replace(features.voxels, measurements=None))
+        if self._is_small:
+            features.describe_all(Workers(1))
+        return features
+
+    def _draw(self, number: int, twin: bool, rng: np.random.Generator) -> Iterator[_Drawn]:
+        pair, data = self._pairs[number], self._recipe.data
+        hidden = self._varies and pair.single_shell and rng.random() < data.from_fod
+        features = self._drawn_features(number, hidden)
+        noisier = twin and features.measured is not None and rng.random() < _NOISIER_TWINS
+        rows = _random_rows(pair.har, data.voxels, rng, white=twin)
         around, tissues = _random_neighbourhoods(features, rows, rng), pair.har[rows].coefficients
         jitter = _PROTOCOL_JITTER * rng.standard_normal(PROTOCOL_SCALARS, np.float32)
-        versions: list[tuple[Any, np.ndarray]] = [(None, tissues)]
         offsets = _CONTRAST_JITTER * rng.standard_normal(SCALARS, np.float32) if self._varies else 0
-        if lesioned:
-            versions.append(random_lesion(features, pair.har, around, rng))
-        for change, target in versions:
-            inputs, scale = features(around, change)
+        versions: list[tuple[Features, Any, np.ndarray]] = [(features, None, tissues)]
+        if noisier:
+            versions.append((*more_noise(features, rng), tissues))
+        elif twin:
+            versions.append((features, *random_lesion(features, pair.har, around, rng)))
+        for read, change, target in versions:
+            inputs, scale = read(around, change)
             inputs = inputs._replace(protocol=inputs.protocol + jitter, scalars=inputs.scalars + offsets)
             yield inputs, target, scale, pair, features.measured is not None
 

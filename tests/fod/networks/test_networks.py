@@ -21,7 +21,7 @@ from neurosphere.fod.networks.features import FOD_UNIT
 from neurosphere.fod.networks.inference import run_network, stack_inputs
 from neurosphere.fod.networks.network import FodNetwork
 from neurosphere.fod.networks.store import load_model
-from neurosphere.fod.training.lesions import random_lesion
+from neurosphere.fod.training.lesions import more_noise, random_lesion
 from neurosphere.fod.training.loss import tissue_loss
 from neurosphere.fod.training.pairs import read_pair
 from neurosphere.nn.fused import ALL_BRANCHES
@@ -123,6 +123,16 @@ def test_a_lesion_takes_as_much_of_the_fibres_signal_as_of_their_density(voxels)
         assert relative_error(signals, left @ design.T) < 0.1
 
 
+def test_a_noisier_twin_is_told_the_noise_that_a_scan_of_it_would_show(voxels):
+    network = build(GsnoSizes(blocks=1))
+    features, measured = network.features(voxels), voxels.measurements
+    for seed in range(3):
+        noisier, change = more_noise(features, np.random.default_rng(seed))
+        scanned = replace(voxels, measurements=replace(measured, signals=change(measured.signals)))
+        assert noisier.sigma == pytest.approx(network.features(scanned).sigma, rel=0.1)
+        assert noisier.sigma >= 1.2 * features.sigma
+
+
 def test_the_default_network_is_the_shipped_one():
     assert load_model(None).network.architecture == GsnoSizes()
 
@@ -145,13 +155,12 @@ def fibres(*angles):
 def test_the_loss_tells_a_merged_crossing_from_an_invented_fibre():
     def terms(found, true):
         found, true = (torch.nn.functional.pad(each, (0, 2)) for each in (found, true))
-        return tissue_loss(found, torch.zeros(1), true, LossWeights(missed=1, extra=1, angle=1))
+        return tissue_loss(found, torch.zeros(1), true, LossWeights(missed=1, extra=1))
 
     right, merged = terms(fibres(0, 70), fibres(0, 70)), terms(fibres(35), fibres(0, 70))
     invented = terms(fibres(0, 70), fibres(0))
     assert max(right[name] for name in ("acc", "squared", "density", "missed", "extra")) < 0.02
     assert merged["missed"] > 0.8
-    assert right["angle"] < 0.1 and merged["angle"] == pytest.approx(2 * np.radians(35), rel=0.2)
     assert invented["extra"] > 0.9 > 0.1 > invented["missed"]
 
 

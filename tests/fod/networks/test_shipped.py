@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from neurosphere.fod.networks.store import load_model
-from tests.misses import known_miss
 from validation import accuracy, crossings, lesions, protocols, tractography
 
 
@@ -27,8 +26,7 @@ def test_it_resolves_wide_crossings_and_leaves_isotropic_tissue_empty(model, pha
     # Among unrelated voxels it falls a little short of SS3T-CSD at right angles: docs/accuracy.md.
     for angle in 50, 60, 70, 80, 90:
         shortfall = 0 if has_neighbours or angle < 80 else 0.06 if snr == 10 else 0.015
-        with known_miss((has_neighbours, snr, angle) == (False, 30, 90)):
-            assert ours.resolved[angle] >= ss3t.resolved[angle] - shortfall, angle
+        assert ours.resolved[angle] >= ss3t.resolved[angle] - shortfall, angle
 
 
 def test_tracking_finds_more_valid_connections(model, mrtrix, monkeypatch):
@@ -70,35 +68,27 @@ def test_it_uses_two_shells_together_and_takes_six_directions(model, data):
 
 @pytest.fixture(scope="module", params=accuracy.CASES)
 def lesioned(request, data, model):
-    return request.param, lesions.lesion_scores(lesions.Site.read(data / "dmri" / request.param), model)
+    return lesions.lesion_scores(lesions.Site.read(data / "dmri" / request.param), model)
 
 
 @pytest.mark.parametrize("lesion", list(lesions.LESIONS)[1:])
 def test_lesions_have_the_density_that_msmt_csd_gives_them(lesioned, lesion):
-    name, scores = lesioned
-    (msmt, _), (ss3t, _), (from_fod, _), (ours, _) = scores[lesion]
+    (msmt, _), (ss3t, _), (from_fod, _), (ours, _) = lesioned[lesion]
     true = 1 - lesions.LESIONS[lesion][1]
     assert min(abs(from_fod - msmt), abs(from_fod - true)) < max(0.07, abs(ss3t - msmt))
-    assert min(abs(ours - msmt), abs(ours - true)) < 0.07
-    with known_miss((name, lesion) == ("cube", "30% free water")):
-        assert ours == pytest.approx(msmt, abs=0.07)
+    assert ours == pytest.approx(msmt, abs=0.07)
 
 
 def test_dead_tissue_has_hardly_any_density(lesioned):
-    name, scores = lesioned
-    _, (ss3t, _), _, (ours, _) = scores["100% GM signal"]
-    assert ours < 0.5 * ss3t
-    with known_miss(name == "cube"):
-        assert ours < 0.1
+    _, (ss3t, _), _, (ours, _) = lesioned["100% GM signal"]
+    assert ours < min(0.1, 0.5 * ss3t)
 
 
 @pytest.mark.parametrize("name", accuracy.CASES)
 def test_its_tissue_fractions_err_a_third_less_than_ss3t_csd(data, model, name):
     before, after = protocols.fraction_errors(data / "dmri" / name, model)
-    assert after.mean() < before.mean()
-    with known_miss(name == "column"):
-        assert after.mean() < 2 / 3 * before.mean()
+    assert after.mean() < 2 / 3 * before.mean()
 
 
 def test_the_checksum_that_finished_studies_name_stays(model):
-    assert model.checksum[:12] == "c8c699c206a3"
+    assert model.checksum[:12] == "3f3c8b0d2523"

@@ -7,14 +7,14 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from models.multitissue_data import hidden_direction_pair
+from neurosphere.fod.csd.linear import shape_design
 from neurosphere.fod.csd.responses import SQRT_4PI
 from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.deconvolution import deconvolve_scan
 from neurosphere.fod.networks.config import LossWeights
 from neurosphere.fod.simulation.phantom import demo_phantom
 from neurosphere.fod.training.loss import Targets, batch_loss, tissue_loss
-from neurosphere.fod.training.pairs import read_pair, write_pair
+from neurosphere.fod.training.pairs import Pair, read_pair, write_pair
 from neurosphere.fod.training.preparation import AS_GIVEN, Protocol, input_volumes
 from neurosphere.fod.training.simulated import simulated_pair
 
@@ -22,6 +22,16 @@ from neurosphere.fod.training.simulated import simulated_pair
 def one_scan(tissues, hidden, distilled):
     no_twins = torch.zeros(0, tissues.shape[1])
     return Targets(tissues, [hidden], [distilled], torch.tensor([False]), torch.tensor([True]), no_twins)
+
+
+def hidden_direction_pair(subject, scan, shown, start):
+    """With no reference, the fit ``start`` of the volumes ``shown`` must predict the signal of the others."""
+    b0, shell = scan.gradients.shells
+    hidden = scan.select(np.append(np.setdiff1d(shell.volumes, shown), b0.volumes[0]))
+    design, lar = shape_design(hidden.gradients, start.responses.wm)[:-1], start.tissues
+    shapes = hidden.data[start.mask][:, :-1] @ np.linalg.pinv(design, rtol=1e-3).T
+    target = Tissues.of(np.column_stack([lar.density, shapes]).astype(np.float32), lar.gm, lar.csf)
+    return Pair(subject, start.voxels(), target, design / np.linalg.norm(design, 2))
 
 
 def test_hidden_directions_favour_the_true_fibres(tmp_path):

@@ -3,6 +3,6 @@
 from pathlib import Path
 
 STORED = Path(__file__).parent
-FIRST, SECOND = STORED / "version-1", STORED / "version-2"
+FIRST, SECOND, THIRD = (STORED / f"version-{number}" for number in (1, 2, 3))
 #: It reads one shell of eight directions or more, and gives the FOD alone.
 ONE_SHELL_MODEL = FIRST / "fod-ensemble.safetensors"
