@@ -2,10 +2,10 @@
 # Make the shipped FOD model from nothing:  models/multitissue.sh DMRI_FOLDER FOLDER
 #
 # DMRI_FOLDER holds the scans that docs/model-card.md names. Run it in the checkout's root. After a kill, the
-# same command goes on. FOLDER/multitissue/model.safetensors is the file that ships.
+# same command goes on. FOLDER/multitissue.safetensors is the file that ships. The last stage needs MRtrix3.
 set -euo pipefail
 data=$1 folder=$2 here=$(dirname "$0")
-export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+export MRTRIX_NTHREADS=1 OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
 pairs() { python -m models.multitissue_data "$data" "$folder" "$@"; }
 train() {
@@ -30,8 +30,11 @@ train student "${known[@]}" "$folder"/{distilled,distilled-air,relabelled} --rec
     --init "$folder/pretrained" --seed 4 \
     --set={training.learning_rate=0.0025,loss.missed=0.4,loss.oedema=1.5,loss.distilled_lobes=0.25}
 
-pairs wet
-train multitissue "${known[@]}" "$folder"/{distilled,distilled-air,relabelled,wet} --recipe "$here/multitissue.toml" \
+pairs wet edges
+train ending "${known[@]}" "$folder"/{distilled,distilled-air,relabelled,wet} --recipe "$here/multitissue.toml" \
     --set "data.fractions=[0.09,0.06,0.05,0.07,0.08,0.03,0.05,0.02,0.33,0.05,0.05,0.12]" --steps 2500 \
     --init "$folder/student" --seed 5 --set={training.learning_rate=0.0012,training.decay=0.9} \
     --set={loss.missed=0.25,loss.exact=1.1,loss.oedema=1.5,loss.distilled_lobes=0.15}
+
+[ -e "$folder/multitissue.safetensors" ] || python -m models.confidence "$folder/ending" \
+    "$folder/multitissue.safetensors" "$folder"/{simulated,real,mosaic,few,air,pieces,edges}

@@ -14,10 +14,20 @@ from pathlib import Path
 
 import numpy as np
 from nibabel.affines import from_matvec
+from scipy.ndimage import binary_erosion
 from scipy.optimize import nnls
 from scipy.special import expit
 
-from models.real_scans import denoised, join_slices, noise_of, noisier, other_contrast, random_pieces, rescan
+from models.real_scans import (
+    denoised,
+    join_slices,
+    noise_of,
+    noisier,
+    other_contrast,
+    piece_around,
+    random_pieces,
+    rescan,
+)
 from neurosphere.fod.csd.dhollander import estimate_responses
 from neurosphere.fod.csd.linear import DEGREE
 from neurosphere.fod.csd.microstructure import typical_responses
@@ -25,6 +35,7 @@ from neurosphere.fod.csd.responses import SQRT_4PI, Responses, shell_numbers
 from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.deconvolution import Deconvolution, deconvolve_scan
 from neurosphere.fod.networks.store import TrainedFodModel, load_model
+from neurosphere.fod.preprocess.masking import brain_mask
 from neurosphere.fod.preprocess.stage import preprocess
 from neurosphere.fod.simulation.fields import RandomFields
 from neurosphere.fod.simulation.subjects import random_subject
@@ -117,6 +128,19 @@ def piece_pairs(folder: Path) -> Iterator[Pair]:
         scan = noisier(scan, rng) if rng.random() < 0.4 else scan
         scan = denoised(scan) if rng.random() < 0.6 else scan
         yield Pair(subject, fit_with(scan, responses).voxels(), voxels.lar, distilled=True)
+
+
+def edge_pairs(folder: Path) -> Iterator[Pair]:
+    """Pieces across the brain's edge, as a loose mask takes in skull, scalp and air. They have no target."""
+    rng = np.random.default_rng(5)
+    for name in dict.fromkeys(name for name, *_ in SITES):
+        head = read_scan(folder / name).single_shell()
+        brain = brain_mask(head)
+        responses, _ = estimate_responses(head, brain)
+        head = replace(head, mask=head.data.all(axis=-1))
+        for centre in rng.choice(np.argwhere(brain & ~binary_erosion(brain, border_value=1)), 30):
+            voxels = fit_with(piece_around(head, centre, SIZE + 4), responses).voxels()
+            yield Pair(Path(name).parts[0], voxels, voxels.lar, distilled=True)
 
 
 def ensemble_prediction(teachers: list[TrainedFodModel], voxels: Voxels) -> Tissues:
@@ -256,6 +280,7 @@ def main() -> None:
     kinds: dict[str, Callable[[], Iterator[Pair]]] = {
         "real": lambda: reference_pairs(options.data),
         "pieces": lambda: piece_pairs(options.data),
+        "edges": lambda: edge_pairs(options.data),
         "distilled": lambda: distilled_pairs(options.folder),
         "relabelled": lambda: relabelled_pairs(options.folder),
         "mosaic": lambda: (simulated_pair(2, number, 8, mosaic=True) for number in range(70)),

@@ -1,8 +1,10 @@
 """The real training scans, and what other scanners would have made of the same heads."""
 
+import subprocess
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from scipy.ndimage import gaussian_filter, uniform_filter, zoom
@@ -10,7 +12,7 @@ from scipy.ndimage import gaussian_filter, uniform_filter, zoom
 from neurosphere.fod.networks.features import residual_basis
 from neurosphere.fod.simulation.acquisition import denoise, with_rician_noise
 from neurosphere.fod.simulation.fields import RandomFields
-from neurosphere.io import Gradients, Scan, read_scan
+from neurosphere.io import Gradients, Scan, read_image, read_scan, write_image
 
 # The b-values of the grid that are brought to each shell.
 _GRID_SHELLS = {1700: (1500, 1900), 2800: (2400, 3100), 3650: (3300, 4000)}
@@ -85,6 +87,18 @@ def denoised(scan: Scan) -> Scan:
     return replace(scan, data=denoise(scan.data, noise_of(scan)))
 
 
+def dwidenoise(scan: Scan) -> Scan:
+    # `slices` has no neighbouring slices, so its patches are flat.
+    flat = not scan.data.any(axis=(0, 1, 3)).all()
+    with TemporaryDirectory() as folder:
+        noisy, clean = Path(folder, "noisy.nii"), Path(folder, "clean.nii")
+        write_image(noisy, scan.data, scan.affine)
+        subprocess.run(
+            ["dwidenoise", noisy, clean, "-quiet", *(["-extent", "9,9,1"] if flat else [])], check=True
+        )
+        return replace(scan, data=np.nan_to_num(read_image(clean)[0]))
+
+
 def noisier(scan: Scan, rng: np.random.Generator) -> Scan:
     data = with_rician_noise(scan.data, rng.uniform(0, 1.3) * noise_of(scan), rng)
     return replace(scan, data=data.astype(np.float32))
@@ -93,6 +107,9 @@ def noisier(scan: Scan, rng: np.random.Generator) -> Scan:
 def random_pieces(scan: Scan, count: int, size: int, rng: np.random.Generator) -> Iterator[Scan]:
     """Cubes that lie mostly in the mask."""
     inside = np.argwhere(uniform_filter(1.0 * scan.mask, size, mode="constant") > 0.8)
-    for centre in rng.choice(inside, count):
-        window = tuple(slice(max(each - size // 2, 0), each + size // 2 + 1) for each in centre)
-        yield replace(scan, data=scan.data[window], mask=scan.mask[window])
+    return (piece_around(scan, centre, size) for centre in rng.choice(inside, count))
+
+
+def piece_around(scan: Scan, centre: np.ndarray, size: int) -> Scan:
+    window = tuple(slice(max(each - size // 2, 0), each + size // 2 + 1) for each in centre)
+    return replace(scan, data=scan.data[window], mask=scan.mask[window])

@@ -3,14 +3,12 @@
 NEUROSPHERE_DATA=... python -m validation.denoising [--model FILE]
 """
 
-import subprocess
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from models.real_scans import dwidenoise
 from neurosphere.fod.analysis.metrics import compare, white_matter
 from neurosphere.fod.csd.tissues import Tissues
 from neurosphere.fod.networks.store import TrainedFodModel, load_model
@@ -18,25 +16,13 @@ from neurosphere.fod.options import FodOptions
 from neurosphere.fod.pipeline import run
 from neurosphere.fod.simulation.acquisition import compartments, shell_scheme, with_rician_noise
 from neurosphere.fod.simulation.anatomy import random_anatomy
-from neurosphere.io import Scan, read_image, read_scan, write_image
+from neurosphere.io import Scan, read_scan
 from validation.common import parser_for, print_table, real_data
 
 OPTIONS = FodOptions(preprocess=False, normalise=False)
 SIMULATED = ((30, 1000, 10), (30, 1000, 20), (30, 1000, 40), (60, 2500, 10), (60, 2500, 20))  # count, b, SNR
 SIZE, SEEDS = 14, 3
 Case = tuple[Scan, Tissues]
-
-
-def denoise(scan: Scan) -> Scan:
-    # `slices` has no neighbouring slices, so its patches are flat.
-    flat = not scan.data.any(axis=(0, 1, 3)).all()
-    with TemporaryDirectory() as folder:
-        noisy, clean = Path(folder, "noisy.nii"), Path(folder, "clean.nii")
-        write_image(noisy, scan.data, scan.affine)
-        subprocess.run(
-            ["dwidenoise", noisy, clean, "-quiet", *(["-extent", "9,9,1"] if flat else [])], check=True
-        )
-        return replace(scan, data=np.nan_to_num(read_image(clean)[0]))
 
 
 def real_cases() -> Iterator[tuple[str, list[Case]]]:
@@ -62,7 +48,7 @@ def scores(case: Case, model: TrainedFodModel) -> np.ndarray:
     """(as measured and denoised, measures): CSD's ACC, and the prediction's ACC and peak error."""
     scan, reference = case
     wm, found = white_matter(reference), []
-    for each in scan, denoise(scan):
+    for each in scan, dwidenoise(scan):
         result = run(each, OPTIONS, model)
         fit, prediction = (compare(fods[wm], reference.wm[wm]) for fods in (result.lar.wm, result.fod))
         found.append([fit["acc"], prediction["acc"], prediction["peak_error_deg"]])

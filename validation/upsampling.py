@@ -15,6 +15,7 @@ from nibabel.affines import apply_affine, from_matvec
 from scipy.ndimage import affine_transform
 from scipy.spatial.transform import Rotation
 
+from models.real_scans import dwidenoise
 from neurosphere.fod.analysis.metrics import white_matter
 from neurosphere.fod.networks.store import load_model
 from neurosphere.fod.options import FodOptions
@@ -22,7 +23,6 @@ from neurosphere.fod.pipeline import FodResult, run
 from neurosphere.fod.voxels import on_grid
 from neurosphere.io import Scan, read_image, read_scan, write_image
 from validation.common import parser_for, print_table, real_data
-from validation.denoising import denoise
 
 OPTIONS = FodOptions(normalise=False)
 TILT = Rotation.from_euler("xyz", [8, -5, 11], degrees=True).as_matrix()
@@ -42,7 +42,7 @@ class Case:
         return ", ".join(filter(None, [*steps, self.edge and f"{self.edge} mm {self.kernel}"]))
 
     def apply(self, scan: Scan) -> Scan:
-        scan = denoise(scan) if self.denoised else scan
+        scan = dwidenoise(scan) if self.denoised else scan
         return scan if self.edge is None else upsample(scan, self.edge, self.kernel, rotated=self.rotated)
 
 

@@ -29,7 +29,7 @@ _DROPPED_KEYS = (
     *("network.members", "network.softening", "network.atoms", "network.smoothing", "augmentation.copies"),
     *("alignment.stiffness", "alignment.registered", "alignment.template_steps"),
 )
-_READS_CSD = {"csd": True, "context": 128}
+_READS_CSD = {"csd": True, "context": 128, "noise_spectrum": False}
 _CORTEX_GSNO_KEYS = {"channels", "degrees", "branches", "atoms", "smoothing"}
 
 

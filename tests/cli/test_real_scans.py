@@ -32,7 +32,7 @@ LIMITS = {
         "afd_error": 0.30,
     },
 }
-# Limits that the shipped model misses (docs/accuracy.md), each with the best that SS3T-CSD gets, blurred or not.
+# Limits that the shipped model misses (docs/accuracy.md), each with SS3T-CSD's best, blurred or not.
 MISSED = {("column", "acc_brain"): 0.584, ("column", "extra_peaks"): 0.22, ("column", "afd_error"): 0.465}
 
 

@@ -15,6 +15,7 @@ class GsnoSizes(Settings):
     backbone: Literal["gsno"] = "gsno"
     signal: bool = True
     csd: bool = False
+    noise_spectrum: bool = True
     channels: Width = 24
     hidden: Width = 20
     context: Width = 96
@@ -28,6 +29,7 @@ class _PaperSizes(Settings):
 
     signal: bool = False
     csd: bool = True
+    noise_spectrum: bool = True
     context: Width = 128
 
 

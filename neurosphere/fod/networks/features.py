@@ -12,6 +12,7 @@ from scipy.special import chdtri
 
 from neurosphere.fod.csd.linear import DEGREE, shape_design, shell_means, wiener_filter
 from neurosphere.fod.csd.responses import N_COEFFS, SQRT_4PI
+from neurosphere.fod.networks.noise_spectrum import QUANTILES, noise_spectrum
 from neurosphere.fod.voxels import STEPS, Measurements, Voxels
 from neurosphere.parallel import Workers
 from neurosphere.sphere.harmonics import n_coefficients, real_harmonics
@@ -47,6 +48,8 @@ class Inputs(NamedTuple):
         What linear deconvolution would make of a noise-free FOD, given this scan's directions.
     own : (V, 2, 45)
         The voxel's ``fods``, and if that is one, another that its neighbours are not shown.
+    noise_spectrum : (4,)
+        Of the whole scan; zero without a signal.
     """
 
     fods: Any
@@ -56,6 +59,7 @@ class Inputs(NamedTuple):
     protocol: Any
     resolution: Any
     own: Any
+    noise_spectrum: Any
 
 
 class Features(ABC):
@@ -71,6 +75,7 @@ class Features(ABC):
         self._protocol = np.zeros(PROTOCOL_SCALARS, dtype=np.float32)
         self._resolution = np.eye(N_COEFFS, dtype=np.float32)
         self._units = np.ones(N_COEFFS + 2, dtype=np.float32)
+        self._spectrum = np.zeros(len(QUANTILES), dtype=np.float32)
         self._described: Described | None = None
         if self.measured is None:
             density = voxels.lar[voxels.sample(_SAMPLE)].density
@@ -79,7 +84,9 @@ class Features(ABC):
             self._read_shells(self.measured)
             tissue = self._totals(voxels.sample(_SAMPLE))
             self._typical = float(np.median(tissue[tissue > 0])) if (tissue > 0).any() else 1.0
-            self._read_noise(self.measured, tissue >= 0.3 * self._typical)
+            self._read_noise(self.measured, solid := tissue >= 0.3 * self._typical)
+            rows = np.arange(len(voxels))[voxels.sample(_SAMPLE)][solid]
+            self._spectrum = noise_spectrum(voxels, rows, self.sigma)
             self._read_protocol(self.measured)
 
     @property
@@ -132,7 +139,9 @@ class Features(ABC):
             described = self._read(rows)
         fods, scalars, scale = (each[places] for each in described)
         own, scale = self._own(fods[:, 0], values, scale[:, :1]), scale[:, :1]
-        inputs = Inputs(fods, scalars, present, self._offsets, self._protocol, self._resolution, own)
+        inputs = Inputs(
+            fods, scalars, present, self._offsets, self._protocol, self._resolution, own, self._spectrum
+        )
         return inputs, FOD_UNIT * scale * self._units
 
     def _values(self, rows: np.ndarray) -> np.ndarray:

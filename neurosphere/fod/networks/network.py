@@ -17,6 +17,7 @@ from neurosphere.fod.networks.gsno import (
     perceptron,
     spectral,
 )
+from neurosphere.fod.networks.noise_spectrum import QUANTILES
 from neurosphere.fod.networks.signal_features import SignalFeatures
 from neurosphere.fod.voxels import Voxels
 from neurosphere.nn.operators import EquivariantOperator
@@ -60,7 +61,7 @@ class FodNetwork(nn.Module):
         self.head = EquivariantOperator(channels, 1, LMAX, even=True)
         self.invariants = nn.Linear(context + 2 * channels, context)
         self.volume = perceptron(context, context, 8)
-        self.confidence = perceptron(context + 8, 32, 1)
+        self.confidence = perceptron(context + 8 + len(QUANTILES) * architecture.noise_spectrum, 32, 1)
         with torch.no_grad():  # a lone channel is a FOD already
             self.head.weight.copy_(0.3 * self.head.weight if channels > 1 else torch.ones(()))
 
@@ -69,6 +70,11 @@ class FodNetwork(nn.Module):
         return kind(voxels, signal=self.architecture.signal, steps=self.backbone.steps)
 
     def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        tissues, evidence = self.predict(inputs)
+        return tissues, self.confidence(evidence.detach())[..., 0].float()
+
+    def predict(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        """The tissues, and the evidence from which their confidence is judged."""
         state, context = self.backbone(inputs, self.describe(voxel_invariants(inputs)))
         power = torch.log(mean_square(state) + 0.01) / 2
         context = context + functional.silu(self.invariants(torch.cat([context, state[0], power], dim=-1)))
@@ -82,6 +88,7 @@ class FodNetwork(nn.Module):
         csf = _FULL_VOXEL * functional.softplus(csf, 60)
 
         spectrum = torch.log(degree_power(functional.pad(shape, (1, 0), value=1.0)) + 1e-4) / 3
-        evidence = torch.cat([context, spectrum, torch.log(wm + 0.01), gm, csf.clamp(max=2)], dim=-1)
-        confidence = self.confidence(evidence.detach())[..., 0].float()
-        return torch.cat([wm, wm * shape, gm, csf], dim=-1), confidence
+        evidence = [context, spectrum, torch.log(wm + 0.01), gm, csf.clamp(max=2)]
+        if self.architecture.noise_spectrum:
+            evidence.append(inputs.noise_spectrum[:, None].expand(-1, wm.shape[1], -1))
+        return torch.cat([wm, wm * shape, gm, csf], dim=-1), torch.cat(evidence, dim=-1)

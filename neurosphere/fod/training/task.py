@@ -28,7 +28,7 @@ _MOST_DESCRIBED = 1_500_000  # voxels, whose descriptions take 320 MiB
 _NOISIER_TWINS = 0.25  # a loss of SNR must not read as one of fibres
 # Told the protocol exactly, a network tells its few real scanners from the simulator by it, and its densities
 # then change with the SNR.
-_PROTOCOL_JITTER = 0.2
+PROTOCOL_JITTER = 0.2
 # The tissues' brightness and decay differ between sites in more ways than the responses tell.
 _CONTRAST_JITTER = np.array([0, 0.1, 0.15, 0.2, 0.2, 0.05, 0.1, 0.1, 0, 0], np.float32)
 
@@ -110,8 +110,8 @@ class FodTask:
         features = self._drawn_features(number, hidden)
         noisier = twin and features.measured is not None and rng.random() < _NOISIER_TWINS
         rows = _random_rows(pair.har, data.voxels, rng, white=twin)
-        around, tissues = _random_neighbourhoods(features, rows, rng), pair.har[rows].coefficients
-        jitter = _PROTOCOL_JITTER * rng.standard_normal(PROTOCOL_SCALARS, np.float32)
+        around, tissues = random_neighbourhoods(features, rows, rng), pair.har[rows].coefficients
+        jitter = PROTOCOL_JITTER * rng.standard_normal(PROTOCOL_SCALARS, np.float32)
         offsets = _CONTRAST_JITTER * rng.standard_normal(SCALARS, np.float32) if self._varies else 0
         versions: list[tuple[Features, Any, np.ndarray]] = [(features, None, tissues)]
         if noisier:
@@ -135,7 +135,7 @@ def _random_rows(har: Tissues, count: int, rng: np.random.Generator, *, white: b
     return rows[np.argsort(rng.exponential(size=len(rows)) / weight)[:count]]
 
 
-def _random_neighbourhoods(features: Features, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def random_neighbourhoods(features: Features, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Now and then, make a voxel lie alone, in a single slice, at a ragged edge, or among strangers."""
     around = features.around(rows)
     luck, others = rng.random((len(around), 1)), around[:, 1:]
