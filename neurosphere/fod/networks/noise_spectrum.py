@@ -9,9 +9,9 @@ _PATCHES, _FEWEST_COMPONENTS = 400, 7
 
 
 def noise_spectrum(voxels: Voxels, rows: np.ndarray, sigma: float) -> np.ndarray:
-    """The log size of the weak principal components around ``rows``, over that of white noise of ``sigma``.
+    """How the weak principal components around ``rows`` fall off, against white noise of about ``sigma``.
 
-    It is about zero in a scan as measured. Denoising removes them, and interpolation weakens them.
+    They fall little faster in a scan as measured. Denoising removes them, and interpolation weakens them.
     """
     assert voxels.measurements is not None
     signals = voxels.measurements.signals
@@ -26,4 +26,5 @@ def noise_spectrum(voxels: Voxels, rows: np.ndarray, sigma: float) -> np.ndarray
     white = np.random.default_rng(0).standard_normal((50, *found.shape[1:]))
     ours, expected = (np.median(np.linalg.svd(each, compute_uv=False), axis=0) for each in (found, white))
     ratios = np.interp(QUANTILES, np.linspace(0, 1, len(ours)), ours / expected)
-    return 2 * np.log(ratios.clip(0.1, 3)).astype(np.float32)
+    logs = 2 * np.log(ratios.clip(0.1, 3)).astype(np.float32)
+    return logs - logs.mean()  # from few spare directions, sigma is too uncertain for the level to count

@@ -21,15 +21,16 @@ def noise(*shape):
 
 
 @pytest.mark.parametrize("shape", [(10, 10, 10, 13), (10, 10, 10, 91), (30, 30, 1, 31)])
-def test_white_noise_gives_zero_and_twice_the_noise_its_logarithm(shape):
+def test_white_noise_gives_zero_even_if_its_size_is_misjudged(shape):
     assert_allclose(spectrum(noise(*shape)), 0, atol=0.15)
-    assert_allclose(spectrum(2 * noise(*shape)) - spectrum(noise(*shape)), 2 * np.log(2), atol=1e-5)
+    assert_allclose(spectrum(2 * noise(*shape)), spectrum(noise(*shape)), atol=1e-5)
 
 
-def test_removing_weak_components_lowers_it():
+def test_removing_weak_components_steepens_it():
     data = noise(10, 10, 10, 20)
-    data[..., 5:] *= 0.2
-    assert (spectrum(data)[1:] < -2).all()
+    data[..., 10:] *= 0.2
+    first, *_, last = spectrum(data)
+    assert first - last > 2
 
 
 def test_the_storage_order_does_not_matter():
