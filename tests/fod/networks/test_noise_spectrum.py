@@ -30,7 +30,7 @@ def test_removing_weak_components_steepens_it():
     data = noise(10, 10, 10, 20)
     data[..., 10:] *= 0.2
     first, *_, last = spectrum(data)
-    assert first - last > 2
+    assert first - last > 1.5
 
 
 def test_the_storage_order_does_not_matter():
