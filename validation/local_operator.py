@@ -34,7 +34,7 @@ def row(nlat: int, channels: int, batch: int) -> list[str]:
         (LocalOperator(channels, channels, healpix), healpix.shape),
     ]
     inputs = [(layer, torch.randn(batch, channels, *points, requires_grad=True)) for layer, points in cases]
-    stopwatch = Stopwatch(1, torch.device("cpu"))
+    stopwatch = Stopwatch(1, torch.device("cpu"), double=False)
     with torch.no_grad():
         forward = stopwatch.compare(*(partial(layer, values) for layer, values in inputs[:2]))
     *training, on_healpix = stopwatch.compare(*(partial(both_ways, *each) for each in inputs))

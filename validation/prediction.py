@@ -4,13 +4,15 @@
 
 The masked voxels of dmri/cube are tiled. dwi2fod's time is that of its seven fits, without response
 estimation or the subtractions between them; it fits voxel by voxel, so it is given fewer copies and its time
-is scaled. predict then runs on the whole brain philips-32. Linux only.
+is scaled. The two alternate, and each keeps its median. predict then runs on the whole brain philips-32.
+Linux only.
 """
 
 import json
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from statistics import median_low
 
 import numpy as np
 
@@ -19,6 +21,8 @@ from neurosphere.fod.csd.responses import TISSUES, read_responses
 from neurosphere.io import Scan, read_scan, write_scan
 from validation.common import parser_for, print_table, real_data, timed_command
 from validation.solver import Mrtrix, tiled
+
+REPEATS = 3
 
 
 def tiled_block(scan: Scan, voxels: int) -> Scan:
@@ -52,21 +56,19 @@ def main() -> None:
         predict(tile, Path(scratch, "warm-up"), options.threads)  # compiles the solver on a new machine
         write_scan(small, folder)
         np.savetxt(folder / "directions.txt", np.column_stack([np.arctan2(y, x), np.arccos(z)]))
-        mrtrix = Mrtrix(folder, small, options.threads)
-        mrtrix.ss3t(responses)
-        peer = mrtrix.watch.wall / small.mask.sum()
-        rows = [
-            [
-                "SS3T-CSD through `dwi2fod`, tiled `cube`",
-                *cells(int(small.mask.sum()), mrtrix.watch.wall),
-                "1",
-                "",
-            ]
-        ]
-        for name, each in ("tiled `cube`", scan), ("`philips-32`", read_scan(cube.parent / "philips-32")):
-            count, wall, memory = predict(each, Path(scratch, str(len(rows))), options.threads)
-            ratio = f"{peer * count / wall:.1f}" if each is scan else ""
-            rows.append([f"`predict`, {name}", *cells(count, wall), ratio, f"{memory:.2f}"])
+        peers, runs = [], []
+        for number in range(REPEATS):
+            (mrtrix := Mrtrix(folder, small, options.threads)).ss3t(responses)
+            peers.append(mrtrix.watch.wall)
+            runs.append(predict(scan, Path(scratch, str(number)), options.threads))
+        head = predict(read_scan(cube.parent / "philips-32"), Path(scratch, "head"), options.threads)
+    (count, wall, memory), peer_count, peer = median_low(runs), int(small.mask.sum()), median_low(peers)
+    ratio = peer / peer_count * count / wall
+    rows = [
+        ["SS3T-CSD through `dwi2fod`, tiled `cube`", *cells(peer_count, peer), "1", ""],
+        ["`predict`, tiled `cube`", *cells(count, wall), f"{ratio:.1f}", f"{memory:.2f}"],
+        ["`predict`, `philips-32`", *cells(*head[:2]), "", f"{head[2]:.2f}"],
+    ]
     print_table(["", "Voxels", "Wall, s", "µs a voxel", "Times as fast", "Peak memory, GiB"], rows)
 
 

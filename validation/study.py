@@ -16,10 +16,14 @@ from pathlib import Path
 
 import numpy as np
 
-from neurosphere.cli.fod.prediction import predict
+from neurosphere.cli.fod import app
 from neurosphere.io import read_image
 from validation.bids_study import FOD, add_scan, describe, small_scan
 from validation.common import parser_for, print_table
+
+
+def predict(scan: Path, out: Path) -> None:
+    app(["predict", str(scan), "-o", str(out), "--threads", "1", "--quiet"], standalone_mode=False)
 
 
 def finished(out: Path) -> dict[str, int]:
@@ -70,10 +74,10 @@ def main() -> None:
                 np.savetxt(next(path.parent.glob("*.b")), np.ones((3, 4)))
             else:
                 scans[name] = path
-        predict(next(iter(scans.values())), folder / "warm-up", threads=1, quiet=True)
+        predict(next(iter(scans.values())), folder / "warm-up")
         start = time.perf_counter()
         for name, path in scans.items():
-            predict(path, folder / name, threads=1, quiet=True)
+            predict(path, folder / name)
         rows = [["One by one", f"{time.perf_counter() - start:.0f}", "", str(len(scans)), "", "", ""]]
         singles = {name: folder / name / "wmfod.nii.gz" for name in scans}
         for place in ["local", *["slurm"] * options.slurm]:

@@ -15,6 +15,7 @@ from scipy import fft, ndimage
 from scipy.optimize import minimize
 
 from neurosphere.io.diffusion.scans import Scan
+from neurosphere.parallel import ALL_CORES, Workers
 
 _WINDOWS = (48, 24, 12)  # voxels along a line; a shorter one is tried if zeros cut the lines
 _SHORTEST, _FEWEST_LINES, _MOST_LINES = 10, 30, 400
@@ -83,9 +84,15 @@ class Lattice:
         return self.interpolation(self.kernel, self.nodes) @ np.linalg.pinv(self.interpolation(self.kernel))
 
 
-def find_lattices(scan: Scan) -> list[Lattice] | None:
+def find_lattices(scan: Scan, workers: Workers = ALL_CORES) -> list[Lattice] | None:
     """One for each storage axis, or None if the scan was not upsampled along any."""
-    found, depths = zip(*(_lattice_along(scan, axis) for axis in range(3)), strict=True)
+    by_axis: dict[int, tuple[Lattice, float]] = {}
+
+    def work(axes: slice) -> None:
+        by_axis[axes.start] = _lattice_along(scan, axes.start)
+
+    Workers(workers.threads).run("Resolution", work, 3, chunk=1)
+    found, depths = zip(*(by_axis[axis] for axis in range(3)), strict=True)
     if all(each.spacing == 1 for each in found):
         return None
     kernel = "linear" if max(depths) > _KINKED else "lanczos4"

@@ -79,7 +79,7 @@ def preprocess(scan: Scan, options: FodOptions = DEFAULTS, workers: Workers = AL
     if not options.preprocess:
         mask, findings = scan_mask(scan), ScanFindings(scan.file_volumes, Motion.unknown(scan))
         return PreprocessedScan(scan, scan, MaskedScan.of(scan, mask), mask, mask, findings, scan.warnings)
-    if lattices := find_lattices(scan):
+    if lattices := find_lattices(scan, workers):
         grid = AcquiredGrid(lattices)
         reduced = grid.reduce(scan, workers)
         source = _on_given_grid(scan, reduced, _inspect(reduced, options, workers), grid)
